@@ -21,12 +21,15 @@ class Alarm:
     def __init__(self, *, backstop: bool) -> None:
         self._backstop = backstop
         self._guarding = False
-        self._left_threads = False
+        self.left_threads = False
+        """Threads outlived a timeout, and may still be doing their job's work."""
+        self.replacement: str | None = None
+        """Why this process must be replaced before it runs another job."""
 
-    @property
-    def is_tainted(self) -> bool:
-        """Threads outlived a timeout and would wake in the next job, so the process must end."""
-        return self._backstop and self._left_threads
+    def request_replacement(self, reason: str) -> None:
+        """Have the process end once the current outcome is recorded. The harness never does."""
+        if self._backstop:
+            self.replacement = self.replacement or reason
 
     def limit(self, seconds: float, action: Callable[[], T]) -> T:
         """Run an action, raising `JobTimeout` if it overran, even if it swallowed the interruption.
@@ -61,7 +64,9 @@ class Alarm:
             signal.setitimer(signal.ITIMER_REAL, *outer)
             signal.signal(signal.SIGALRM, previous)
         if fired:
-            self._left_threads = self._left_threads or _has_foreign_threads()
+            if self._backstop and _has_foreign_threads():
+                self.left_threads = True
+                self.request_replacement("A job timed out and left threads running.")
             raise fired[0]
         return result
 

@@ -77,7 +77,7 @@ class Scheduler(Struct):
     def _run_inline(self, calls: list[Outbound], budget: Budget) -> None:
         """Each has a message on its way, which runs it if there is no time for it here."""
         for call in calls:
-            if self.alarm.is_tainted:
+            if self.alarm.replacement:
                 return
             now = self.ports.clock.now()
             body = call.message(now).encode()

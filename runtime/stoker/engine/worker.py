@@ -141,7 +141,7 @@ class Worker(Struct):
         before = hold.row
         self.recorder.record(hold, outcome, ended or self.ports.clock.now())
         # Threads that outlive a timeout are still inside the limits, until the lease ends.
-        if passage and not self.alarm.is_tainted:
+        if passage and not self.alarm.left_threads:
             self.gates.leave(passage, _result(outcome))
         self.recorder.announce(hold.arrival, before, hold.row, outcome)
         if hold.row.is_finished:

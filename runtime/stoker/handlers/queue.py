@@ -38,7 +38,7 @@ def queue_handler(app: App, *, max_jobs: int | None = None) -> Handler:
         batch = deliveries(event, app.catalog.queues, stack, engine.ports.clock.now())
         kept = _deliver_each(engine, batch, budget_of(engine, context))
         acknowledged = (delivery for delivery in batch if delivery not in kept)
-        if engine.alarm.is_tainted:
+        if engine.alarm.replacement:
             _delete(engine, acknowledged)
             recycle(engine, LEFT_THREADS)
         reason = memory.reason_to_recycle(context) or quota.reason_to_recycle()
@@ -68,7 +68,7 @@ def _deliver_each(engine: Engine, batch: list[Delivery], budget: Budget) -> list
     kept: list[Delivery] = []
     waiting_groups: set[str | None] = set()
     for position, delivery in enumerate(batch):
-        if engine.alarm.is_tainted or delivery.group in waiting_groups:
+        if engine.alarm.replacement or delivery.group in waiting_groups:
             # Hand it back at once. On a FIFO queue, SQS holds it behind the head of its group.
             with engine.bus.tolerating("handing a message back", delivery.message_id):
                 engine.worker.waiting.hide(delivery, 0)

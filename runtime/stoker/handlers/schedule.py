@@ -25,7 +25,7 @@ def schedule_handler(app: App, max_sleep: Duration = 60) -> Handler:
     def handle(event: Any, context: Any) -> dict[str, Any]:
         engine = app.engine
         engine.scheduler.tick(budget_of(engine, context), longest)
-        if engine.alarm.is_tainted:
+        if engine.alarm.replacement:
             recycle(engine, LEFT_THREADS)
         if engine.ports.backstop and (reason := memory.reason_to_recycle(context)):
             recycle(engine, reason)

@@ -23,7 +23,7 @@ def stopping(reason: str, status: int = 0) -> WorkerStopping:
 
 
 def leave_if_tainted(engine: Engine, status: int) -> None:
-    if engine.alarm.is_tainted:
+    if engine.alarm.replacement:
         exit_at_once(status)
 
 
@@ -72,7 +72,7 @@ class Shift:
             clock.sleep(min(left, GLANCE))
 
     def _reason_of_its_own(self) -> WorkerStopping | None:
-        if self.engine.alarm.is_tainted:
+        if self.engine.alarm.replacement:
             return stopping(LEFT_THREADS, status=1)
         if self.signals.stop:
             return stopping(f"It received {self.signals.stop}.")
