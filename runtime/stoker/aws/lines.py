@@ -61,6 +61,8 @@ def line_for(event: events.Event) -> Line | None:
     for field, metric in (("duration", "RunTime"), ("waited", "QueueWait")):
         if field in fields:
             metrics[metric] = (round(fields.pop(field) * 1000, 1), "Milliseconds")
+    if isinstance(event, events.WorkerStopping) and event.replaced:
+        metrics["Replaced"] = (1, "Count")
     if exception := fields.pop("exception", None):
         ours = isinstance(exception, StokerError | JobTimeout)
         fields["error"] = str(exception) if ours else type(exception).__name__

@@ -143,8 +143,12 @@ class Looping(Event, frozen=True, kw_only=True):
 
 
 class WorkerStopping(Event, frozen=True, kw_only=True):
+    """A worker process is about to exit."""
+
     reason: str
     status: int
+    replaced: bool = False
+    """Whether a Lambda process is exiting on purpose, which Lambda counts as an error."""
 
 
 class Trouble(Event, frozen=True, kw_only=True):
