@@ -1,7 +1,5 @@
 """How an attempt ended."""
 
-import traceback
-from pathlib import PurePath
 from typing import Literal
 
 from msgspec import Struct
@@ -12,8 +10,10 @@ from stoker.core.names import clip
 from stoker.core.plans import Plan
 from stoker.core.retry import Policy
 from stoker.core.signals import Fail, Release, Skip
+from stoker.core.tracebacks import format_traceback, message_of, original
+from stoker.core.tracebacks import users_frames as users_frames
 
-_ENGINE = str(PurePath(__file__).parent.with_name("engine"))
+TRACEBACK_LENGTH = 12_000
 
 Cause = Literal[
     "exception", "timeout", "crash", "release", "fail", "invalid", "dead letter", "skip", "cancel"
@@ -79,10 +79,12 @@ def crashed(policy: Policy) -> Outcome:
 
 
 def raised(policy: Policy, exception: BaseException) -> Outcome:
+    """The outcome of an attempt that raised this exception."""
+    exception = original(exception)
+
     def fault(cause: Cause) -> Fault:
-        summary = traceback.TracebackException(type(exception), exception, None, compact=True)
         kind = clip(type(exception).__name__, 100)
-        return Fault(cause, clip(str(summary), 2_000), kind, _traceback(exception))
+        return Fault(cause, clip(message_of(exception), 2_000), kind, _traceback(exception))
 
     match exception:
         case BaseExceptionGroup(exceptions=parts):
@@ -105,12 +107,5 @@ def raised(policy: Policy, exception: BaseException) -> Outcome:
     return Outcome("failed" if final else "retry", fault("exception"), exception)
 
 
-def users_frames(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
-    """A stack without the engine's frames, unless the error is the engine's own."""
-    return [frame for frame in stack if not frame.filename.startswith(_ENGINE)] or list(stack)
-
-
 def _traceback(exception: BaseException) -> str:
-    report = traceback.TracebackException.from_exception(exception)
-    report.stack[:] = users_frames(report.stack)
-    return clip("".join(report.format()), 12_000)
+    return format_traceback(exception, TRACEBACK_LENGTH)

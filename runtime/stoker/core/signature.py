@@ -1,12 +1,12 @@
 """A job's parameters: checking a call at the producer, and decoding it at the worker."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
-from typing import Any, get_type_hints
+from typing import Any
 
-from stoker.core import shapes, wire
+from stoker.core import callables, shapes, wire
 from stoker.core.errors import ConfigError, InvalidCall, InvalidMessage, UnknownName
 from stoker.core.names import suggest
 from stoker.core.parameter import REQUIRED, Parameter
@@ -16,10 +16,13 @@ Arguments = dict[str, Any]
 
 
 class Signature:
+    """The parameters of one job, with their types."""
+
     def __init__(self, job: str, function: Callable[..., object]) -> None:
         self.job = job
         self._function = function
-        self._signature = inspect.signature(function)
+        self._signature = callables.parameters_of(function)
+        self._resolved: dict[str, Parameter] = {}
         self.names = tuple(self._signature.parameters)
         for declared in self._signature.parameters.values():
             if declared.kind not in (declared.POSITIONAL_OR_KEYWORD, declared.KEYWORD_ONLY):
@@ -27,24 +30,36 @@ class Signature:
                     f"{job}: {declared.name!r} is {declared.kind.description}, "
                     "but a job's arguments travel by name."
                 )
-        # A hint may name a class further down its module. It is then checked on first use.
-        with suppress(_UndefinedHint):
-            self.parameters  # noqa: B018
+        for name in self.names:
+            # A hint may name a class further down its module. It is then checked on first use.
+            with suppress(_UndefinedHint):
+                self._parameter(name)
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
+        """Each parameter by name. Raises `ConfigError` if a type hint cannot be used."""
         try:
-            hints = get_type_hints(inspect.unwrap(self._function), include_extras=True)
-            return {
-                name: Parameter(name, hints.get(name, Any), declared.default)
-                for name, declared in self._signature.parameters.items()
-            }
-        except NameError as error:
-            raise _UndefinedHint(
-                f"{self.job}: a type hint is unknown at run time: {error}"
-            ) from None
-        except ConfigError as error:
-            raise ConfigError(f"{self.job}: {error}") from None
+            return {name: self._parameter(name) for name in self.names}
+        except _UndefinedHint as error:
+            raise ConfigError(str(error)) from None
+
+    def _parameter(self, name: str) -> Parameter:
+        if name not in self._resolved:
+            declared = self._signature.parameters[name]
+            subject = f"{self.job}: the type hint of {name!r}"
+            try:
+                hint = callables.hint_of(declared, self._function)
+                self._resolved[name] = Parameter(name, hint, declared.default)
+            except (NameError, AttributeError) as error:
+                raise _UndefinedHint(
+                    f"{subject} cannot be resolved at run time: {error}. Define or import the "
+                    "type at the top level of the module, and not under TYPE_CHECKING."
+                ) from None
+            except (TypeError, SyntaxError) as error:
+                raise ConfigError(f"{subject} is not valid: {error}.") from None
+            except ConfigError as error:
+                raise ConfigError(f"{self.job}: {error}") from None
+        return self._resolved[name]
 
     def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         """A Python call as JSON. Defaults are left out: they apply when the job runs."""
@@ -98,7 +113,12 @@ class Signature:
         return self.tidy({name: wire.loads(body)}, strict=False)
 
     def with_defaults(self, arguments: Arguments) -> Arguments:
-        defaults = {n: p.default for n, p in self.parameters.items() if p.default is not REQUIRED}
+        """Add the defaults. A list, dict or set is copied, so that a job cannot change it."""
+        defaults = {
+            name: copy(p.default) if type(p.default) in (list, dict, set) else p.default
+            for name, p in self.parameters.items()
+            if p.default is not REQUIRED
+        }
         return defaults | arguments
 
     def without_defaults(self, tidied: Arguments) -> Arguments:
@@ -109,5 +129,5 @@ class Signature:
         return {name: value for name, value in tidied.items() if not is_default(name)}
 
 
-class _UndefinedHint(ConfigError):
-    pass
+class _UndefinedHint(Exception):
+    """A type hint names something that is not defined, or not yet."""
