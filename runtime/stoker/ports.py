@@ -57,9 +57,6 @@ class Queues(Protocol):
 
     def depth(self, queue: str) -> Depth: ...
 
-    def time(self) -> tuple[float, float]:
-        """The earliest and the latest that it can now be, by the clock that dates messages."""
-
 
 class Record(Struct, frozen=True, kw_only=True):
     key: str
@@ -95,12 +92,6 @@ class Store(Protocol):
         self, shelf: str, *, after: str, before: str, newest_first: bool, most: int
     ) -> list[str]:
         """The places on a shelf that sort strictly between two bounds."""
-
-    def shelves(self, *, after: str | None, most: int) -> list[str]:
-        """Some shelves that have rows, following `after` in the store's own order.
-
-        It reads at most `most` entries of the index. Only an empty list marks the end.
-        """
 
     def as_transaction_item(self, record: Record) -> dict[str, Any]:
         """The creation of a row, as one item of the caller's own transaction."""
@@ -146,8 +137,6 @@ class Ports(Struct, frozen=True, kw_only=True):
     parallel: Parallel
     backstop: bool
     """Whether to end the process when a job ignores its timeout."""
-    synchronize_clock: Callable[[], None] = lambda: None
-    """Set `clock` by the back end's. Call it before this machine's time decides anything."""
 
     def token(self) -> str:
         return f"{self.random.getrandbits(128):032x}"

@@ -8,7 +8,6 @@ from stoker.engine.bus import Bus
 from stoker.engine.dead_letters import DeadLetters
 from stoker.engine.follow_ups import FollowUps
 from stoker.engine.gates import Gates
-from stoker.engine.held_queues import HeldQueues
 from stoker.engine.housekeeping import Housekeeping
 from stoker.engine.intake import Intake
 from stoker.engine.jobs import Jobs
@@ -49,9 +48,7 @@ class Engine:
         self.shelves = shelves = Shelves(ports, rows)
         self.switchboard = switchboard = Switchboard(rows, clock)
         post = Post(ports)
-        held = HeldQueues(catalog, ports, rows, switchboard)
-        parking = Parking(catalog, ports, rows, shelves, post, switchboard, held, bus)
-        self.parking = parking
+        self.parking = parking = Parking(catalog, ports, rows, shelves, post, switchboard, bus)
         self.jobs = Jobs(catalog, ports, rows, shelves, payloads, parking, switchboard)
         self.batches = batches = Batches(ports, rows, shelves)
 
@@ -85,11 +82,11 @@ class Engine:
         # One tick
         self.dead_letters = dead = DeadLetters(catalog, ports, rows, intake, recorder, parking, bus)
         self.housekeeping = housekeeping = Housekeeping(
-            clock, parking, dead, Sweeper(ports, rows, shelves), bus
+            clock, parking, dead, Sweeper(ports, rows), bus
         )
         slots = Slots(catalog, clock, rows, bulk, switchboard, alarm, bus)
         self.scheduler = Scheduler(ports, rows, slots, housekeeping, worker, alarm, bus)
 
         # An operator's hands
         self.queues = QueueDesk(catalog, ports, switchboard, self.jobs, dead, bus)
-        self.schedules = ScheduleDesk(catalog, clock, rows, shelves, switchboard)
+        self.schedules = ScheduleDesk(catalog, clock, rows, switchboard)

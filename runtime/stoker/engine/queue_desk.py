@@ -11,6 +11,7 @@ from stoker.core.catalog import Catalog
 from stoker.core.controls import FOREVER
 from stoker.core.errors import StaleReceipt
 from stoker.core.events import QueueBusy
+from stoker.core.job_row import JobRow, held_shelf
 from stoker.core.outcome import cancelled
 from stoker.engine.bus import Bus
 from stoker.engine.dead_letters import DeadLetters
@@ -60,36 +61,26 @@ class QueueDesk(Struct):
             for queue, depth in zip(self.catalog.queues, depths, strict=True)
         ]
 
-    def pause(self, queue: str, seconds: float | None = None) -> float:
-        """Hold a queue's jobs. Returns when the pause ends, by the back end's clock."""
+    def pause(self, queue: str, seconds: float | None = None) -> None:
         self.catalog.check_queue(queue)
-        until = self._until(seconds)
-        self.switchboard.change(lambda controls: controls.pause(queue, until))
-        return until
+        self.switchboard.change(lambda controls: controls.pause(queue, self._until(seconds)))
 
     def resume(self, queue: str) -> None:
-        """The next tick sends the jobs that were held. The app need no longer have the queue."""
-        if queue not in self.paused():
-            self.catalog.check_queue(queue)
+        """The next tick sends the jobs that were held."""
+        self.catalog.check_queue(queue)
         self.switchboard.change(lambda c: c.pause(queue, 0) if queue in c.paused else c)
 
-    def paused(self) -> list[str]:
-        """The queues that are paused, including any that the app no longer has."""
-        controls, now = self.switchboard.current(), self.ports.clock.now()
-        return [queue for queue in controls.paused if controls.is_paused(queue, now)]
-
-    def down(self, seconds: float | None = None) -> float:
-        """Begin maintenance. Returns when it ends, by the back end's clock."""
-        until = self._until(seconds)
-        self.switchboard.change(lambda controls: replace(controls, down_until=until))
-        return until
+    def down(self, seconds: float | None = None) -> None:
+        self.switchboard.change(lambda c: replace(c, down_until=self._until(seconds)))
 
     def up(self) -> None:
         self.switchboard.change(lambda c: c if c.down_until is None else replace(c, down_until=0))
 
     def release_held(self) -> Iterator[int]:
         """Send the jobs that were held on queues which now run, a few hundred at each step."""
-        if not self.jobs.shelves.is_empty(self.jobs.parking.resumed_shelves()):
+        controls, now = self.switchboard.current(), self.ports.clock.now()
+        shelves = [held_shelf(q) for q in self.catalog.queues if not controls.holds(q, now)]
+        if self.jobs.shelves.page(JobRow, shelves, before=None, size=10).items:
             self.ports.clock.sleep(FRESH)  # A worker that is yet to hear would hold them again.
             yield from self.jobs.parking.release_held()
 
@@ -104,9 +95,7 @@ class QueueDesk(Struct):
         A message that SQS is delaying is out of reach, and is cancelled when it arrives.
         """
         self.catalog.check_queue(queue)
-        # Waiting for `began` to pass spares every job that is dispatched after the command.
-        earliest, began = self.ports.queues.time()
-        self.ports.clock.sleep(began - earliest)
+        began = self.ports.clock.now()
         self.switchboard.change(lambda c: replace(c, cleared=c.cleared | {queue: began}))
         yield from self._drain(queue, began)
         rows = self.jobs.each(Filter(state="waiting", queue=queue))
@@ -152,4 +141,4 @@ class QueueDesk(Struct):
             self.ports.queues.hide(delivery, 0)
 
     def _until(self, seconds: float | None) -> float:
-        return FOREVER if seconds is None else min(self.ports.queues.time()) + seconds
+        return FOREVER if seconds is None else self.ports.clock.now() + seconds

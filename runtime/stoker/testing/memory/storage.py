@@ -52,10 +52,6 @@ class MemoryStore:
             return places[max(first, end - most) : end][::-1]
         return places[first : min(end, first + most)]
 
-    def shelves(self, *, after: str | None, most: int) -> list[str]:
-        used = (shelf for shelf, places in self.index.items() if places)
-        return sorted(shelf for shelf in used if shelf > (after or ""))[:most]
-
     def as_transaction_item(self, record: Record) -> dict[str, Any]:
         return {"Put": record}
 
