@@ -26,6 +26,8 @@ class Seen(Struct, Generic[R], frozen=True):
     row: R | None = None
     version: str | None = None
     marks: frozenset[str] = frozenset()
+    error: StackError | None = None
+    """Why a row that exists could not be read. It has no version here, so no write replaces it."""
 
 
 class Rows:
@@ -39,11 +41,18 @@ class Rows:
         return self._seen(kind, record) if record else Seen(key)
 
     def get_many(self, kind: type[R], keys: Sequence[str]) -> list[Seen[R]]:
-        """In the order of the keys."""
+        """In the order of the keys. One that cannot be read has an `error`, and spoils no other."""
+
+        def decode(record: Record) -> Seen[R]:
+            try:
+                return self._seen(kind, record)
+            except StackError as error:
+                return Seen(record.key, error=error)
+
         unique = list(dict.fromkeys(keys))
         hundreds = [unique[first : first + 100] for first in range(0, len(unique), 100)]
         pages = self._ports.parallel(self._ports.store.get_many, hundreds)
-        found = {record.key: self._seen(kind, record) for page in pages for record in page}
+        found = {record.key: decode(record) for page in pages for record in page}
         return [found.get(key) or Seen(key) for key in keys]
 
     def swap(self, seen: Seen[R], row: R) -> Seen[R] | None:
