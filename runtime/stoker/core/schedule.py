@@ -1,6 +1,7 @@
 """A schedule, which of its slots to run, and how far the scheduler has come."""
 
-from collections.abc import Callable, Mapping
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping
 from itertools import takewhile
 from typing import Literal
 
@@ -33,22 +34,18 @@ class Schedule(Struct, frozen=True):
     def job_id(self, slot: int) -> str:
         return f"{self.name}@{rfc3339(slot)}"
 
+    def slots(self, since: int, until: int) -> Iterator[int]:
+        """The slots from `since` up to, but not including, `until`."""
+        return takewhile(lambda slot: slot < until, self.timetable.slots(since))
 
-class Due(Struct, frozen=True):
-    run: list[int]
-    missed: list[int]
-    too_old: int | None = None
-    """The first slot that is older than the look-back, if any is."""
+    def has_slot(self, since: int, until: int) -> bool:
+        """Whether any slot falls from `since` up to, but not including, `until`."""
+        return next(self.slots(since, until), None) is not None
 
-
-def due(schedule: Schedule, since: float, until: float, now: float) -> Due:
-    """The slots from `since` up to, but not including, `until`."""
-    horizon = max(since, now - LOOK_BACK)
-    slots = list(takewhile(lambda slot: slot < until, schedule.timetable.slots(horizon)))
-    first = next(schedule.timetable.slots(since), horizon) if since < horizon else horizon
-    late = sum(slot < now - GRACE for slot in slots)
-    missed = {"all": 0, "latest": max(late - 1, 0), "skip": late}[schedule.missed]
-    return Due(slots[missed:], slots[:missed], int(first) if first < horizon else None)
+    def split_late(self, late: list[int]) -> tuple[list[int], list[int]]:
+        """Of slots that are late, those that are missed and those that still run."""
+        missed = {"all": 0, "latest": max(len(late) - 1, 0), "skip": len(late)}[self.missed]
+        return late[:missed], late[missed:]
 
 
 class Past(Struct, frozen=True, array_like=True):
@@ -59,16 +56,44 @@ class Past(Struct, frozen=True, array_like=True):
     last_missed: int = 0
 
     def after(self, sent: list[int], missed: list[int]) -> "Past":
-        new = [slot for slot in missed if slot > self.last_missed]
-        return Past(max([self.sent, *sent]), self.missed + len(new), max([self.last_missed, *new]))
+        new = len(missed) - bisect_right(missed, self.last_missed)
+        last_missed = missed[-1] if new else self.last_missed
+        return Past(max([self.sent, *sent]), self.missed + new, last_missed)
 
 
 class Step(Struct):
     """How far one tick has got with one schedule."""
 
     reached: int
+    """Every slot before this moment has been sent or skipped."""
+    ahead: tuple[int, int] | None = None
+    """So have those of this later span, which did not wait for the late ones before it."""
     sent: list[int] = []
     missed: list[int] = []
+
+    def cover(self, since: int, until: int) -> None:
+        """Note that every slot from `since` up to `until` has been sent or skipped."""
+        if since <= self.reached:
+            self.reached = max(self.reached, until)
+        elif since < until:
+            self.ahead = (self.ahead[0] if self.ahead else since, until)
+        if self.ahead and self.ahead[0] <= self.reached:
+            self.reached, self.ahead = max(self.reached, self.ahead[1]), None
+
+
+class AheadRow(Row, frozen=True):
+    """The span of current slots that each schedule has handled while it catches up.
+
+    A scheduler that does not read this sends those slots again, and workers drop the duplicates.
+    """
+
+    kind = "slots-ahead"
+
+    spans: dict[str, tuple[int, int]] = {}
+
+    @property
+    def expires(self) -> float | None:
+        return max((until for _, until in self.spans.values()), default=0) + GRACE
 
 
 class SchedulerRow(Row, frozen=True):

@@ -9,7 +9,8 @@ from stoker.core.times import MINUTE, to_datetime
 from stoker.engine.alarm import Alarm
 from stoker.engine.budget import UNLIMITED, Budget
 from stoker.engine.bus import Bus
-from stoker.engine.housekeeping import Housekeeping
+from stoker.engine.catch_up import CatchUp
+from stoker.engine.housekeeping import Chores, Housekeeping
 from stoker.engine.rows import RACES, Rows
 from stoker.engine.sender import Outbound
 from stoker.engine.slots import STATE, Slots
@@ -18,6 +19,8 @@ from stoker.ports import Delivery, Ports
 
 READY = 2
 """Chores stop this long before second zero."""
+HEAD_START = 1
+"""How long late slots may keep the current ones waiting, so that a short backlog stays in order."""
 
 
 class Scheduler(Struct):
@@ -36,27 +39,39 @@ class Scheduler(Struct):
             self.bus.emit(TickSkipped(minute=to_datetime(minute)))
             return
         self.bus.emit(TickStarted(minute=to_datetime(minute)))
-        state, sent = self.slots.send(state, until=minute)
+        progress = self.slots.begin(state)
+        catch_up = CatchUp(self.slots, progress)
+        # The next tick resumes the catch-up, and two at once would send the same slots.
+        next_tick = clock.now() + MINUTE - READY
+        catch_up.work(until=clock.now() + min(HEAD_START, budget.left(clock.now())))
+        self.slots.send(progress, until=minute)
         chores = self.housekeeping.chores()
         if self._is_anything_due(minute):
             sleeps = minute - clock.now() <= min(max_sleep, budget.left(clock.now()) - READY)
             if sleeps:
-                chores.work(until=minute - READY)
+                self._share(minute - READY, catch_up, chores)
                 while (wait := minute - clock.now()) > 0:
                     clock.sleep(wait)
             inline_at = minute if sleeps else None
-            _, on_time = self.slots.send(state, until=minute + MINUTE, inline_at=inline_at)
-            sent += on_time
+            on_time = self.slots.send(progress, until=minute + MINUTE, inline_at=inline_at)
             self._run_inline([call for call in on_time if call.linger], budget)
-        chores.work(until=clock.now() + budget.left(clock.now()))
+        deadline = clock.now() + budget.left(clock.now())
+        self._share(min(next_tick, deadline), catch_up, chores)
+        chores.work(until=deadline)
         self.bus.emit(
             TickFinished(
                 minute=to_datetime(minute),
-                sent=len(sent),
+                sent=progress.sent,
                 released=chores.done["parked jobs"],
                 dead_letters=chores.done["dead letters"],
             )
         )
+
+    def _share(self, until: float, catch_up: CatchUp, chores: Chores) -> None:
+        """Give half of the time to each, and to either whatever the other does not need."""
+        chores.work(until=(self.ports.clock.now() + until) / 2)
+        catch_up.work(until)
+        chores.work(until)
 
     def _lock(self, minute: int) -> SchedulerRow | None:
         """The lock names its minute and is never freed, so each minute has one winner."""
@@ -71,8 +86,7 @@ class Scheduler(Struct):
         return None
 
     def _is_anything_due(self, minute: int) -> bool:
-        end = minute + MINUTE
-        return any(next(s.timetable.slots(minute), end) < end for s in self.slots.active())
+        return any(schedule.has_slot(minute, minute + MINUTE) for schedule in self.slots.active())
 
     def _run_inline(self, calls: list[Outbound], budget: Budget) -> None:
         """Each has a message on its way, which runs it if there is no time for it here."""
