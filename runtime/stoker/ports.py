@@ -57,6 +57,9 @@ class Queues(Protocol):
 
     def depth(self, queue: str) -> Depth: ...
 
+    def time(self) -> tuple[float, float]:
+        """The earliest and the latest that it can now be, by the clock that dates messages."""
+
 
 class Record(Struct, frozen=True, kw_only=True):
     key: str
@@ -93,6 +96,12 @@ class Store(Protocol):
     ) -> list[str]:
         """The places on a shelf that sort strictly between two bounds."""
 
+    def shelves(self, *, after: str | None, most: int) -> list[str]:
+        """Some shelves that have rows, following `after` in the store's own order.
+
+        It reads at most `most` entries of the index. Only an empty list marks the end.
+        """
+
     def as_transaction_item(self, record: Record) -> dict[str, Any]:
         """The creation of a row, as one item of the caller's own transaction."""
 
@@ -102,6 +111,9 @@ class Blobs(Protocol):
 
     def get(self, key: str, *, most: int) -> bytes | None:
         """At most this many bytes of an object, or None if there is none."""
+
+    def copy(self, source: str, target: str) -> bool:
+        """Copy an object without downloading it. False if there is none to copy."""
 
     def delete(self, key: str) -> None: ...
 
@@ -137,6 +149,8 @@ class Ports(Struct, frozen=True, kw_only=True):
     parallel: Parallel
     backstop: bool
     """Whether to end the process when a job ignores its timeout."""
+    synchronize_clock: Callable[[], None] = lambda: None
+    """Set `clock` by the back end's. Call it before this machine's time decides anything."""
 
     def token(self) -> str:
         return f"{self.random.getrandbits(128):032x}"

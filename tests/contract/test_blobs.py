@@ -8,6 +8,15 @@ def test_an_object_is_read_up_to_a_limit_and_deleted_twice(world):
     assert blobs.get("a/b:~@+", most=10) is None
 
 
+def test_a_copy_outlives_its_original(world):
+    blobs = world.ports.blobs
+    assert not blobs.copy("a/b:~@+", "copy")
+    blobs.put("a/b:~@+", b"12345")
+    assert blobs.copy("a/b:~@+", "copy")
+    blobs.delete("a/b:~@+")
+    assert blobs.get("copy", most=10) == b"12345"
+
+
 def test_keys_are_listed_in_order_from_a_cursor(world):
     for key in "cadb":
         world.ports.blobs.put(key, b"x")

@@ -78,3 +78,10 @@ def test_a_message_received_too_often_is_a_dead_letter_that_names_its_queue(worl
 def test_a_missing_queue_is_named(queues):
     with pytest.raises(StackError, match="'nowhere'"):
         queues.send("nowhere", [Outgoing(body="x")])
+
+
+def test_the_time_is_that_by_which_messages_are_dated(queues):
+    earliest, _ = queues.time()
+    queues.send("default", [Outgoing(body="x")])
+    _, latest = queues.time()
+    assert earliest <= take(queues)[0].sent <= latest

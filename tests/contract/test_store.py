@@ -77,3 +77,13 @@ def test_a_rewritten_record_leaves_its_old_place(store):
 def test_an_item_too_big_is_an_error_and_no_refusal(store):
     with pytest.raises(StackError):
         store.put(record(data="x" * 500_000), None)
+
+
+@pytest.mark.parametrize("most", [1, 2, 100])
+def test_each_shelf_that_has_rows_is_named_once(store, most):
+    for number, shelf in enumerate(["a", "a", "a", "b", None, "c", "c"]):
+        store.put(record(key=f"{number}", shelf=shelf, place=shelf and f"{9 - number}"), None)
+    named = []
+    while page := store.shelves(after=named[-1] if named else None, most=most):
+        named += page
+    assert sorted(named) == ["a", "b", "c"]

@@ -34,6 +34,15 @@ class S3Blobs:
             with closing(answer["Body"]) as body:
                 return bytes(body.read())  # Read to the end, which checks that none is missing.
 
+    def copy(self, source: str, target: str) -> bool:
+        with self._stack.calling("the bucket"):
+            s3, original = self._s3, {"Bucket": self.bucket, "Key": source}
+            try:
+                s3.copy_object(Bucket=self.bucket, Key=target, CopySource=original)
+            except s3.exceptions.NoSuchKey:
+                return False
+            return True
+
     def delete(self, key: str) -> None:
         with self._stack.calling("the bucket"):
             self._s3.delete_object(Bucket=self.bucket, Key=key)

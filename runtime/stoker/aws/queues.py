@@ -1,6 +1,7 @@
 """SQS."""
 
 from collections.abc import Mapping, Sequence
+from time import monotonic
 from typing import Any
 
 from stoker.aws.stack import READ_TIMEOUT, Stack
@@ -48,6 +49,16 @@ class SqsQueues:
         with self._stack.calling(f"the queue {queue!r}"):
             answer = self._sqs.get_queue_attributes(QueueUrl=self.url(queue), AttributeNames=names)
         return Depth(*(int(answer["Attributes"][name]) for name in names))
+
+    def time(self) -> tuple[float, float]:
+        """From the Date header of an answer, which is rounded down to the second."""
+        from email.utils import parsedate_to_datetime
+
+        with self._stack.calling("the queue 'dead'"):
+            client, began = self._sqs, monotonic()
+            answer = client.get_queue_url(QueueName=self._stack.queue_name("dead"))
+        date = parsedate_to_datetime(answer["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
+        return date, date + 1 + monotonic() - began
 
     def url(self, queue: str) -> str:
         if queue not in self._urls:

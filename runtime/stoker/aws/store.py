@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from stoker.aws.table import Item
 
 _IS_ABSENT = "attribute_not_exists(pk)"
+_PAST_EVERY_KEY = "\U0010ffff"
 
 
 class DynamoStore:
@@ -77,6 +78,14 @@ class DynamoStore:
                 limit=most + 2,
             )
             return [item.place for item in items if after < item.place < before][:most]
+
+    def shelves(self, *, after: str | None, most: int) -> list[str]:
+        # Starting past the last possible entry of a shelf skips the rest of it, however long.
+        start = {"shelf": after, "place": _PAST_EVERY_KEY, "pk": _PAST_EVERY_KEY}
+        key = {name: {"S": value} for name, value in start.items()} if after else None
+        with self._stack.calling("the table"):
+            items = self.model.shelves.scan(limit=most, last_evaluated_key=key)
+            return list(dict.fromkeys(item.shelf for item in items))
 
     def as_transaction_item(self, record: Record) -> dict[str, Any]:
         return {"Put": self._put_request(record, _IS_ABSENT)}

@@ -9,7 +9,7 @@ import click
 
 from stoker.cli.acting import confirm, tallying, yes_option
 from stoker.cli.output import json_option, listing, note, say, timestamp
-from stoker.cli.params import Seconds, complete_queue, queue_named, queues_named
+from stoker.cli.params import Seconds, commas, complete_queue, queue_named, queues_named
 from stoker.cli.session import Session, pass_session
 from stoker.core.controls import FOREVER
 from stoker.core.names import is_fifo
@@ -53,8 +53,8 @@ def pause(session: Session, names: tuple[str, ...], duration: float | None) -> N
     engine = session.engine
     paused = queues_named(engine.catalog, names)
     for queue in paused:
-        engine.queues.pause(queue, duration)
-        say(f"Paused {queue} until {_end(engine, duration) or 'it is resumed'}.")
+        until = engine.queues.pause(queue, duration)
+        say(f"Paused {queue} until {_end(until) or 'it is resumed'}.")
     _name_untracked(engine, paused)
 
 
@@ -64,7 +64,10 @@ def pause(session: Session, names: tuple[str, ...], duration: float | None) -> N
 def resume(session: Session, names: tuple[str, ...]) -> None:
     """Let these queues run again, and send the jobs that were held."""
     engine = session.engine
-    resumed = queues_named(engine.catalog, names)
+    paused = engine.queues.paused()  # A deploy may have removed one of them.
+    resumed = [
+        name if name in paused else queue_named(engine.catalog, name) for name in commas(names)
+    ]
     for queue in resumed:
         engine.queues.resume(queue)
         say(f"Resumed {queue}.")
@@ -119,8 +122,8 @@ def monitor(session: Session, names: tuple[str, ...], most: int, as_json: bool) 
 def down(session: Session, duration: float | None) -> None:
     """Begin maintenance: hold every queue and schedule."""
     engine = session.engine
-    engine.queues.down(duration)
-    say(f"The stack {session.stack.name} is down until {_end(engine, duration) or '`stoker up`'}.")
+    until = engine.queues.down(duration)
+    say(f"The stack {session.stack.name} is down until {_end(until) or '`stoker up`'}.")
     _name_untracked(engine, engine.catalog.queues)
 
 
@@ -131,9 +134,7 @@ def up(session: Session) -> None:
     engine = session.engine
     engine.queues.up()
     say(f"The stack {session.stack.name} is up.")
-    controls, now = engine.switchboard.current(), engine.ports.clock.now()
-    paused = [queue for queue in engine.catalog.queues if controls.is_paused(queue, now)]
-    if paused:
+    if paused := engine.queues.paused():
         note(f"Still paused: {', '.join(paused)}. See `stoker queues resume`.")
     _release_held(engine, [queue for queue in engine.catalog.queues if queue not in paused])
 
@@ -156,8 +157,8 @@ def _note_maintenance(engine: Engine) -> None:
         note("The stack is down for maintenance, so no queue runs. See `stoker up`.")
 
 
-def _end(engine: Engine, duration: float | None) -> str | None:
-    return timestamp(duration and engine.ports.clock.now() + duration)
+def _end(until: float | None) -> str | None:
+    return None if until == FOREVER else timestamp(until)
 
 
 def _fields(status: QueueStatus) -> dict[str, Any]:
@@ -169,6 +170,6 @@ def _fields(status: QueueStatus) -> dict[str, Any]:
         "parked": status.parked,
         "parked_is_exact": status.parked_is_exact,
         "paused": status.paused_until is not None,
-        "paused_until": None if status.paused_until == FOREVER else timestamp(status.paused_until),
+        "paused_until": _end(status.paused_until),
         "down": status.down,
     }

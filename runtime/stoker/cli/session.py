@@ -46,12 +46,15 @@ class Session:
     def engine(self) -> Engine:
         """The app, connected for an operator: it logs nothing, and reports trouble as text."""
         ports = replace(aws.connect(self.stack), telemetry=_Terse(self.stack.name))
+        ports.synchronize_clock()
         return self._context.with_resource(self.app.link.connected(ports))
 
     @cached_property
     def logging_engine(self) -> Engine:
         """The app, connected as it is on Lambda, for a command that runs jobs."""
-        return self._context.with_resource(self.app.link.connected(aws.connect(self.stack)))
+        ports = aws.connect(self.stack)
+        ports.synchronize_clock()
+        return self._context.with_resource(self.app.link.connected(ports))
 
 
 class _Terse(PowertoolsTelemetry):

@@ -14,6 +14,7 @@ class Controls(Row, frozen=True):
     paused: dict[str, float] = {}
     """Until when each queue is paused. An entry outlives its pause: jobs may still be held."""
     down_until: float | None = None
+    """Here and in `paused`, 0 is a hold that an operator has ended, and no tick has dated yet."""
     cleared: dict[str, float] = {}
     paused_schedules: frozenset[str] = frozenset()
     restart: str = ""
@@ -30,6 +31,21 @@ class Controls(Row, frozen=True):
 
     def may_have_held(self, queue: str) -> bool:
         return self.down_until is not None or queue in self.paused
+
+    def held_since(self, queue: str, moment: float) -> bool:
+        """Whether the queue may have been paused or down at any time after a moment."""
+        ends = (self.down_until, self.paused.get(queue))
+        return any(end == 0 or end > moment for end in ends if end is not None)
+
+    def hold_ends(self) -> list[float]:
+        """When maintenance and each pause end or ended. Empty if there has never been one."""
+        return [end for end in (self.down_until, *self.paused.values()) if end is not None]
+
+    def dated(self, moment: float) -> "Controls":
+        """These controls, with every hold that an operator has ended given this end."""
+        paused = {queue: until or moment for queue, until in self.paused.items()}
+        down_until = moment if self.down_until == 0 else self.down_until
+        return replace(self, paused=paused, down_until=down_until)
 
     def pause(self, queue: str, until: float) -> "Controls":
         return replace(self, paused=self.paused | {queue: until})

@@ -26,10 +26,13 @@ def create(engine: Engine, stack: Stack, token: str) -> Flask:
 
     web.jinja_options = {"finalize": formats.as_text, "trim_blocks": True, "lstrip_blocks": True}
     web.jinja_env.filters.update(formats.FILTERS)
-    web.jinja_env.globals.update(stack=stack.name, now=clock.now)
+    web.jinja_env.globals.update(
+        stack=stack.name, now=clock.now, skipped_records=engine.shelves.recently_unreadable
+    )
 
     access = Access(token)
     access.guard(web)
+    web.before_request(engine.ports.synchronize_clock)
     for page in (overview, queues, jobs, failed, batches, schedules):
         web.register_blueprint(page.routes, url_prefix=access.path)
     web.register_error_handler(HTTPException, _turn_away)

@@ -8,6 +8,7 @@ from stoker.engine.bus import Bus
 from stoker.engine.dead_letters import DeadLetters
 from stoker.engine.follow_ups import FollowUps
 from stoker.engine.gates import Gates
+from stoker.engine.held_queues import HeldQueues
 from stoker.engine.housekeeping import Housekeeping
 from stoker.engine.intake import Intake
 from stoker.engine.jobs import Jobs
@@ -48,7 +49,9 @@ class Engine:
         self.shelves = shelves = Shelves(ports, rows)
         self.switchboard = switchboard = Switchboard(rows, clock)
         post = Post(ports)
-        self.parking = parking = Parking(catalog, ports, rows, shelves, post, switchboard, bus)
+        held = HeldQueues(catalog, ports, rows, switchboard)
+        parking = Parking(catalog, ports, rows, shelves, post, switchboard, held, bus)
+        self.parking = parking
         self.jobs = Jobs(catalog, ports, rows, shelves, payloads, parking, switchboard)
         self.batches = batches = Batches(ports, rows, shelves)
 
@@ -82,11 +85,11 @@ class Engine:
         # One tick
         self.dead_letters = dead = DeadLetters(catalog, ports, rows, intake, recorder, parking, bus)
         self.housekeeping = housekeeping = Housekeeping(
-            clock, parking, dead, Sweeper(ports, rows), bus
+            clock, parking, dead, Sweeper(ports, rows, shelves), bus
         )
         slots = Slots(catalog, clock, rows, bulk, switchboard, alarm, bus)
         self.scheduler = Scheduler(ports, rows, slots, housekeeping, worker, alarm, bus)
 
         # An operator's hands
         self.queues = QueueDesk(catalog, ports, switchboard, self.jobs, dead, bus)
-        self.schedules = ScheduleDesk(catalog, clock, rows, switchboard)
+        self.schedules = ScheduleDesk(catalog, clock, rows, shelves, switchboard)

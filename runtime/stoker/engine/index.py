@@ -18,6 +18,11 @@ def shards(shelf: str) -> list[str]:
     return [f"{shelf}#{number}" for number in range(SHARDS)]
 
 
+def shelf_of(shard: str) -> str:
+    """The shelf that a shard is part of."""
+    return shard.rpartition("#")[0]
+
+
 def place_of(at: float, key: str) -> str:
     return f"{at:019.6f}#{key}"
 

@@ -4,7 +4,8 @@ A row is written parked, its wake-up is sent, and only then is it un-parked. A c
 leaves it parked, and a tick sends it again.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from stoker.core.job_row import PARKED, JobRow, held_shelf
 from stoker.core.quotas import MAX_DELAY
 from stoker.core.times import MINUTE
 from stoker.engine.bus import Bus
+from stoker.engine.held_queues import HeldQueues
 from stoker.engine.index import just_after
 from stoker.engine.intake import WAKE, Wake
 from stoker.engine.post import Post, Posting
@@ -34,6 +36,7 @@ class Parking(Struct):
     shelves: Shelves
     post: Post
     switchboard: Switchboard
+    held_queues: HeldQueues
     bus: Bus
 
     def release(self, parked: Sequence[Seen[JobRow]]) -> int:
@@ -51,22 +54,32 @@ class Parking(Struct):
         self.ports.parallel(lambda pair: self._unpark(*pair), sent)
         return len(sent)
 
-    def release_due(self) -> Iterator[int]:
-        """Release all that is nearly due, a few hundred at each step."""
+    def release_due(
+        self, select: Callable[[list[Seen[JobRow]]], list[Seen[JobRow]]] = list
+    ) -> Iterator[int]:
+        """Release held jobs, and those nearly due that `select` keeps, some hundreds a step."""
         before = just_after(self.ports.clock.now() + HORIZON)
-        for chunk in self.shelves.scan(JobRow, [PARKED], before=before):
-            yield self.release(chunk)
-        yield from self.release_held()
+        parked = self.shelves.scan_resumably("parked", JobRow, [PARKED], before=before)
+        # In turns, so that neither backlog waits for the other.
+        released = (self.release(select(chunk)) for chunk in parked)
+        yield from map(sum, zip_longest(released, self._find_held(), fillvalue=0))
 
     def release_held(self) -> Iterator[int]:
+        """Release the jobs that were held, if their queues now run or no longer exist."""
+        for chunk in self.shelves.scan_resumably("held", JobRow, self.resumed_shelves()):
+            yield self.release([seen for seen in chunk if seen.row and self._may_run(seen.row)])
+
+    def held_shelves(self, queue: str | None = None) -> list[str]:
+        """The shelves that may have held jobs: of one queue, or of all."""
+        return [held_shelf(name) for name in self.held_queues.names() if queue in (None, name)]
+
+    def resumed_shelves(self) -> list[str]:
+        """The shelves that may have held jobs which are free to run."""
         controls, now = self.switchboard.current(), self.ports.clock.now()
-        resumed = [
-            held_shelf(queue)
-            for queue in self.catalog.queues
-            if controls.may_have_held(queue) and not controls.holds(queue, now)
-        ]
-        for chunk in self.shelves.scan(JobRow, resumed):
-            yield self.release(chunk)
+        if controls.is_down(now):
+            return []
+        paused = [queue for queue in self.catalog.queues if controls.is_paused(queue, now)]
+        return [held_shelf(queue) for queue in self.held_queues.names() if queue not in paused]
 
     def wake(self, row: JobRow) -> Posting:
         # The body is for people. If it is ever read as a message, its unknown field is refused.
@@ -74,6 +87,16 @@ class Parking(Struct):
         attributes = {WAKE: wire.dumps(Wake(row.id, row.generation))}
         queue = self.catalog.home(row.queue, row.job)
         return self.post.address(queue, body, row.parked or 0, row.group, attributes)
+
+    def _find_held(self) -> Iterator[int]:
+        with self.bus.tolerating("searching the index for held jobs"):
+            yield from (0 for _ in self.held_queues.search())
+        yield from self.release_held()
+
+    def _may_run(self, row: JobRow) -> bool:
+        """A job whose queue is gone obeys the pause of the queue that it is rerouted to."""
+        queue = self.catalog.home(row.queue, row.job)
+        return not self.switchboard.current().holds(queue, self.ports.clock.now())
 
     def _unpark(self, seen: Seen[JobRow], row: JobRow) -> None:
         # Only at the version held before sending: a later write may have parked it anew.

@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from stoker.core.catalog import Catalog
 from stoker.core.controls import FOREVER
-from stoker.core.errors import StaleReceipt
+from stoker.core.errors import StackError, StaleReceipt
 from stoker.core.events import QueueBusy
-from stoker.core.job_row import JobRow, held_shelf
 from stoker.core.outcome import cancelled
 from stoker.engine.bus import Bus
 from stoker.engine.dead_letters import DeadLetters
@@ -61,26 +60,36 @@ class QueueDesk(Struct):
             for queue, depth in zip(self.catalog.queues, depths, strict=True)
         ]
 
-    def pause(self, queue: str, seconds: float | None = None) -> None:
+    def pause(self, queue: str, seconds: float | None = None) -> float:
+        """Hold a queue's jobs. Returns when the pause ends, by the back end's clock."""
         self.catalog.check_queue(queue)
-        self.switchboard.change(lambda controls: controls.pause(queue, self._until(seconds)))
+        until = self._until(seconds)
+        self.switchboard.change(lambda controls: controls.pause(queue, until))
+        return until
 
     def resume(self, queue: str) -> None:
-        """The next tick sends the jobs that were held."""
-        self.catalog.check_queue(queue)
+        """The next tick sends the jobs that were held. The app need no longer have the queue."""
+        if queue not in self.paused():
+            self.catalog.check_queue(queue)
         self.switchboard.change(lambda c: c.pause(queue, 0) if queue in c.paused else c)
 
-    def down(self, seconds: float | None = None) -> None:
-        self.switchboard.change(lambda c: replace(c, down_until=self._until(seconds)))
+    def paused(self) -> list[str]:
+        """The queues that are paused, including any that the app no longer has."""
+        controls, now = self.switchboard.current(), self.ports.clock.now()
+        return [queue for queue in controls.paused if controls.is_paused(queue, now)]
+
+    def down(self, seconds: float | None = None) -> float:
+        """Begin maintenance. Returns when it ends, by the back end's clock."""
+        until = self._until(seconds)
+        self.switchboard.change(lambda controls: replace(controls, down_until=until))
+        return until
 
     def up(self) -> None:
         self.switchboard.change(lambda c: c if c.down_until is None else replace(c, down_until=0))
 
     def release_held(self) -> Iterator[int]:
         """Send the jobs that were held on queues which now run, a few hundred at each step."""
-        controls, now = self.switchboard.current(), self.ports.clock.now()
-        shelves = [held_shelf(q) for q in self.catalog.queues if not controls.holds(q, now)]
-        if self.jobs.shelves.page(JobRow, shelves, before=None, size=10).items:
+        if not self.jobs.shelves.is_empty(self.jobs.parking.resumed_shelves()):
             self.ports.clock.sleep(FRESH)  # A worker that is yet to hear would hold them again.
             yield from self.jobs.parking.release_held()
 
@@ -95,7 +104,9 @@ class QueueDesk(Struct):
         A message that SQS is delaying is out of reach, and is cancelled when it arrives.
         """
         self.catalog.check_queue(queue)
-        began = self.ports.clock.now()
+        # Waiting for `began` to pass spares every job that is dispatched after the command.
+        earliest, began = self.ports.queues.time()
+        self.ports.clock.sleep(began - earliest)
         self.switchboard.change(lambda c: replace(c, cleared=c.cleared | {queue: began}))
         yield from self._drain(queue, began)
         rows = self.jobs.each(Filter(state="waiting", queue=queue))
@@ -120,25 +131,36 @@ class QueueDesk(Struct):
         self.switchboard.change(lambda controls: replace(controls, restart=token))
 
     def _drain(self, queue: str, began: float) -> Iterator[None]:
-        """Newer messages and wake-ups stay hidden until the end, or they would mask the rest."""
+        """Messages that are passed over stay hidden until the end, or they would mask the rest."""
+        errors: list[StackError] = []
         queues, passed = self.ports.queues, dict[str, Delivery]()
         # Each cancelled job adds a wake-up. Far more than that, and a producer is keeping pace.
         patience = 2 * queues.depth(queue).waiting + 100
         try:
             while patience > 0 and (batch := queues.receive(queue, most=10, wait=1, hide=60)):
                 old = [d for d in batch if d.sent <= began and WAKE not in d.attributes]
-                passed |= {d.message_id: d for d in batch if d not in old}
-                patience -= len(batch) - len(old)
-                yield from repeat(None, sum(self.ports.parallel(self._cancel, old)))
+                results = self.ports.parallel(self._cancel, old)
+                errors += [result for result in results if isinstance(result, StackError)]
+                gone = [
+                    d for d, result in zip(old, results, strict=True) if isinstance(result, bool)
+                ]
+                passed |= {d.message_id: d for d in batch if d not in gone}
+                patience -= len(batch) - len(gone)
+                yield from repeat(None, results.count(True))
+            if errors:
+                self.bus.trouble(f"cancelling {len(errors):,} of the messages (skipped)", errors[0])
         finally:
             self.ports.parallel(self._hand_back, list(passed.values()))
 
-    def _cancel(self, delivery: Delivery) -> bool:
-        return self.dead_letters.end(delivery, cancelled(CLEARED))
+    def _cancel(self, delivery: Delivery) -> bool | StackError:
+        try:
+            return self.dead_letters.end(delivery, cancelled(CLEARED))
+        except StackError as error:  # Such as a row that only a newer version can read.
+            return error
 
     def _hand_back(self, delivery: Delivery) -> None:
         with suppress(StaleReceipt):  # It has come back by itself.
             self.ports.queues.hide(delivery, 0)
 
     def _until(self, seconds: float | None) -> float:
-        return FOREVER if seconds is None else self.ports.clock.now() + seconds
+        return FOREVER if seconds is None else min(self.ports.queues.time()) + seconds

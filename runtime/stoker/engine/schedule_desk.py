@@ -12,6 +12,7 @@ from stoker.core.names import match, quote, suggest
 from stoker.core.schedule import Past, Schedule, SchedulerRow
 from stoker.core.times import DAY, HOUR, MINUTE
 from stoker.engine.rows import Rows
+from stoker.engine.shelves import Shelves
 from stoker.engine.slots import STATE
 from stoker.engine.switchboard import Switchboard
 from stoker.ports import Clock
@@ -32,6 +33,7 @@ class ScheduleDesk(Struct):
     catalog: Catalog
     clock: Clock
     rows: Rows
+    shelves: Shelves
     switchboard: Switchboard
 
     def status(self) -> list[ScheduleStatus]:
@@ -52,7 +54,7 @@ class ScheduleDesk(Struct):
                 paused=schedule.name in paused,
             )
             for schedule, past, run in zip(
-                schedules, pasts, self.rows.get_many(JobRow, keys), strict=True
+                schedules, pasts, self.shelves.read(JobRow, keys), strict=True
             )
         ]
 

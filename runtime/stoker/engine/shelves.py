@@ -1,12 +1,19 @@
-"""Listing rows through the index. Each listed row is read again, since the index can lag."""
+"""Listing rows through the index. Each listed row is read again, since the index can lag.
+
+A record that this version cannot read is reported and skipped.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import merge
 from itertools import islice
+from math import inf
 from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from stoker.core.events import Trouble
+from stoker.core.row import Row
+from stoker.core.times import MINUTE
 from stoker.engine.index import FIRST, LAST, key_at, place_of, shards
 from stoker.engine.rows import R, Rows, Seen
 from stoker.ports import Ports
@@ -22,6 +29,14 @@ class Page(Struct, Generic[T], frozen=True):
     """Pass it back for the next page. None on the last."""
 
 
+class ScanRow(Row, frozen=True):
+    """How far a scan had got when it was stopped."""
+
+    kind = "scan"
+
+    after: str = FIRST
+
+
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while chunk := list(islice(iterator, size)):
@@ -32,6 +47,7 @@ class Shelves:
     def __init__(self, ports: Ports, rows: Rows) -> None:
         self._ports = ports
         self._rows = rows
+        self._reported: dict[str, float] = {}
 
     def page(
         self, kind: type[R], shelves: Sequence[str], *, before: str | None, size: int
@@ -54,6 +70,49 @@ class Shelves:
         places = self._places(shelves, before, newest_first=newest_first, stride=_STRIDE)
         return (self._read(kind, shelves, chunk) for chunk in chunks(places, _STRIDE))
 
+    def scan_resumably(
+        self, name: str, kind: type[R], shelves: Sequence[str], *, before: str = LAST
+    ) -> Iterator[list[Seen[R]]]:
+        """The oldest few hundred rows, and then those after where the last such scan stopped.
+
+        So rows that stay on the shelves, such as unreadable ones, cannot use up the time of every
+        scan. The scan after one that reaches the end covers everything again.
+        """
+        batches = chunks(self._places(shelves, before, newest_first=False, stride=_STRIDE), _STRIDE)
+        first = next(batches, [])
+        yield self._read(kind, shelves, first)
+        if len(first) < _STRIDE:
+            return
+        seen = self._rows.get(ScanRow, name)
+        if seen.row and (after := seen.row.after) > first[-1]:
+            rest = self._places(shelves, before, newest_first=False, stride=_STRIDE, after=after)
+            batches = chunks(rest, _STRIDE)
+        for batch in batches:
+            yield self._read(kind, shelves, batch)
+            seen = self._rows.swap(seen, ScanRow(batch[-1])) or self._rows.get(ScanRow, name)
+        if seen.row and seen.row != ScanRow():
+            self._rows.swap(seen, ScanRow())
+
+    def is_empty(self, shelves: Sequence[str]) -> bool:
+        """Whether the index lists nothing on these shelves, readable or not."""
+        return not any(self._places(shelves, LAST, newest_first=False, stride=1))
+
+    def read(self, kind: type[R], keys: Sequence[str]) -> list[Seen[R]]:
+        """The rows with these keys. Unreadable ones are reported, once a minute for each kind."""
+        found, now = self._rows.get_many(kind, keys), self._ports.clock.now()
+        errors = [(seen.key, seen.error) for seen in found if seen.error]
+        if errors and now >= self._reported.get(kind.kind, -inf) + MINUTE:
+            self._reported[kind.kind] = now
+            key, error = errors[0]
+            others = f" and at least {len(errors) - 1:,} more" if len(errors) > 1 else ""
+            doing = f"reading the record {key}{others} (skipped)"
+            self._ports.telemetry.record(Trouble(doing=doing, exception=error))
+        return found
+
+    def recently_unreadable(self) -> bool:
+        """Whether a record had to be skipped within the last minute."""
+        return self._ports.clock.now() < max(self._reported.values(), default=-inf) + MINUTE
+
     def each(
         self,
         kind: type[R],
@@ -66,9 +125,15 @@ class Shelves:
             yield from (seen.row for seen in chunk if seen.row)
 
     def _places(
-        self, shelves: Sequence[str], before: str, *, newest_first: bool, stride: int
+        self,
+        shelves: Sequence[str],
+        before: str,
+        *,
+        newest_first: bool,
+        stride: int,
+        after: str = FIRST,
     ) -> Iterator[str]:
-        def query(shard: str, after: str = FIRST, before: str = before) -> list[str]:
+        def query(shard: str, after: str = after, before: str = before) -> list[str]:
             return self._ports.store.places(
                 shard, after=after, before=before, newest_first=newest_first, most=stride
             )
@@ -91,5 +156,5 @@ class Shelves:
                 return False
             return listing.shelf in shelves and place_of(listing.at, seen.key) == place
 
-        found = self._rows.get_many(kind, [key_at(place) for place in places])
+        found = self.read(kind, [key_at(place) for place in places])
         return [seen for place, seen in zip(places, found, strict=True) if is_still_at(place, seen)]

@@ -10,7 +10,8 @@ from stoker.core.quotas import MEMORY
 from stoker.core.row import Row
 from stoker.core.times import DAY
 from stoker.engine.payloads import PREFIX, owner_and_token
-from stoker.engine.rows import Rows
+from stoker.engine.rows import Rows, Seen
+from stoker.engine.shelves import Shelves
 from stoker.ports import Ports
 
 _PAGE = 1_000
@@ -27,6 +28,7 @@ class SweepRow(Row, frozen=True):
 class Sweeper(Struct):
     ports: Ports
     rows: Rows
+    shelves: Shelves
 
     def sweep(self) -> Iterator[int]:
         """Go through the bucket once a day, a page at each step."""
@@ -46,11 +48,16 @@ class Sweeper(Struct):
         orphans = []
         for kind in _OWNERS:
             mine = [key for key in keys if key.startswith(f"{PREFIX}{kind.kind}:")]
-            owners = self.rows.get_many(kind, [owner_and_token(key)[0] for key in mine])
+            owners = self.shelves.read(kind, [owner_and_token(key)[0] for key in mine])
             orphans += [
                 key
                 for key, owner in zip(mine, owners, strict=True)
-                if owner.row is None or owner_and_token(key)[1] not in owner.row.blobs
+                if not _may_need(owner, owner_and_token(key)[1])
             ]
         self.ports.parallel(self.ports.blobs.delete, orphans)
         return len(orphans)
+
+
+def _may_need(owner: Seen[Row], token: str) -> bool:
+    """An owner that cannot be read may be a newer version's, and need any of its payloads."""
+    return owner.error is not None or (owner.row is not None and token in owner.row.blobs)

@@ -28,7 +28,7 @@ class Switchboard:
         if fresh or not 0 <= now - self._read_at < FRESH:
             self._controls = self._rows.get(Controls, _NAME).row or Controls()
             self._read_at = now
-        if self.ignore_maintenance and self._controls.down_until:
+        if self.ignore_maintenance and self._controls.is_down(now):
             return replace(self._controls, down_until=0)  # None would say that no job is held.
         return self._controls
 

@@ -150,6 +150,9 @@ class MemoryQueues:
         in_flight = sum(message.receives > 0 for message in hidden)
         return Depth(len(messages) - len(hidden), in_flight, len(hidden) - in_flight)
 
+    def time(self) -> tuple[float, float]:
+        return self._clock.now(), self._clock.now()
+
     def _held(self, delivery: Delivery) -> Stored | None:
         message = self._queue(delivery.queue).messages.get(delivery.message_id)
         return message if message and _receipt(message) == delivery.receipt else None

@@ -52,6 +52,10 @@ class MemoryStore:
             return places[max(first, end - most) : end][::-1]
         return places[first : min(end, first + most)]
 
+    def shelves(self, *, after: str | None, most: int) -> list[str]:
+        used = (shelf for shelf, places in self.index.items() if places)
+        return sorted(shelf for shelf in used if shelf > (after or ""))[:most]
+
     def as_transaction_item(self, record: Record) -> dict[str, Any]:
         return {"Put": record}
 
@@ -80,6 +84,11 @@ class MemoryBlobs:
 
     def get(self, key: str, *, most: int) -> bytes | None:
         return self.objects[key][0][:most] if key in self.objects else None
+
+    def copy(self, source: str, target: str) -> bool:
+        if found := self.objects.get(source):
+            self.objects[target] = found[0], self._clock.now()
+        return found is not None
 
     def delete(self, key: str) -> None:
         self.objects.pop(key, None)
