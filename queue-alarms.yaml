@@ -1,8 +1,8 @@
 AWSTemplateFormatVersion: "2010-09-09"
 Description: The alarms of one Stoker queue.
 
-# A job in back-off is in flight or parked, and never waiting, so it rings neither alarm. On a FIFO
-# queue the rest of its group does count as waiting, so stuck also means that nothing is in flight.
+# A job in back-off is in flight or parked, and never waiting, so it is neither stuck nor old. On a
+# FIFO queue the rest of its group does count as waiting, so stuck also means nothing is in flight.
 
 Parameters:
   Queue:
@@ -80,4 +80,20 @@ Resources:
       EvaluationPeriods: 1
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
+      TreatMissingData: notBreaching
+
+  # Jobs in a short back-off count as in flight, and at about 120,000 SQS delivers nothing more.
+  InFlightAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub ${Queue} is near SQS's quota of messages in flight, where all jobs stall.
+      AlarmActions: [!Ref Topic]
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesNotVisible
+      Dimensions: [{ Name: QueueName, Value: !Ref Queue }]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 96000
       TreatMissingData: notBreaching

@@ -438,6 +438,61 @@ Resources:
       Threshold: 0
       TreatMissingData: notBreaching
 
+  # A tick normally empties both dead-letter queues. SQS leaves a standard message out of the age
+  # once it has been received three times, so receiving without deleting rings this alarm too.
+  OldDeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasMetricMath
+    Properties:
+      AlarmDescription: Dead letters are not reaching the failed store, and will expire. See the logs.
+      AlarmActions: [!Ref Alarms]
+      Metrics:
+        - Id: old
+          Expression: >-
+            IF(FILL(age, 0) >= 900 OR FILL(fifo_age, 0) >= 900
+            OR (FILL(in_flight, 0) > 0 AND FILL(deleted, 0) == 0), 1, 0)
+        - Id: age
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateAgeOfOldestMessage
+              Dimensions: &dead [{ Name: QueueName, Value: !GetAtt DeadQueue.QueueName }]
+            Stat: Maximum
+            Period: 300
+        - Id: in_flight
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesNotVisible
+              Dimensions: *dead
+            Stat: Maximum
+            Period: 300
+        - Id: deleted
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: NumberOfMessagesDeleted
+              Dimensions: *dead
+            Stat: Sum
+            Period: 300
+        - Id: fifo_age
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateAgeOfOldestMessage
+              Dimensions: &dead-fifo [{ Name: QueueName, Value: !GetAtt DeadFifoQueue.QueueName }]
+            Stat: Maximum
+            Period: 300
+      EvaluationPeriods: 4
+      DatapointsToAlarm: 3 # The newest period's metrics may not have arrived yet.
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+
   SilentSchedulerAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -485,7 +540,9 @@ Resources:
       TreatMissingData: notBreaching
 
   # A bad deploy or throttling keeps messages in flight, where they look like jobs in back-off.
-  # A job's own exception is no error to Lambda, but a recycled container is, hence the ratio.
+  # Lambda's Errors leaves out a job's own exception, but counts each process that Stoker replaces
+  # on purpose, so Replaced is subtracted. It can land one period after its error, so each period
+  # is judged when the next is known: x - DIFF(x) is the previous period's x.
   BrokenWorkersAlarm:
     Type: AWS::CloudWatch::Alarm
     Condition: HasMetricMath
@@ -495,8 +552,15 @@ Resources:
       Metrics:
         - Id: broken
           Expression: >-
-            IF(2 * FILL(errors, 0) > FILL(runs, 0) OR 2 * FILL(long_errors, 0) > FILL(long_runs, 0)
+            IF(excess - DIFF(excess) > FILL(replaced, 0)
+            OR long_excess - DIFF(long_excess) > FILL(long_replaced, 0)
             OR FILL(throttles, 0) + FILL(long_throttles, 0) + FILL(trouble, 0) > 0, 1, 0)
+        - Id: excess # Crashes beyond half of the invocations.
+          ReturnData: false
+          Expression: FILL(errors, 0) - FILL(replaced, 0) - FILL(runs, 0) / 2
+        - Id: long_excess
+          ReturnData: false
+          Expression: FILL(long_errors, 0) - FILL(long_replaced, 0) - FILL(long_runs, 0) / 2
         - Id: runs
           ReturnData: false
           MetricStat:
@@ -519,6 +583,28 @@ Resources:
           ReturnData: false
           MetricStat:
             Metric: { Namespace: AWS/Lambda, MetricName: Errors, Dimensions: *long-worker }
+            Stat: Sum
+            Period: 300
+        - Id: replaced
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: Stoker
+              MetricName: Replaced
+              Dimensions:
+                - { Name: stack, Value: !Ref AWS::StackName }
+                - { Name: function, Value: !Ref Worker }
+            Stat: Sum
+            Period: 300
+        - Id: long_replaced
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: Stoker
+              MetricName: Replaced
+              Dimensions:
+                - { Name: stack, Value: !Ref AWS::StackName }
+                - { Name: function, Value: !Ref LongWorker }
             Stat: Sum
             Period: 300
         - Id: throttles
@@ -545,7 +631,7 @@ Resources:
       Threshold: 0
       TreatMissingData: notBreaching
 
-  # Each queue has two alarms, for being stuck and for a message a week old.
+  # Each queue has three alarms: for being stuck, a message a week old, and too many in flight.
   HighQueueAlarms:
     Type: AWS::CloudFormation::Stack
     Condition: HasMetricMath
