@@ -100,3 +100,10 @@ def background(*command, log, **options):
 
 def log_lines(text):
     return [json.loads(line) for line in text.splitlines() if line.startswith('{"level"')]
+
+
+def write(folder, files):
+    """Write files, given as texts by their relative paths."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)

@@ -1,5 +1,6 @@
 """`sam build`, and the `stoker build` that it runs."""
 
+import shutil
 import subprocess
 from importlib.metadata import distributions
 from pathlib import Path
@@ -9,7 +10,7 @@ from click.testing import CliRunner
 
 from stoker.cli.root import stoker
 from stoker.project import sources
-from tests.sam.support import FUNCTIONS, ROOT, edit, environment, sam, tool
+from tests.sam.support import FUNCTIONS, ROOT, edit, environment, run, sam, tool
 
 
 @pytest.fixture(params=FUNCTIONS)
@@ -74,16 +75,29 @@ def test_the_handlers_import_from_the_build_alone_and_compile_nothing(function):
 
 
 def test_bytecode_does_not_depend_on_the_times_that_a_zip_file_keeps(function):
-    unchecked_hash = b"\x01\0\0\0"
-    assert {path.read_bytes()[4:8] for path in function.rglob("*.pyc")} == {unchecked_hash}
+    unchecked_hash, checked_hash = b"\x01\0\0\0", b"\x03\0\0\0"
+    own = set(function.glob("functions/**/*.pyc"))
+    assert {path.read_bytes()[4:8] for path in own} == {checked_hash}
+    assert {it.read_bytes()[4:8] for it in set(function.rglob("*.pyc")) - own} == {unchecked_hash}
+
+
+def test_an_edit_to_the_built_code_takes_effect(built, tmp_path):
+    shutil.copytree(built / ".aws-sam/build/Worker/functions", tmp_path / "functions")
+    (tmp_path / "functions/services.py").write_text("print('edited')")
+
+    done = run(tool("runtime", "python"), "-Bc", "import functions.services", cwd=tmp_path)
+
+    assert done.stdout == "edited\n"
 
 
 def test_the_build_follows_the_architecture_and_ships_what_is_included(project, build):
     edit(project / "template.yaml", "[x86_64]", "[arm64]")
     edit(project / "pyproject.toml", "[tool.stoker]", '[tool.stoker]\ninclude = ["bin/*"]')
     (project / "bin").mkdir()
-    for name in ("convert", ".env"):
+    for name in ("convert", ".env", "key.pem"):
         (project / "bin" / name).touch()
+    (project / ".gitignore").write_text("*.pem\n")
+    edit(project / "functions/services.py", "time.sleep(3_600)", "import pandas")
 
     result = build()
 
@@ -91,6 +105,8 @@ def test_the_build_follows_the_architecture_and_ships_what_is_included(project, 
     assert native_modules(project / "out") == {"cpython-313-aarch64-linux-gnu.so"}
     assert [path.name for path in (project / "out/bin").iterdir()] == ["convert"]
     assert "Left out bin/.env" in result.output
+    assert "Left out bin/key.pem, which git ignores" in result.output
+    assert "Warning: functions/services.py:41 imports pandas" in result.output
 
 
 @pytest.mark.parametrize(
@@ -115,10 +131,10 @@ def test_a_module_named_like_a_test_is_shipped_if_it_is_imported(project, statem
     for name, text in files.items():
         (project / "functions" / name).write_text(text)
 
-    shipped, left_out = sources.choose(project, [])
+    chosen = sources.choose(project, [])
 
-    assert {Path("functions/ab_test.py"), Path("functions/tests/names.py")} <= shipped
-    assert left_out == {Path("functions/tests/test_app.py"), Path("functions/conftest.py")}
+    assert {Path("functions/ab_test.py"), Path("functions/tests/names.py")} <= chosen.shipped
+    assert chosen.strays == {Path("functions/tests/test_app.py"), Path("functions/conftest.py")}
 
 
 def test_a_file_named_in_full_and_a_linked_folder_are_shipped(project):
@@ -126,7 +142,7 @@ def test_a_file_named_in_full_and_a_linked_folder_are_shipped(project):
         (project / name).touch()
     (project / "functions/linked").symlink_to("../events")
 
-    shipped, _ = sources.choose(project, ["functions/ab_test.py", "functions/.rules"])
+    shipped = sources.choose(project, ["functions/ab_test.py", "functions/.rules"]).shipped
 
     assert {"ab_test.py", ".rules", "shared.py"} <= {path.name for path in shipped}
 
@@ -167,6 +183,8 @@ def test_a_dependency_is_refused_until_it_is_pinned(project, build):
     ("path", "old", "new", "error"),
     [
         ("functions/app.py", "app = App(", "app = = App(", "SyntaxError"),
+        ("functions/services.py", "import time", "import runtime.stoker", 'Add "runtime/stoker/**'),
+        ("functions/services.py", "import time", "import cgi", "imports cgi, which is not in"),
         ("template.yaml", "[x86_64]", "[!Ref Machine]", "Architectures written out"),
         ("template.yaml", "  Worker:", "  Workers:", "Did you mean 'Workers'?"),
         ("pyproject.toml", "[tool.stoker]", '[tool.stoker]\ninclude = "a"', "is a list"),
@@ -181,6 +199,7 @@ def test_a_project_that_cannot_be_built_is_told_why(project, build, path, old, n
 
     assert result.exit_code == 1
     assert error in result.output
+    assert not list(project.glob("out/*"))
 
 
 def test_a_build_overwrites_nothing(build):

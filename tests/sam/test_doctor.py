@@ -15,6 +15,7 @@ from stoker.project.doctor import examine_ticks
 from tests.sam.support import ROOT, edit
 from tests.support.local import local_stack
 
+QUIET = "LoggingConfig: { LogFormat: JSON, ApplicationLogLevel: WARN }"
 PARTIAL = "            FunctionResponseTypes: [ReportBatchItemFailures]\n"
 
 
@@ -67,6 +68,18 @@ def test_the_sample_agrees_with_the_template(doctor):
         ("LongQueue.QueueName", "HighQueue.QueueName", "alarms", "'long'.*queue-alarms.yaml"),
         ("functions.worker.", "functions/scheduler.", "handler", "Worker gets messages.*worker.h"),
         ("functions.scheduler.", "functions.worker.", "handler", "Scheduler gets ticks.*scheduler"),
+        (
+            "  OldDeadLettersAlarm:",
+            "  Other:",
+            "alarms",
+            "age of dead letters.*OldDeadLettersAlarm",
+        ),
+        (
+            "MemorySize: 256",
+            f"MemorySize: 256\n      {QUIET}",
+            "log level",
+            "Scheduler.*WARN.*INFO",
+        ),
         ("rate(1 minute)", "rate(5 minutes)", "scheduler", r"rate\(1 minute\)"),
     ],
 )
@@ -83,6 +96,50 @@ def test_a_function_with_three_queues_is_told_once_of_its_recursion(doctor, temp
     edit(template, "    RecursiveLoop: Allow\n", "")
 
     assert [check for check, _ in findings(doctor("--json"))] == ["recursion"] * 3
+
+
+@pytest.mark.parametrize(("level", "count"), [("ERROR", 3), ("INFO", 0), ("DEBUG", 0)])
+def test_a_global_log_level_counts_beside_a_functions_own_logging(doctor, template, level, count):
+    edit(template, "LogGroup: !Ref Logs", f"ApplicationLogLevel: {level}")
+    edit(template, "Timeout: 900", "Timeout: 900\n      LoggingConfig: { LogFormat: JSON }")
+
+    assert [check for check, _ in findings(doctor("--json"))] == ["log level"] * count
+
+
+def test_alarms_copied_from_an_earlier_version_are_findings(doctor, project, template):
+    template.write_text(template.read_text().replace("MetricName: Replaced", "MetricName: Other"))
+    edit(project / "queue-alarms.yaml", "InFlightAlarm:", "Other:")
+
+    [(_, errors), (_, in_flight)] = findings(doctor("--json"))
+
+    assert "does not subtract Replaced" in errors
+    assert "Copy InFlightAlarm" in in_flight
+
+
+def test_a_package_that_include_omits_is_a_finding_until_it_is_added(doctor, project):
+    (project / "shop").mkdir()
+    (project / "shop/__init__.py").touch()
+    edit(project / "functions/services.py", "import time", "import shop")
+
+    [(check, text)] = findings(doctor("--json"))
+    assert check == "include"
+    assert re.match(r'functions/services.py:3 imports shop.*Add "shop/\*\*/\*.py"', text)
+
+    edit(project / "pyproject.toml", "[tool.stoker]", '[tool.stoker]\ninclude = ["shop/**/*.py"]')
+    assert findings(doctor("--json")) == []
+
+
+def test_a_parameter_hint_that_cannot_be_resolved_is_a_finding(doctor):
+    app = App()
+
+    @app.job
+    def pay(amount: "Money") -> None: ...  # noqa: F821
+
+    [(check, text)] = findings(doctor("--json", app=app))
+
+    assert check == "hint"
+    assert "pay" in text
+    assert "Money" in text
 
 
 def test_a_job_is_held_to_the_function_of_the_queue_that_it_is_routed_to(doctor):

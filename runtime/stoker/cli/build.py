@@ -7,12 +7,13 @@ import click
 from stoker.api.loading import project
 from stoker.cli.output import say
 from stoker.project import build as building
+from stoker.project.dependencies import PINS
 
 
 @click.command()
 @click.argument("function", default="Worker")
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(path_type=Path))
-@click.option("--pin", is_flag=True, help=f"Pin new dependencies in {building.PINS}.")
+@click.option("--pin", is_flag=True, help=f"Pin the dependencies in {PINS}.")
 def build(function: str, folder: Path | None, pin: bool) -> None:
     """Build a function of the template into DIR. `sam build` runs this for you."""
     root, _ = project()
@@ -21,9 +22,9 @@ def build(function: str, folder: Path | None, pin: bool) -> None:
     if not (pin or folder):
         raise click.UsageError("Give a function and a folder, or --pin. Or run `sam build`.")
     if pin:
-        building.pin(root, function)
-        say(f"Pinned the dependencies in {building.PINS}.")
+        lock = building.pin(root, function)
+        say(f"Pinned the dependencies in {PINS}" + (f", following {lock}." if lock else "."))
     if folder:
-        for path in sorted(building.build(root, function, folder.resolve())):
-            say(f"Left out {path}: to ship it, name it in include under [tool.stoker].")
+        for line in building.build(root, function, folder.resolve()):
+            say(line)
         say(f"Built {function} in {folder}.")

@@ -1,5 +1,7 @@
 """`stoker doctor`."""
 
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -9,8 +11,18 @@ from stoker.api.loading import project
 from stoker.aws.stack import LOCAL, Stack
 from stoker.cli.output import json_option, note, print_json, say
 from stoker.cli.session import Session, pass_session
+from stoker.project import sources
+from stoker.project.alarms import examine_alarms
 from stoker.project.deployed import Deployed
-from stoker.project.doctor import Finding, dead_queues, examine, examine_schedule, examine_ticks
+from stoker.project.doctor import (
+    Finding,
+    dead_queues,
+    examine,
+    examine_hints,
+    examine_schedule,
+    examine_ticks,
+)
+from stoker.project.imports import ImportGraph
 from stoker.project.template import Template
 
 
@@ -34,6 +46,8 @@ def doctor(session: Session, stack: str | None, path: Path | None, as_json: bool
     if stack:
         session.stack = Stack(stack.strip())
         reports |= _check_stack(session)
+    if hints := list(examine_hints(session.app.catalog)):
+        reports["the app"] = hints
     if as_json:
         print_json(
             [{"where": where} | asdict(f) for where, found in reports.items() for f in found]
@@ -49,7 +63,20 @@ def _check_template(session: Session, template: Template) -> dict[str, list[Find
     if template.unknown:
         note(f"Only --stack can check {', '.join(template.unknown)}.")
     findings = examine(session.app.catalog, deployment)
-    return {deployment.where: [*findings, *examine_schedule(deployment)]}
+    findings += (*examine_schedule(deployment), *examine_alarms(template), *_omitted(template))
+    return {deployment.where: findings}
+
+
+def _omitted(template: Template) -> Iterator[Finding]:
+    root, settings = project()
+    if not (root / "functions").is_dir():  # The project is built some other way.
+        return
+    functions = template.resources("AWS::Serverless::Function")
+    entries = [module for name in functions for module in template.entry_points(name)]
+    files = sources.choose(root, settings.get("include", []))
+    for missing in ImportGraph(root, files, entries, sys.executable).omitted():
+        if missing.is_fatal:
+            yield Finding("include", missing.problem, missing.fix)
 
 
 def _check_stack(session: Session) -> dict[str, list[Finding]]:

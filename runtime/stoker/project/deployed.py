@@ -79,6 +79,10 @@ class Deployed:
                 found = client.get_function_configuration(FunctionName=name)
                 loop = client.get_function_recursion_config(FunctionName=name)["RecursiveLoop"]
             self._functions[name] = Function(
-                name=name, handler=found.get("Handler"), timeout=found["Timeout"], recursion=loop
+                name=name,
+                handler=found.get("Handler"),
+                timeout=found["Timeout"],
+                recursion=loop,
+                log_level=found.get("LoggingConfig", {}).get("ApplicationLogLevel"),
             )
         return self._functions[name]

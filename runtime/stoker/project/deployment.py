@@ -8,6 +8,7 @@ class Function(Struct, frozen=True, kw_only=True):
     handler: str | None
     timeout: int | None
     recursion: str | None
+    log_level: str | None
 
 
 class Mapping(Struct, frozen=True, kw_only=True):

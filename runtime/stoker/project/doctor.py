@@ -6,6 +6,7 @@ from math import ceil
 from msgspec import Struct
 
 from stoker.core.catalog import Catalog, dead_queue_of
+from stoker.core.errors import ConfigError
 from stoker.core.names import is_fifo
 from stoker.core.quotas import MAX_FIFO_RECEIVES, MAX_RECEIVES, RETENTION
 from stoker.core.schedule import SILENCE
@@ -34,12 +35,22 @@ def examine(catalog: Catalog, deployment: Deployment) -> list[Finding]:
             findings += (*_redrive(queue), *_consumers(catalog, queue), *_additions(queue))
     if deployment.scheduler:
         findings += (*_recursion(deployment.scheduler), *_inline(catalog, deployment.scheduler))
+        findings += _log_level(deployment.scheduler)
         findings += _handler(deployment.scheduler, "ticks", SCHEDULE_HANDLER, wrong=QUEUE_HANDLER)
     return list(dict.fromkeys(findings))
 
 
 def dead_queues(catalog: Catalog) -> list[str]:
     return sorted({"dead", *map(dead_queue_of, catalog.queues)})
+
+
+def examine_hints(catalog: Catalog) -> Iterator[Finding]:
+    """Yield each job whose parameters' hints, which are read only on first use, cannot be used."""
+    for job in catalog.jobs.values():
+        try:
+            job.signature.parameters  # noqa: B018
+        except ConfigError as error:
+            yield Finding("hint", str(error), "Correct the hint. Until then, the job cannot run.")
 
 
 def examine_schedule(deployment: Deployment) -> Iterator[Finding]:
@@ -156,6 +167,7 @@ def _consumers(catalog: Catalog, queue: Queue) -> Iterator[Finding]:
         yield from _mapping(queue, mapping)
         yield from _timeouts(catalog, queue, mapping.function)
         yield from _recursion(mapping.function)
+        yield from _log_level(mapping.function)
         yield from _handler(mapping.function, "messages", QUEUE_HANDLER, wrong=SCHEDULE_HANDLER)
 
 
@@ -215,6 +227,16 @@ def _recursion(function: Function) -> Iterator[Finding]:
             f"The function {function.name} has RecursiveLoop: {function.recursion}, not Allow, "
             "so Lambda ends a chain of jobs after about 16 hops.",
             "Set RecursiveLoop: Allow. App(max_depth=...) still stops a loop.",
+        )
+
+
+def _log_level(function: Function) -> Iterator[Finding]:
+    if str(function.log_level).upper() in ("WARN", "ERROR", "FATAL"):
+        yield Finding(
+            "log level",
+            f"The function {function.name} has ApplicationLogLevel: {function.log_level}, so "
+            "Lambda drops Stoker's INFO lines, with their outcomes and metrics.",
+            "Set ApplicationLogLevel: INFO. To log less, raise the level of your own loggers.",
         )
 
 

@@ -4,7 +4,10 @@ import re
 from glob import glob
 from pathlib import Path
 
+from msgspec import Struct
+
 from stoker.core.errors import ConfigError
+from stoker.project import gitignore
 
 CODE = "functions/**/*.py"
 
@@ -13,21 +16,36 @@ _STRAY = re.compile(r"\..*|tests|conftest\.py|test_.*\.py|.*_test\.py")
 _IMPORT = re.compile(r"^[ \t]*(?:from|import)\b(?:\([^)]*\)|\\\n|.)*", re.MULTILINE)
 
 
-def choose(root: Path, include: object) -> tuple[set[Path], set[Path]]:
-    """The files to ship, and the hidden files and tests that matched but are left out."""
+class Selection(Struct, frozen=True):
+    """The files that the patterns match, relative to the project's root."""
+
+    shipped: set[Path]
+    strays: set[Path]
+    """Hidden files and tests that are left out."""
+    ignored: set[Path]
+    """Files that are left out because git ignores them."""
+
+
+def choose(root: Path, include: object) -> Selection:
+    """Choose the files to ship from `functions/` and from the patterns in `include`."""
     if not isinstance(include, list) or not all(isinstance(it, str) and it for it in include):
         raise ConfigError('include under [tool.stoker] is a list, such as ["shop/**/*.py"].')
-    found: set[Path] = set()
+    matches = {pattern: _matches(root, pattern) for pattern in (CODE, *include)}
+    found = set().union(*matches.values())
+    # An ignored file often holds a secret. Compiled translations are ignored only as build output.
+    unnamed = found - set(map(Path, include))
+    ignored = gitignore.ignored(root, (path for path in unnamed if path.suffix != ".mo"))
+    found -= ignored
+
     shipped: set[Path] = set()
-    for pattern in (CODE, *include):
-        matches = _matches(root, pattern)
-        wanted = {path for path in matches if _strays(path) <= set(Path(pattern).parts)}
+    for pattern, paths in matches.items():
+        wanted = {path for path in paths & found if _strays(path) <= set(Path(pattern).parts)}
         if not wanted:
             raise ConfigError(
                 f"The pattern {pattern!r} matches no file to ship. A folder's files are "
-                "folder/**/*, and a hidden file or a test must be named in full."
+                "folder/**/*. A hidden file, a test or a file that git ignores must be named "
+                "in full."
             )
-        found |= matches
         shipped |= wanted
 
     imported: set[str] = set()
@@ -36,7 +54,7 @@ def choose(root: Path, include: object) -> tuple[set[Path], set[Path]]:
         imported |= {name for path in unread for name in _imports(root / path)}
         unread = {path for path in found - shipped if _is_among(path, imported)}
         shipped |= unread
-    return shipped, found - shipped
+    return Selection(shipped, strays=found - shipped, ignored=ignored)
 
 
 def _matches(root: Path, pattern: str) -> set[Path]:

@@ -40,7 +40,9 @@ class Template:
         """The properties of each resource of these types, with `Globals` filled in."""
         shared = _table(_table(self.document.get("Globals")).get("Function"))
         return {
-            name: (shared if kind == _FUNCTIONS[0] else {}) | _table(resource.get("Properties"))
+            name: _merge(
+                shared if kind == _FUNCTIONS[0] else {}, _table(resource.get("Properties"))
+            )
             for name, resource in self.document["Resources"].items()
             if (kind := _table(resource).get("Type")) in kinds
         }
@@ -65,6 +67,24 @@ class Template:
             case dict() if any(str(key).startswith("Fn::") for key in node):
                 return _UNKNOWN
         return node
+
+    def variables(self, function: str) -> Properties:
+        """Return a function's environment variables."""
+        properties = self.resources(*_FUNCTIONS)[function]
+        return _table(_table(properties.get("Environment")).get("Variables"))
+
+    def entry_points(self, function: str) -> list[str]:
+        """Return the modules that the template names for a function to import as it starts."""
+        handler = self.value(self.resources(*_FUNCTIONS)[function].get("Handler"))
+        modules = [self.value(self.variables(function).get("DJANGO_SETTINGS_MODULE"))]
+        if isinstance(handler, str):
+            modules.append(handler.replace("/", ".").rpartition(".")[0])
+        return [module for module in modules if module and isinstance(module, str)]
+
+    def queue_alarm_files(self) -> set[Path]:
+        """Return the local copies of queue-alarms.yaml that the template nests."""
+        paths = {self.path.parent / stack["TemplateURL"] for stack in self._alarm_stacks()}
+        return {path for path in paths if path.is_file()}
 
     def deployment(self) -> Deployment:
         functions = self.resources(*_FUNCTIONS)
@@ -127,17 +147,24 @@ class Template:
     def _watched(self) -> list[Any]:
         """The queues with a stack of alarms. With none, the project watches them some other way."""
         return [
-            self.value(_table(stack.get("Parameters")).get("Queue"))
+            self.value(_table(it.get("Parameters")).get("Queue")) for it in self._alarm_stacks()
+        ]
+
+    def _alarm_stacks(self) -> list[Properties]:
+        return [
+            stack
             for stack in self.resources("AWS::CloudFormation::Stack").values()
             if str(stack.get("TemplateURL")).endswith("queue-alarms.yaml")
         ]
 
     def _function(self, name: str, properties: Properties) -> Function:
+        logging = _table(properties.get("LoggingConfig"))
         return Function(
             name=name,
             handler=self._setting(name, properties, "Handler", None),
             timeout=self._number(name, properties, "Timeout", 3),
             recursion=self._setting(name, properties, "RecursiveLoop", "Terminate"),
+            log_level=self._setting(name, logging, "ApplicationLogLevel", None),
         )
 
     def _redrive(self, owner: str, properties: Properties, names: dict[str, str]) -> Redrive | None:
@@ -183,6 +210,19 @@ def _events(function: Properties, kind: str) -> Iterator[Properties]:
     for event in map(_table, _table(function.get("Events")).values()):
         if event.get("Type") in (kind, f"{kind}V2"):
             yield _table(event.get("Properties"))
+
+
+def _merge(shared: Properties, own: Properties) -> Properties:
+    """As in SAM, maps are merged key by key, and any other value of the resource's own wins."""
+    merged = shared | own
+    for key in shared.keys() & own.keys():
+        if _is_plain_map(shared[key]) and _is_plain_map(own[key]):
+            merged[key] = _merge(shared[key], own[key])
+    return merged
+
+
+def _is_plain_map(node: object) -> bool:
+    return isinstance(node, dict) and not any(re.match("Ref$|Fn::", str(key)) for key in node)
 
 
 def _listed(node: object) -> list[Any]:

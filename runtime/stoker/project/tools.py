@@ -9,8 +9,10 @@ from uv import find_uv_bin
 from stoker.core.errors import ConfigError
 
 
-def run(doing: str, *command: str | Path, cwd: Path | None = None) -> str:
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, errors="replace")
+def run(doing: str, *command: str | Path, cwd: Path | None = None, stdin: str | None = None) -> str:
+    done = subprocess.run(
+        command, cwd=cwd, input=stdin, capture_output=True, text=True, errors="replace"
+    )
     if done.returncode:
         raise ConfigError(f"Could not {doing}:\n{done.stdout}{done.stderr}".strip())
     return done.stdout.strip()

@@ -1,0 +1,49 @@
+"""Checking that a project's copy of Stoker's alarms has all that this version relies on."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from stoker.project.doctor import Finding
+from stoker.project.template import Properties, Template
+
+_ALARM = "AWS::CloudWatch::Alarm"
+_FIX = "Copy {} from the {} that `stoker init` writes in a new folder."
+
+
+def examine_alarms(template: Template) -> Iterator[Finding]:
+    """Yield what the alarms lack. A project without Stoker's alarms is watched some other way."""
+    alarms = template.resources(_ALARM)
+    broken = _metrics(alarms.get("BrokenWorkersAlarm"))
+    if "Errors" in broken and "Replaced" not in broken:
+        yield Finding(
+            "alarms",
+            "BrokenWorkersAlarm does not subtract Replaced from Lambda's Errors, "
+            "so it counts a job's timeout as a crash.",
+            _FIX.format("BrokenWorkersAlarm", "template.yaml"),
+        )
+    if "DeadLettersAlarm" in alarms and "OldDeadLettersAlarm" not in alarms:
+        yield Finding(
+            "alarms",
+            "No alarm watches the age of dead letters, so they can expire unseen.",
+            _FIX.format("OldDeadLettersAlarm", "template.yaml"),
+        )
+    for path in template.queue_alarm_files():
+        if "InFlightAlarm" not in Template(path).resources(_ALARM):
+            yield Finding(
+                "alarms",
+                f"{path.name} has no alarm for SQS's quota of messages in flight, "
+                "at which a queue's jobs stall.",
+                _FIX.format("InFlightAlarm", "queue-alarms.yaml"),
+            )
+
+
+def _metrics(node: Properties | list[Any] | None) -> list[object]:
+    """The names of the metrics anywhere in an alarm."""
+    match node:
+        case {"MetricName": name}:
+            return [name]
+        case dict():
+            return _metrics(list(node.values()))
+        case list():
+            return [name for item in node for name in _metrics(item)]
+    return []
