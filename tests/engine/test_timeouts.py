@@ -10,6 +10,7 @@ import pytest
 
 from stoker import App
 from stoker.engine.alarm import BACKSTOP
+from stoker.ports import Depth
 from tests.support.local import local_stack
 
 PROGRAM = """
@@ -24,8 +25,7 @@ app = App()
 {job}
 
 context = SimpleNamespace(function_name="Worker", get_remaining_time_in_millis=lambda: {left})
-reply = queue_handler(app)(json.load(sys.stdin), context)
-print(json.dumps({{"reply": reply, "timer": signal.getitimer(signal.ITIMER_REAL)}}))
+print(json.dumps({{"reply": queue_handler(app)(json.load(sys.stdin), context)}}))
 """
 
 HANGS = {
@@ -95,15 +95,16 @@ def test_a_job_that_hangs_is_stopped_and_retried_after_its_back_off(invoke, hang
     row, [attempt] = result.row, result.row.history
     assert (row.state, str(row.fault)) == ("waiting", "job ran past its timeout of 0.2 s.")
     assert row.not_before == attempt.ended + 10
-    assert len(result.lines[-1]["reply"]["batchItemFailures"]) == 1
-    assert result.lines[-1]["timer"] == [0, 0]
+    assert result.depth.in_flight == 1
+    if hang != "awaits":  # Cancellation can stop that one, which leaves the process fit.
+        assert (result.process.returncode, result.lines[-1]["Replaced"]) == (1, 1)
 
 
 def test_with_on_timeout_false_it_fails_at_once(invoke):
     result = invoke(HANGS["sleeps"], "timeout=0.2, retry=Retry(on_timeout=False)")
     assert (result.row.state, result.row.tries) == ("failed", 1)
     assert "in job" in result.row.fault.traceback
-    assert result.lines[-1]["reply"] == {"batchItemFailures": []}
+    assert result.depth == Depth(0, 0, 0)
 
 
 def test_the_functions_limit_stops_a_job_in_time_to_record_it(invoke):

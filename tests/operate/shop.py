@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import threading
 import time
 from pathlib import Path
 
@@ -32,13 +31,6 @@ def wait_at_gate(name: str) -> None:
 @app.job
 def leak(megabytes: int) -> None:
     hoard.append(b"x" * megabytes * 2**20)
-
-
-@app.job(timeout=0.2, retry=Retry(tries=1))
-def strand_a_thread() -> None:
-    thread = threading.Thread(target=time.sleep, args=(600,))
-    thread.start()
-    thread.join()
 
 
 @app.job(timeout=20, retry=Retry(tries=1))

@@ -67,16 +67,6 @@ def test_a_worker_that_passes_its_memory_exits_12_after_the_job(site):
     assert depth() == Depth(1, 0, 0)
 
 
-def test_a_worker_exits_rather_than_run_beside_a_timed_out_thread(site):
-    job_id = shop.strand_a_thread.dispatch()
-    shop.mark.dispatch("next")
-    worker = site.start("work")
-    assert worker.wait(30) == 1
-    assert "left threads running" in worker.output()
-    assert site.state(job_id) == "failed"
-    assert depth() == Depth(1, 0, 0)
-
-
 def test_a_job_can_terminate_a_process_that_it_forked(site):
     job_id = shop.end_a_child.dispatch()
     assert site.start("work", "--once").wait(60) == 0

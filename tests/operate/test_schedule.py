@@ -5,7 +5,7 @@ import pytest
 from stoker import current_attempt
 from stoker.core.times import HOUR, MINUTE
 from stoker.events import SlotSent, TickFinished
-from stoker.resident.signals import Signals
+from stoker.resident.replacement import Progress
 from stoker.resident.ticker import tick_each_minute
 from tests.support.meddling import outage
 
@@ -93,10 +93,11 @@ def test_the_slots_of_an_hour_of_maintenance_are_missed(stoker, app, jobs, note,
 
 def test_a_resident_scheduler_sends_each_slot_on_time(app, jobs, note):
     app.schedule("often", note.bind("often"), every=60)
-    signals, sent = Signals(), []
+    progress, sent = Progress(), []
+    signals = progress.signals
     app.on(SlotSent)(lambda event: sent.append((event.slot, jobs.now)))
     app.on(TickFinished)(lambda event: len(sent) == 3 and signals.hear(signal.SIGTERM))
-    assert tick_each_minute(jobs.engine, signals).status == 0
+    assert tick_each_minute(jobs.engine, progress).status == 0
     assert [slot.minute for slot, _ in sent] == [1, 2, 3]
     assert all(slot == at for slot, at in sent)
 

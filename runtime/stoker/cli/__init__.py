@@ -8,4 +8,11 @@ def main() -> None:
         from stoker.cli.root import stoker
     except ModuleNotFoundError as error:
         sys.exit(f"The stoker command needs {error.name}: install the extra stoker[cli].")
-    stoker()
+    try:
+        stoker()
+    except BaseException as error:
+        from stoker.resident.shutdown import limit_shutdown
+
+        status = error.code if isinstance(error, SystemExit) else 1
+        limit_shutdown(status if isinstance(status, int) else 1)
+        raise

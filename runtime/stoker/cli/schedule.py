@@ -22,9 +22,10 @@ from stoker.engine import Engine
 from stoker.engine.schedule_desk import ScheduleStatus
 from stoker.engine.slots import INLINE_LINGER, outbound
 from stoker.ports import Delivery
-from stoker.resident.shift import leave_if_tainted
+from stoker.resident.replacement import Launch
 from stoker.resident.signals import listening
 from stoker.resident.ticker import tick_each_minute
+from stoker.resident.watchdog import start_watchdog
 
 COLUMNS = ("name", "job", "when", "last_run", "last_state", "next_run", "missed", "paused")
 
@@ -71,8 +72,8 @@ def run(session: Session, max_sleep: float) -> None:
     telemetry = _Watchful(session.stack.name)
     ports = replace(aws.connect(session.stack), telemetry=telemetry)
     with session.app.link.connected(ports) as engine:
+        start_watchdog(engine)
         engine.scheduler.tick(max_sleep=max_sleep)
-        leave_if_tainted(engine, status=1)
     if telemetry.trouble:
         raise click.ClickException(f"The tick had trouble {telemetry.trouble.doing}.")
 
@@ -81,10 +82,12 @@ def run(session: Session, max_sleep: float) -> None:
 @pass_session
 def work(session: Session) -> None:
     """Run a tick each minute, until stopped."""
-    with listening() as signals:
+    launch = Launch()
+    with listening(launch.progress.signals):
         engine = session.logging_engine
         note(f"Running the schedules of the stack {session.stack.name}.")
-        leave(engine, tick_each_minute(engine, signals))
+        start_watchdog(engine)
+        leave(engine, launch, tick_each_minute(engine, launch.progress))
 
 
 @schedule.command()
@@ -113,7 +116,6 @@ def test(session: Session, name: str) -> None:
     show_job(engine, row, as_json=False)
     if not row.is_finished:
         note("It is unfinished. A worker will take it up from its queue.")
-    leave_if_tainted(engine, status=1)
     raise click.exceptions.Exit(int(row.state != "succeeded"))
 
 

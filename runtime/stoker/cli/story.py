@@ -97,7 +97,7 @@ class Story:
             case events.SlotSkipped():
                 return "slot skipped", f"{event.schedule}: {event.reason}"
             case events.WorkerStopping():
-                return "stopping", event.reason
+                return "replaced", f"The next job gets a new process. {event.reason}"
             case events.Trouble():
                 return "trouble", f"{event.doing}: {event.exception}"
         return None

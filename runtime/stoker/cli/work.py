@@ -1,6 +1,7 @@
 """`stoker work`, `listen` and `restart`: resident workers."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 import click
@@ -12,8 +13,10 @@ from stoker.core.events import WorkerStopping
 from stoker.engine import Engine
 from stoker.resident.fresh import InFreshProcess
 from stoker.resident.poller import LONGEST_POLL
-from stoker.resident.shift import leave_if_tainted
+from stoker.resident.replacement import Launch
+from stoker.resident.shutdown import exit_if_unfit, release_process
 from stoker.resident.signals import listening
+from stoker.resident.watchdog import start_watchdog
 from stoker.resident.worker import InThisProcess, ResidentWorker, Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -72,10 +75,12 @@ def worker_options(command: F) -> F:
 @pass_session
 def work(session: Session, /, **options: Any) -> None:
     """Run jobs in this process, until it is stopped."""
-    with listening() as signals:
+    launch = Launch()
+    with listening(launch.progress.signals):
         engine, settings = session.logging_engine, _settings(session, **options)
         runner = InThisProcess(engine, settings)
-        leave(engine, ResidentWorker(engine, settings, signals, runner).run())
+        start_watchdog(engine)
+        leave(engine, launch, ResidentWorker(engine, settings, launch.progress, runner).run())
 
 
 @click.command()
@@ -83,10 +88,11 @@ def work(session: Session, /, **options: Any) -> None:
 @pass_session
 def listen(session: Session, /, **options: Any) -> None:
     """Like `work`, but run each job in a fresh process, on the latest code."""
-    with listening() as signals:
+    launch = Launch()
+    with listening(launch.progress.signals):
         engine, settings = session.logging_engine, _settings(session, **options)
         runner = InFreshProcess(engine, session.app_reference, session.stack.name, settings)
-        leave(engine, ResidentWorker(engine, settings, signals, runner).run())
+        leave(engine, launch, ResidentWorker(engine, settings, launch.progress, runner).run())
 
 
 @click.command()
@@ -97,9 +103,15 @@ def restart(session: Session) -> None:
     say(f"Each resident worker of the stack {session.stack.name} will finish its job and exit.")
 
 
-def leave(engine: Engine, stop: WorkerStopping) -> NoReturn:
-    note(f"Stopped. {stop.reason}")
-    leave_if_tainted(engine, stop.status)
+def leave(engine: Engine, launch: Launch, stop: WorkerStopping) -> NoReturn:
+    """End this process: by exiting, or by becoming a new one that carries on."""
+    continues = launch.progress.continues
+    with suppress(OSError, ValueError):  # A job has closed standard error.
+        note(f"{'Carrying on in a new process' if continues else 'Stopped'}. {stop.reason}")
+    if continues:
+        release_process(engine)
+        launch.repeat()
+    exit_if_unfit(engine, stop.status)
     raise click.exceptions.Exit(stop.status)
 
 

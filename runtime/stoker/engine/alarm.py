@@ -1,14 +1,19 @@
-"""Stopping code that runs too long."""
+"""Stopping user code that runs too long, and cleaning up after it."""
 
 import faulthandler
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import CLOCK_MONOTONIC, clock_gettime
 from types import FrameType
 from typing import TypeVar
 
 from stoker.core.errors import JobTimeout
+from stoker.engine.exiting import exit_fork
+from stoker.engine.processes import Position, StartedProcesses, current_position, marker_of
+from stoker.engine.threads import has_working_threads
 
 T = TypeVar("T")
 
@@ -18,13 +23,19 @@ _STDERR = 2
 
 
 class Alarm:
+    """Enforces timeouts, and knows when the process is no longer fit to run jobs."""
+
     def __init__(self, *, backstop: bool) -> None:
         self._backstop = backstop
         self._guarding = False
+        self._processes: StartedProcesses | None = None
+        self._interrupted = False
         self.left_threads = False
         """Threads outlived a timeout, and may still be doing their job's work."""
         self.replacement: str | None = None
         """Why this process must be replaced before it runs another job."""
+        self.tell_watchdog: Callable[[Position | None], None] | None = None
+        """Told where user code begins in the order of processes, and None when it has ended."""
 
     def request_replacement(self, reason: str) -> None:
         """Have the process end once the current outcome is recorded. The harness never does."""
@@ -32,21 +43,84 @@ class Alarm:
             self.replacement = self.replacement or reason
 
     def limit(self, seconds: float, action: Callable[[], T]) -> T:
-        """Run an action, raising `JobTimeout` if it overran, even if it swallowed the interruption.
+        """Run an action, raising `JobTimeout` if it overran, even if nothing could interrupt it.
 
-        Only the main thread gets signals. On any other, the backstop alone applies.
+        Only the main thread gets signals. On any other, the backstop alone can stop it.
         """
-        if threading.current_thread() is not threading.main_thread():
-            return action()
+        # Not `time.monotonic`, which the libraries that freeze time in tests replace.
+        pid, deadline = os.getpid(), clock_gettime(CLOCK_MONOTONIC) + seconds
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        error: BaseException | None = None
+        try:
+            result = self._interrupt_after(seconds, action) if on_main_thread else action()
+        except BaseException as raised:
+            error = raised
+        if os.getpid() != pid:
+            exit_fork(error)
+        if clock_gettime(CLOCK_MONOTONIC) >= deadline and not isinstance(
+            error, JobTimeout | KeyboardInterrupt
+        ):
+            if on_main_thread:  # The action may have handled the signal itself.
+                self._note_interruption()
+            raise JobTimeout(f"ran for more than {seconds:.3g} s") from error
+        if error is None:
+            return result
+        try:
+            raise error
+        finally:
+            error = None  # Or the traceback would hold this frame, and this frame the traceback.
+
+    @contextmanager
+    def backstop(self, seconds: float) -> Iterator[None]:
+        """End the process, with a traceback, if the code inside is still running soon after.
+
+        If the code times out, the processes that it started are killed.
+        """
+        if self._guarding:
+            yield
+            return
+        self._guarding = True
+        threads, timed_out = threading.enumerate(), False
+        if self._backstop:
+            faulthandler.dump_traceback_later(max(seconds, 0) + BACKSTOP, exit=True, file=_STDERR)
+        try:
+            self._track_processes()
+            yield
+        except JobTimeout:
+            timed_out = True
+            raise
+        finally:
+            if timed_out or self._interrupted:
+                self._clean_up(threads)
+            if self.tell_watchdog:
+                self.tell_watchdog(None)
+            if self._backstop:
+                faulthandler.cancel_dump_traceback_later()
+            self._processes, self._interrupted, self._guarding = None, False, False
+
+    def guard(self, seconds: float, action: Callable[[], T]) -> T:
+        """Run an action under both `limit` and `backstop`."""
+        with self.backstop(seconds):
+            return self.limit(seconds, action)
+
+    def _interrupt_after(self, seconds: float, action: Callable[[], T]) -> T:
+        """Run an action under SIGALRM, then restore the handler, the timer and the signal mask."""
         armed = False
         fired: list[JobTimeout] = []
 
         def interrupt(number: int, frame: FrameType | None) -> None:
-            if armed:
-                fired.append(JobTimeout(f"stopped after {seconds:.3g} s"))
-                raise fired[-1]
+            if not armed:
+                return
+            fired.append(JobTimeout(f"stopped after {seconds:.3g} s"))
+            # The action has until the second signal to stop its processes gracefully.
+            if self._processes and len(fired) == 1:
+                self._processes.find()
+            elif self._processes:
+                self._processes.kill()
+            raise fired[-1]
 
         previous = signal.signal(signal.SIGALRM, interrupt)
+        mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGALRM,))
         outer = signal.getitimer(signal.ITIMER_REAL)
         try:
             # Disarmed inline: the signal could strike between a body and a context manager's exit.
@@ -56,39 +130,39 @@ class Alarm:
                 result = action()
             finally:
                 armed = False
-        except BaseException:
-            if not fired:
+        except BaseException as error:
+            if not fired or isinstance(error, KeyboardInterrupt):
                 raise
         finally:
             armed = False
-            signal.setitimer(signal.ITIMER_REAL, *outer)
-            signal.signal(signal.SIGALRM, previous)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            if signal.SIGALRM in signal.sigpending():  # The action blocked it. This discards it.
+                signal.signal(signal.SIGALRM, signal.SIG_IGN)
+            signal.signal(signal.SIGALRM, previous or signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            if outer[0]:
+                signal.setitimer(signal.ITIMER_REAL, *outer)
         if fired:
-            if self._backstop and _has_foreign_threads():
-                self.left_threads = True
-                self.request_replacement("A job timed out and left threads running.")
+            self._note_interruption()
             raise fired[0]
         return result
 
-    @contextmanager
-    def backstop(self, seconds: float) -> Iterator[None]:
-        """End the process, with a traceback, if the code inside is still running soon after."""
-        if not self._backstop or self._guarding:
-            yield
-            return
-        self._guarding = True
-        faulthandler.dump_traceback_later(max(seconds, 0) + BACKSTOP, exit=True, file=_STDERR)
-        try:
-            yield
-        finally:
-            faulthandler.cancel_dump_traceback_later()
-            self._guarding = False
+    def _note_interruption(self) -> None:
+        """Code that stopped at an arbitrary point can leave a reply unread, or a lock held."""
+        self._interrupted = self._guarding
+        self.request_replacement("A timeout interrupted the app's code.")
 
-    def guard(self, seconds: float, action: Callable[[], T]) -> T:
-        with self.backstop(seconds):
-            return self.limit(seconds, action)
+    def _track_processes(self) -> None:
+        # Off the main thread, a new process may belong to a job on another thread.
+        if threading.current_thread() is threading.main_thread():
+            self._processes = StartedProcesses(current_position(), marker_of(os.getpid()))
+            if self.tell_watchdog:
+                self.tell_watchdog(self._processes.since)
 
-
-def _has_foreign_threads() -> bool:
-    others = (t for t in threading.enumerate() if t is not threading.main_thread())
-    return any(not thread.name.startswith("stoker") for thread in others)
+    def _clean_up(self, threads_before: list[threading.Thread]) -> None:
+        if self._processes and self._processes.kill():
+            # The app may have meant to keep one, such as a browser that it starts on first use.
+            self.request_replacement("A job timed out, and its child processes were killed.")
+        if self._backstop and has_working_threads(threads_before):
+            self.left_threads = True
+            self.request_replacement("A job timed out and left threads running.")

@@ -1,18 +1,17 @@
 """What both handlers need from Lambda."""
 
-import os
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from stoker.core.events import WorkerStopping
 from stoker.engine import Engine
 from stoker.engine.budget import UNLIMITED, Budget
+from stoker.engine.exiting import exit_at_once
 from stoker.footprint import megabytes_in_use, peak_megabytes
 
 Handler = Callable[[Any, Any], dict[str, Any]]
 
-LEFT_THREADS = "A job timed out and left threads running."
 NEARLY_FULL = 0.85
 
 
@@ -45,12 +44,22 @@ class MemoryWatch:
 
 def recycle(engine: Engine, reason: str) -> NoReturn:
     """End the process inside the invocation. Ending it later would fail the next one."""
-    engine.bus.emit(WorkerStopping(reason=reason, status=1))
-    exit_at_once(1)
+    try:
+        engine.bus.emit(WorkerStopping(reason=reason, status=1, replaced=True))
+    finally:
+        exit_at_once(1)
 
 
-def exit_at_once(status: int) -> NoReturn:
-    """Python's own exit would wait for the threads that a job has left."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(status)
+@contextmanager
+def replacing_if_unfit(engine: Engine) -> Iterator[None]:
+    """End the process after the code inside, even if that raises, if it is due to be replaced."""
+    try:
+        yield
+    except Exception as error:
+        if not engine.alarm.replacement:
+            raise
+        # This invocation did fail, so it is not reported as a deliberate exit.
+        engine.bus.trouble("finishing the invocation", error)
+        exit_at_once(1)
+    if reason := engine.alarm.replacement:
+        recycle(engine, reason)

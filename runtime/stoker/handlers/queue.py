@@ -14,7 +14,6 @@ from stoker.engine import Engine
 from stoker.engine.budget import Budget
 from stoker.engine.waiting import Reply
 from stoker.handlers.invocation import (
-    LEFT_THREADS,
     Handler,
     MemoryWatch,
     budget_of,
@@ -28,7 +27,7 @@ from stoker.ports import Delivery
 def queue_handler(app: App, *, max_jobs: int | None = None) -> Handler:
     """A Lambda handler for SQS. Its mapping must have `ReportBatchItemFailures`.
 
-    The container is recycled when it nears its memory limit, and after `max_jobs` attempts.
+    The process is replaced after a timeout, near its memory limit, and after `max_jobs` attempts.
     """
     memory, quota = MemoryWatch(), _Quota(app, max_jobs)
 
@@ -40,7 +39,7 @@ def queue_handler(app: App, *, max_jobs: int | None = None) -> Handler:
         acknowledged = (delivery for delivery in batch if delivery not in kept)
         if engine.alarm.replacement:
             _delete(engine, acknowledged)
-            recycle(engine, LEFT_THREADS)
+            recycle(engine, engine.alarm.replacement)
         reason = memory.reason_to_recycle(context) or quota.reason_to_recycle()
         if reason and engine.ports.backstop and _delete(engine, acknowledged):
             recycle(engine, reason)

@@ -5,11 +5,11 @@ from typing import Any
 from stoker.api.app import App
 from stoker.core.times import Duration, seconds
 from stoker.handlers.invocation import (
-    LEFT_THREADS,
     Handler,
     MemoryWatch,
     budget_of,
     recycle,
+    replacing_if_unfit,
 )
 from stoker.handlers.sam_local import guiding
 
@@ -24,9 +24,8 @@ def schedule_handler(app: App, max_sleep: Duration = 60) -> Handler:
 
     def handle(event: Any, context: Any) -> dict[str, Any]:
         engine = app.engine
-        engine.scheduler.tick(budget_of(engine, context), longest)
-        if engine.alarm.replacement:
-            recycle(engine, LEFT_THREADS)
+        with replacing_if_unfit(engine):
+            engine.scheduler.tick(budget_of(engine, context), longest)
         if engine.ports.backstop and (reason := memory.reason_to_recycle(context)):
             recycle(engine, reason)
         return {}

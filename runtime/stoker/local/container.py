@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from stoker.core.errors import StokerError
-from stoker.core.events import Event, JobEvent, JobStarted
+from stoker.core.events import Event, JobEvent, JobStarted, WorkerStopping
 from stoker.local import protocol
 from stoker.local.child import Child
 from stoker.local.functions import Function, Functions
@@ -47,6 +47,10 @@ class NoAnswer(StokerError):
     """The process raised an exception, died, or ran out of time."""
 
 
+class Replaced(NoAnswer):
+    """The process recorded its outcomes and exited on purpose, so that a new one takes over."""
+
+
 @dataclass
 class Site:
     """All that the containers of one app share."""
@@ -65,6 +69,7 @@ class Container:
     _mark: str = field(default_factory=lambda: f"<stoker {secrets.token_hex(8)}>")
     _outline: Outline | None = None
     _running: JobEvent | None = None
+    _is_leaving: bool = False
 
     def __enter__(self) -> Self:
         return self
@@ -108,6 +113,8 @@ class Container:
         """As `ask`, but if there is no answer, the observer is also told why."""
         try:
             return self.ask(request)
+        except Replaced:
+            raise
         except NoAnswer as error:
             self.site.observe(Broke(str(error), self._running))
             raise
@@ -118,7 +125,7 @@ class Container:
         self.child = self._outline = None
 
     def _answer(self, child: Child, seconds: int) -> Any:
-        self._running = None
+        self._running, self._is_leaving = None, False
         try:
             for line in child.lines(seconds):
                 match self._hear(line):
@@ -136,7 +143,8 @@ class Container:
         except TimeoutError:
             how = f"was killed at its time limit of {seconds} s"
         self.stop()
-        raise NoAnswer(f"The process of {self.function.name} {how}.")
+        ending = Replaced if self._is_leaving else NoAnswer
+        raise ending(f"The process of {self.function.name} {how}.")
 
     def _hear(self, line: bytes) -> Report | None:
         printed, mark, report = line.partition(self._mark.encode())
@@ -149,6 +157,8 @@ class Container:
     def _pass_on(self, event: Event) -> None:
         if isinstance(event, JobStarted):
             self._running = event
+        elif isinstance(event, WorkerStopping):
+            self._is_leaving = event.replaced
         self.site.observe(event)
 
 

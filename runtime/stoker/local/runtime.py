@@ -21,11 +21,12 @@ from stoker.core.events import Event
 from stoker.core.names import clip
 from stoker.engine.intake import Arrival
 from stoker.handlers import queue_handler, schedule_handler
-from stoker.handlers.invocation import Handler
+from stoker.handlers.invocation import Handler, replacing_if_unfit
 from stoker.local import protocol
 from stoker.local.clock import SkippingClock
 from stoker.local.protocol import Identity, Outline, Raised, Report, Request, Returned, Setup
 from stoker.ports import Clock
+from stoker.resident.watchdog import start_watchdog
 
 Tell = Callable[[Report], None]
 
@@ -83,7 +84,8 @@ def main(setup: Setup) -> None:
     ports = replace(aws.connect(aws.Stack(LOCAL)), clock=clock, telemetry=Telling(tell))
     try:
         app = load_app(setup.app)
-        with app.link.connected(ports):
+        with app.link.connected(ports) as engine:
+            start_watchdog(engine)
             handler, catalog = _handler(setup, app), app.catalog
             tell(Returned(Outline([*catalog.queues], [*catalog.jobs], [*catalog.consumers])))
             for line in requests:
@@ -115,7 +117,8 @@ def _answer(request: Request, app: App, handler: Handler, function: str) -> Any:
                 for it in map(engine.worker.intake.open, deliveries)
             ]
         case protocol.DoChores():
-            return engine.housekeeping.chores().work()
+            with replacing_if_unfit(engine):
+                return engine.housekeeping.chores().work()
 
 
 def _raised(error: Exception) -> Raised:

@@ -14,8 +14,9 @@ from stoker.api.loading import load_app
 from stoker.core.errors import StackError, StokerError
 from stoker.engine import Engine
 from stoker.ports import Delivery
-from stoker.resident.shift import leave_if_tainted
-from stoker.resident.signals import listening
+from stoker.resident.shutdown import exit_if_unfit, limit_shutdown
+from stoker.resident.signals import Signals, listening
+from stoker.resident.watchdog import start_watchdog
 from stoker.resident.worker import InThisProcess, Settings
 
 NO_JOB_STARTED = 75
@@ -50,7 +51,8 @@ class InFreshProcess:
 
 
 def main() -> int:
-    with listening():  # Ctrl-C reaches this process too, and its job must finish all the same.
+    # Ctrl-C reaches this process too, and its job must finish all the same.
+    with listening(Signals()):
         errand = msgspec.json.decode(sys.stdin.buffer.read(), type=Errand)
         try:
             app = load_app(errand.app)
@@ -58,11 +60,13 @@ def main() -> int:
             traceback.print_exc()
             return NO_APP
         with app.link.connected(aws.connect(aws.Stack(errand.stack))) as engine:
+            start_watchdog(engine)
             started = InThisProcess(engine, errand.settings)(errand.delivery)
             status = os.EX_OK if started else NO_JOB_STARTED
-            leave_if_tainted(engine, status)
+            exit_if_unfit(engine, status)
             return status
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    limit_shutdown(status := main())
+    sys.exit(status)

@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import inf
 
 from stoker.core.errors import Contended, StackError
 from stoker.core.events import WorkerStopping
 from stoker.engine import Engine
-from stoker.handlers.invocation import LEFT_THREADS, exit_at_once
-from stoker.resident.signals import Signals
+from stoker.resident.replacement import Progress
+from stoker.resident.signals import Handlers, Signals
 
 GLANCE = 0.2
 """How often a resting process looks for signals."""
@@ -22,23 +22,23 @@ def stopping(reason: str, status: int = 0) -> WorkerStopping:
     return WorkerStopping(reason=reason, status=status)
 
 
-def leave_if_tainted(engine: Engine, status: int) -> None:
-    if engine.alarm.replacement:
-        exit_at_once(status)
-
-
 @dataclass
 class Shift:
     engine: Engine
-    signals: Signals
+    progress: Progress
     ends: float = inf
     must_connect: bool = False
     """Give up if the stack cannot be reached at the start."""
-    _restart: str | None = field(default=None, init=False)
+
+    @property
+    def signals(self) -> Signals:
+        return self.progress.signals
 
     def run(self, step: Step) -> WorkerStopping:
-        back_off, paused, stop = 1, False, None
+        back_off, paused, stop, handlers = 1, False, None, Handlers()
         while stop is None:
+            handlers.restore()
+            self.progress.reap_children()
             if paused != self.signals.paused:
                 paused = not paused
                 print("Paused until SIGCONT." if paused else "Resumed.", file=sys.stderr)
@@ -46,11 +46,12 @@ class Shift:
                 stop = self.reason_to_stop() or step()
                 back_off = 1
             except (StackError, Contended) as error:
-                if self.must_connect and self._restart is None:
+                if self.must_connect and self.progress.restart is None:
                     raise
                 self.engine.bus.trouble("asking for work", error)
                 self.rest(back_off)
                 back_off = min(2 * back_off, LONGEST_BACK_OFF)
+        self.progress.continues = stop.reason == self.engine.alarm.replacement
         self.engine.bus.emit(stop)
         return stop
 
@@ -58,9 +59,9 @@ class Shift:
         if stop := self._reason_of_its_own():
             return stop
         restart = self.engine.switchboard.current().restart
-        if self._restart is None:
-            self._restart = restart
-        return None if restart == self._restart else stopping("A restart was asked for.")
+        if self.progress.restart is None:
+            self.progress.restart = restart
+        return None if restart == self.progress.restart else stopping("A restart was asked for.")
 
     def rest(self, seconds: float) -> None:
         """Sleep, until any signal comes."""
@@ -72,10 +73,10 @@ class Shift:
             clock.sleep(min(left, GLANCE))
 
     def _reason_of_its_own(self) -> WorkerStopping | None:
-        if self.engine.alarm.replacement:
-            return stopping(LEFT_THREADS, status=1)
         if self.signals.stop:
             return stopping(f"It received {self.signals.stop}.")
         if self.engine.ports.clock.now() >= self.ends:
             return stopping("It reached --max-time.")
+        if reason := self.engine.alarm.replacement:
+            return stopping(reason)
         return None

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
 
-HEARD = (signal.SIGTERM, signal.SIGQUIT, signal.SIGINT, signal.SIGUSR2, signal.SIGCONT)
+STOPPING = (signal.SIGTERM, signal.SIGQUIT, signal.SIGINT)
+HEARD = (*STOPPING, signal.SIGUSR2, signal.SIGCONT)
 
 
 @dataclass
@@ -24,13 +25,35 @@ class Signals:
         else:
             self.stop = signal.Signals(number).name
 
+    def hold(self) -> None:
+        """Keep signals pending across an exec, until the new process is listening."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, HEARD)
+        # Another thread could still take one, and the exec would lose it. Exiting is better.
+        for number in STOPPING:
+            signal.signal(number, signal.SIG_DFL)
+
+
+class Handlers:
+    """The handlers that the worker's signals have now, so that a job cannot take them over."""
+
+    def __init__(self) -> None:
+        self._handlers = {number: signal.getsignal(number) for number in HEARD}
+
+    def restore(self) -> None:
+        """Put back any that has been replaced."""
+        for number, handler in self._handlers.items():
+            if handler is not None and signal.getsignal(number) is not handler:
+                signal.signal(number, handler)
+                signal.siginterrupt(number, False)
+
 
 @contextmanager
-def listening() -> Iterator[Signals]:
-    signals = Signals()
+def listening(signals: Signals) -> Iterator[Signals]:
+    """Have `signals` hear those that stop, pause and resume a resident process."""
     previous = {number: signal.signal(number, signals.hear) for number in HEARD}
     for number in HEARD:
         signal.siginterrupt(number, False)  # C code in a job may not expect EINTR.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, HEARD)
 
     def restore() -> None:
         while previous:

@@ -3,20 +3,20 @@
 from stoker.core.events import WorkerStopping
 from stoker.core.times import MINUTE
 from stoker.engine import Engine
+from stoker.resident.replacement import Progress
 from stoker.resident.shift import Shift
-from stoker.resident.signals import Signals
 
 LEAD = 3
 """A tick begins this long before second zero, since no signal cuts its own sleep short."""
 
 
-def tick_each_minute(engine: Engine, signals: Signals) -> WorkerStopping:
-    shift, clock = Shift(engine, signals), engine.ports.clock
+def tick_each_minute(engine: Engine, progress: Progress) -> WorkerStopping:
+    shift, clock = Shift(engine, progress), engine.ports.clock
     due = _next_minute(clock.now()) - LEAD
 
     def step() -> None:
         nonlocal due
-        wait = LEAD if signals.paused else due - clock.now()
+        wait = LEAD if progress.signals.paused else due - clock.now()
         if wait > 0:
             shift.rest(min(wait, LEAD))
             return

@@ -12,8 +12,8 @@ from stoker.engine.waiting import Reply
 from stoker.footprint import megabytes_in_use
 from stoker.ports import Delivery
 from stoker.resident.poller import LONGEST_POLL, Poller
+from stoker.resident.replacement import Progress
 from stoker.resident.shift import Shift, stopping
-from stoker.resident.signals import Signals
 
 OUT_OF_MEMORY = 12
 
@@ -62,16 +62,17 @@ class InThisProcess:
 
 
 class ResidentWorker:
-    def __init__(self, engine: Engine, settings: Settings, signals: Signals, runner: Runner):
+    def __init__(self, engine: Engine, settings: Settings, progress: Progress, runner: Runner):
         self._engine = engine
         self._settings = settings
-        self._signals = signals
+        self._progress = progress
+        self._signals = progress.signals
         self._runner = runner
-        self._jobs = 0
         self._owes_release = settings.force  # Others may have parked jobs during the maintenance.
         engine.switchboard.ignore_maintenance = settings.force
-        ends = engine.ports.clock.now() + (settings.max_time or inf)
-        self._shift = Shift(engine, signals, ends, must_connect=settings.stop_when_empty)
+        progress.began = progress.began or engine.ports.clock.now()
+        ends = progress.began + (settings.max_time or inf)
+        self._shift = Shift(engine, progress, ends, must_connect=settings.stop_when_empty)
         self._poller = Poller(engine.ports, settings.sleep, thorough=settings.stop_when_empty)
 
     def run(self) -> WorkerStopping:
@@ -108,10 +109,10 @@ class ResidentWorker:
         return self._signals.paused or self._shift.reason_to_stop() is not None
 
     def _count_job(self) -> WorkerStopping | None:
-        self._jobs += 1
+        self._progress.jobs += 1
         memory = self._settings.memory
         if memory and (used := megabytes_in_use()) > memory:
             return stopping(f"It holds {used:.0f} MB, past --memory {memory}.", OUT_OF_MEMORY)
-        if self._jobs == self._settings.max_jobs:
-            return stopping(f"It has run as many jobs as it was asked to: {self._jobs:,}.")
+        if (jobs := self._progress.jobs) == self._settings.max_jobs:
+            return stopping(f"It has run as many jobs as it was asked to: {jobs:,}.")
         return None
