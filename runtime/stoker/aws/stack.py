@@ -26,7 +26,11 @@ SDK_ATTEMPTS = 3
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9-]{2,63}")
 _AWS_HOST = re.compile(r"(^|\.)(amazonaws\.[a-z.]+|aws|amazonwebservices\.[a-z.]+)\.?$")
-_MISSING = ("ResourceNotFoundException", "NoSuchBucket", "QueueDoesNotExist", "NonExistentQueue")
+_MISSING_QUEUE = ("QueueDoesNotExist", "NonExistentQueue")
+_MISSING = ("ResourceNotFoundException", "NoSuchBucket", *_MISSING_QUEUE)
+_POLICY_ADVICE = (
+    "these credentials have the stack's policy for their role (ProducerPolicyArn to dispatch jobs)"
+)
 _BAD_CREDENTIALS = (
     "ExpiredToken",
     "UnrecognizedClient",
@@ -142,6 +146,12 @@ class Stack:
 
     def _explain_answer(self, what: str, error: Any) -> StackError:
         code, text = str(error.get("Code")), str(error.get("Message"))
+        if code.endswith(_MISSING_QUEUE) and self.name != LOCAL:
+            return StackError(
+                f"Could not find {what} of the stack {self.name!r}: check the stack's name, the "
+                "region and the account. SQS gives the same answer to a caller without permission, "
+                f"so also check that {_POLICY_ADVICE}, and that the policy lists this queue."
+            )
         if code.endswith(_MISSING):
             return StackError(
                 f"Could not find {what} of the stack {self.name!r}: "
@@ -153,7 +163,8 @@ class Stack:
             "receipthandle" in text.lower().replace(" ", "")
         ):
             return StaleReceipt("SQS does not know this delivery's receipt handle.")
-        detail = f": {text}" if "AccessDenied" in code else "."
+        is_denied = "AccessDenied" in code
+        detail = f": {text.rstrip('.')}. Check that {_POLICY_ADVICE}." if is_denied else "."
         return StackError(f"AWS answered {code} for {what} of the stack {self.name!r}{detail}")
 
 
