@@ -71,12 +71,15 @@ def test_an_event_of_another_kind_is_refused_plainly(app, jobs):
 
 
 @pytest.fixture
-def logs(app, jobs, monkeypatch):
-    telemetry, lines = PowertoolsTelemetry("shop"), []
-    stream = SimpleNamespace(write=lines.append, flush=lambda: None)
-    monkeypatch.setattr(telemetry._logger.registered_handler, "stream", stream)
-    with app.link.connected(replace(jobs.stack.ports, telemetry=telemetry)):
-        yield lambda: [json.loads(line) for line in lines]
+def logs(app, jobs, capfd):
+    lines = []
+
+    def read():
+        lines.extend(map(json.loads, filter(None, capfd.readouterr().out.splitlines())))
+        return lines
+
+    with app.link.connected(replace(jobs.stack.ports, telemetry=PowertoolsTelemetry("shop"))):
+        yield read
 
 
 def test_an_outcome_is_one_line_that_carries_its_metrics(app, work, logs):

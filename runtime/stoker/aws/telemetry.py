@@ -1,51 +1,72 @@
-"""One Powertools log line for each outcome, which also carries its metrics."""
+"""One JSON log line for each outcome, in Powertools' format, which also carries its metrics."""
 
+import json
+import logging
 import os
-import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
-
-import msgspec
+from typing import Any
 
 from stoker.aws.isolation import Isolation
 from stoker.aws.lines import embedded_metrics, line_for
+from stoker.aws.output import Output
 from stoker.core.events import Event
 
-if TYPE_CHECKING:
-    from aws_lambda_powertools import Logger
-
-_ENCODER = msgspec.json.Encoder(enc_hook=str)
+_ENCODER = json.JSONEncoder(default=str, ensure_ascii=False, separators=(",", ":"))
+_LEVELS = {logging.INFO: "INFO", logging.WARNING: "WARNING", logging.ERROR: "ERROR"}
+_LAMBDA_LEVELS = {"WARN": logging.WARNING, "ERROR": logging.ERROR, "FATAL": logging.CRITICAL}
 
 
 class PowertoolsTelemetry:
+    """Logs events to standard output, and keeps one job's logging state from the next."""
+
     def __init__(self, stack: str) -> None:
         self._stack = stack
         self._by_job = os.environ.get("STOKER_METRICS_BY_JOB", "").lower() in ("1", "true", "yes")
+        self._levels = _level_fields()
         self._isolation = Isolation()
 
     def record(self, event: Event) -> None:
-        if line := line_for(event):
-            metrics = embedded_metrics(line, self._stack, time.time(), by_job=self._by_job)
-            self._logger.log(line.level, line.message, extra=line.fields | metrics)
+        """Write the event's log line, if it has one."""
+        if not (line := line_for(event)):
+            return
+        now = datetime.now(UTC)
+        fields = {
+            **self._levels[line.level],
+            "message": line.message,
+            "timestamp": now.isoformat(timespec="milliseconds"),
+            "service": "stoker",
+            **line.fields,
+            **embedded_metrics(line, self._stack, now.timestamp(), by_job=self._by_job),
+        }
+        if trace := os.environ.get("_X_AMZN_TRACE_ID"):
+            fields["xray_trace_id"] = trace.partition(";")[0].removeprefix("Root=")
+        self._output.write_line(_ENCODER.encode(fields), critical=line.level >= logging.ERROR)
 
-    def scope(self, keys: Mapping[str, Any]) -> AbstractContextManager[None]:
-        return self._isolation.scope(keys)
+    @contextmanager
+    def scope(self, keys: Mapping[str, Any]) -> Iterator[None]:
+        """Run the app's code with these keys in its log lines, and clean up after it."""
+        with self._output.protected(), self._isolation.scope(keys):
+            yield
 
     @cached_property
-    def _logger(self) -> "Logger":
-        from aws_lambda_powertools import Logger
+    def _output(self) -> Output:
+        return Output()  # On first use, so that a producer's streams are left alone.
 
-        # Its level is fixed, since the alarms count on these lines.
-        logger = Logger(
-            service="stoker",
-            level="INFO",
-            location=None,
-            utc=True,
-            use_rfc3339=True,
-            json_serializer=lambda line: _ENCODER.encode(line).decode(),
-            json_deserializer=str,  # Powertools would try to read each message as JSON.
-        )
-        logger.setLevel("INFO")
-        return logger
+
+def _level_fields() -> dict[int, dict[str, str]]:
+    """The fields that state each level.
+
+    With the JSON log format, Lambda drops a line whose `level` is below the function's application
+    log level, and its metrics with it. Such a line states Lambda's level, and its own separately.
+    """
+    is_filtered = os.environ.get("AWS_LAMBDA_LOG_FORMAT", "").upper() == "JSON"
+    lowest = os.environ.get("AWS_LAMBDA_LOG_LEVEL", "").upper() if is_filtered else ""
+    return {
+        level: {"level": lowest, "original_level": name}
+        if level <= _LAMBDA_LEVELS.get(lowest, 0) and name != lowest
+        else {"level": name}
+        for level, name in _LEVELS.items()
+    }

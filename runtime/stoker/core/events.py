@@ -149,6 +149,8 @@ class WorkerStopping(Event, frozen=True, kw_only=True):
     status: int
     replaced: bool = False
     """Whether a Lambda process is exiting on purpose, which Lambda counts as an error."""
+    invoked_at: datetime | None = None
+    """When the Lambda invocation began, which is the time that Lambda gives to that error."""
 
 
 class Trouble(Event, frozen=True, kw_only=True):

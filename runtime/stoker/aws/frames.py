@@ -1,0 +1,68 @@
+"""Choosing the stack frames that a log line shows for an exception."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from itertools import islice
+from traceback import walk_tb
+
+OUTERMOST, INNERMOST = 4, 8
+"""The frames kept from each end of each package's part of a stack."""
+MOST_RELATED = 10
+"""The most causes and group members that are shown."""
+_MOST_EXAMINED = 1_000
+
+
+def stack_frames(exception: BaseException) -> list[str]:
+    """List where an exception was raised, and then each of its causes and group members.
+
+    The list never includes an exception's text, which can quote a job's arguments.
+    """
+    related = dict.fromkeys(
+        (f"{relation} {type(other).__name__}", *_frames(other))
+        for relation, other in islice(_related(exception), _MOST_EXAMINED)
+    )
+    shown = islice(related, MOST_RELATED)
+    return [*_frames(exception), *(entry for section in shown for entry in section)]
+
+
+def _frames(exception: BaseException) -> list[str]:
+    """Limit each package's frames separately, so that no library can crowd out the app.
+
+    A path cannot tell the two apart: on Lambda, libraries are in the same directory as the app.
+    """
+    stack = [
+        (str(frame.f_globals.get("__name__")), frame.f_code, line)
+        for frame, line in walk_tb(exception.__traceback__)
+    ]
+    stack = [entry for entry in stack if not entry[0].startswith("stoker.engine.")] or stack
+    packages = [module.partition(".")[0] for module, _, _ in stack]
+    total, seen = Counter(packages), Counter[str]()
+    frames = []
+    for package, (_, code, line) in zip(packages, stack, strict=True):
+        seen[package] += 1
+        if seen[package] <= OUTERMOST or seen[package] > total[package] - INNERMOST:
+            frames.append(f"{code.co_filename}:{line} in {code.co_name}")
+        elif seen[package] == OUTERMOST + 1:
+            omitted = total[package] - OUTERMOST - INNERMOST
+            frames.append(f"({omitted} more in {package})")
+    return frames
+
+
+def _related(exception: BaseException) -> Iterator[tuple[str, BaseException]]:
+    """Walk the causes and group members, nearest first."""
+    seen, pending = {id(exception)}, deque([exception])
+    while pending:
+        for relation, other in _links(pending.popleft()):
+            if id(other) not in seen:
+                seen.add(id(other))
+                pending.append(other)
+                yield relation, other
+
+
+def _links(exception: BaseException) -> Iterator[tuple[str, BaseException]]:
+    if exception.__cause__ is not None:
+        yield "caused by", exception.__cause__
+    elif exception.__context__ is not None and not exception.__suppress_context__:
+        yield "while handling", exception.__context__
+    if isinstance(exception, BaseExceptionGroup):
+        yield from (("containing", member) for member in exception.exceptions)

@@ -1,0 +1,3 @@
+from tests.engine.conftest import app, jobs
+
+__all__ = ["app", "jobs"]
