@@ -19,7 +19,7 @@ from stoker.local.services import Services
 
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@click.option("--queue", metavar="NAME", help="Send bare bodies here, not to their jobs' queues.")
+@click.option("--queue", metavar="NAME", help="Send every message to this queue. An ARN works too.")
 @click.option("--real-time", is_flag=True, help="Sit through each wait, in place of skipping it.")
 @click.option(
     "--limit",

@@ -9,6 +9,7 @@ from stoker.ports import Delivery
 
 
 def deliveries(event: Any, queues: tuple[str, ...], stack: str, now: float) -> list[Delivery]:
+    """Read an event's records. In a saved event, `null` or `[]` can stand for any missing part."""
     records = event.get("Records") if isinstance(event, dict) else None
     if not isinstance(records, list) or not all(map(_is_sqs_record, records)):
         raise ConfigError(
@@ -32,12 +33,12 @@ def _delivery(
         message_id=record["messageId"],
         body=record["body"],
         sent=_sent(system.get("SentTimestamp"), now),
-        receives=int(system.get("ApproximateReceiveCount", 1)),
-        group=system.get("MessageGroupId"),
+        receives=int(system.get("ApproximateReceiveCount") or 1),
+        group=str(group) if (group := system.get("MessageGroupId")) else None,
         attributes={
             name: attribute["stringValue"]
             for name, attribute in (record.get("messageAttributes") or {}).items()
-            if isinstance(attribute.get("stringValue"), str)
+            if attribute and isinstance(attribute.get("stringValue"), str)
         },
         receipt=record.get("receiptHandle"),
         address=arn,

@@ -25,6 +25,7 @@ _LOOKS_LIKE_AN_EVENT = re.compile(
     r'(\[\s*)?\{\s*"Records"\s*:|(?!.*"job").*"Scheduled Event"', re.DOTALL | re.IGNORECASE
 )
 _RECORD_FIELDS = ("messageId", "body", "attributes", "messageAttributes", "eventSourceARN")
+_SYSTEM_ATTRIBUTES = ("SentTimestamp", "ApproximateReceiveCount", "MessageGroupId")
 
 
 class Body(Struct, frozen=True):
@@ -51,12 +52,18 @@ class _Attribute(Struct, rename="camel"):
     string_value: str | None = None
 
 
+class _SystemAttributes(Struct, rename="pascal"):
+    sent_timestamp: int = 0
+    approximate_receive_count: int = 1
+    message_group_id: str | int = ""
+
+
 class _Record(Struct, rename="camel"):
     message_id: str
     body: str
-    attributes: dict[str, str | int | None] | None = None
-    message_attributes: dict[str, _Attribute] | None = None
-    source: str | None = msgspec.field(default=None, name="eventSourceARN")
+    attributes: _SystemAttributes | None = None
+    message_attributes: dict[str, _Attribute] = {}
+    source: str = msgspec.field(default="", name="eventSourceARN")
 
 
 def read(paths: Sequence[str], *, only_bodies: bool = False) -> list[File]:
@@ -147,16 +154,35 @@ def _is_tick(event: dict[str, Any]) -> bool:
 def _sqs_event(given: list[dict[str, Any]] | None) -> SqsEvent:
     if not given:
         raise ConfigError("an SQS event's Records must be an array of one or more objects.")
-    records = [{match(k, _RECORD_FIELDS) or k: v for k, v in record.items()} for record in given]
+    records = [_tidy_record(record) for record in given]
     for number, record in enumerate(records, 1):
         try:
-            _sendable(msgspec.convert(record, _Record).body)
+            _sendable(msgspec.convert(record, _Record, strict=False).body)
         except msgspec.ValidationError as error:
             raise ConfigError(
                 f"record {number} is not an SQS record: {error}. "
                 "If the whole of this is a message's body, say for which queue with --queue."
             ) from None
     return SqsEvent(records)
+
+
+def _tidy_record(given: dict[str, Any]) -> dict[str, Any]:
+    """A record as Lambda writes it, whichever language saved it."""
+    record = _tidy(given, _RECORD_FIELDS)
+    if "attributes" in record:
+        record["attributes"] = _tidy(record["attributes"], _SYSTEM_ATTRIBUTES)
+    if isinstance(attributes := _tidy(record.get("messageAttributes"), ()), dict):
+        record["messageAttributes"] = {
+            name: _tidy(value, ("stringValue",)) for name, value in attributes.items()
+        }
+    return record
+
+
+def _tidy(fields: Any, names: Sequence[str]) -> Any:
+    """Respell an object's keys, and drop its empty values: PHP writes an empty object as `[]`."""
+    if not isinstance(fields, dict):
+        return fields
+    return {match(k, names) or k: v for k, v in fields.items() if v not in (None, [], {})}
 
 
 def _sendable(body: str) -> str:
