@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 from uuid import uuid4
 
-from moto.dynamodb.models import dynamodb_backends
-from moto.sqs.models import Message, Queue, sqs_backends
+from moto.sqs.models import Message, sqs_backends
 
 from stoker.aws.stack import LOCAL, LOCAL_REGION
 from stoker.core.job_row import PARKED, JobRow
 from stoker.core.names import is_fifo
 from stoker.engine.post import DEFAULT_GROUP
-from stoker.local import sqs
+from stoker.local import dynamodb, sqs
 from stoker.local.functions import ACCOUNT, queue_arn
 from stoker.local.server import TURN
+from stoker.local.sqs_queue import IndexedQueue
 from stoker.ports import Delivery
 
 
@@ -34,7 +34,7 @@ def send_and_receive(queue: str, record: Mapping[str, Any], hide: int) -> dict[s
     attributes = record.get("attributes") or {}
     with TURN:
         _add(queue, message, attributes.get("MessageGroupId"))
-        sqs.hand_out(_queue(queue), message, hide)
+        _queue(queue).hand_out(message, hide)
     group = {"MessageGroupId": message.group_id} if message.group_id else {}
     return {
         **record,
@@ -47,8 +47,8 @@ def send_and_receive(queue: str, record: Mapping[str, Any], hide: int) -> dict[s
 def next_message(queue: str) -> float | None:
     """When a queue can next be received from: a moment now past, if it can already."""
     with TURN:
-        heads = sqs.heads(_queue(queue))
-        return min((max(sqs.ready_at(it), _sent(it)) for it in heads), default=None)
+        ready = _queue(queue).next_ready
+    return None if ready is None else ready / 1000
 
 
 def messages(queue: str) -> list[Delivery]:
@@ -70,30 +70,26 @@ def messages(queue: str) -> list[Delivery]:
 
 def next_parked() -> float | None:
     with TURN:
-        listed = (row for row in _rows() if "shelf" in row)
-        places = [row["place"].value for row in listed if row["shelf"].value.startswith(PARKED)]
+        partitions = dynamodb.table().items.partitions()
+        places = [entries[0][0] for name, entries in partitions.items() if name.startswith(PARKED)]
     return float(min(places).partition("#")[0]) if places else None
 
 
 def job_keys() -> list[str]:
     with TURN:
-        return [key for row in _rows() if (key := row["pk"].value).startswith(f"{JobRow.kind}:")]
+        keys = [key.value for key in dynamodb.table().items]
+    return [key for key in keys if key.startswith(f"{JobRow.kind}:")]
 
 
 def _add(queue: str, message: Message, group: object) -> None:
     message.group_id = str(group) if group else DEFAULT_GROUP if is_fifo(queue) else None
     message.mark_sent()
-    _queue(queue)._messages.append(message)
+    _queue(queue).append(message)
 
 
 def _sent(message: Message) -> float:
     return (message.sent_timestamp or 0) / 1000
 
 
-def _queue(name: str) -> Queue:
-    return sqs_backends[ACCOUNT][LOCAL_REGION].get_queue(f"{LOCAL}-{name}")
-
-
-def _rows() -> list[Mapping[str, Any]]:
-    table: Any = dynamodb_backends[ACCOUNT][LOCAL_REGION].get_table(LOCAL)
-    return [item.attrs for item in table.items.values()]
+def _queue(name: str) -> IndexedQueue:
+    return sqs.queue_named(sqs_backends[ACCOUNT][LOCAL_REGION], f"{LOCAL}-{name}")

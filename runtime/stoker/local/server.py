@@ -6,6 +6,7 @@ import socket
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from io import BytesIO
 from typing import Any
 from wsgiref.types import StartResponse, WSGIEnvironment
@@ -26,6 +27,8 @@ class Door:
     def __init__(self) -> None:
         self.hosts = {"127.0.0.1", "localhost", "host.docker.internal"}
         self._moto = werkzeug_app.DomainDispatcherApplication(werkzeug_app.create_backend_app)
+        # For each request, moto would list its own source directory to find the service.
+        self._moto.get_backend_for_host = lru_cache(self._moto.get_backend_for_host)  # type: ignore[method-assign]
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         request = Request(environ, populate_request=False)

@@ -21,7 +21,7 @@ from stoker.core.catalog import DEAD_QUEUES, dead_queue_of
 from stoker.core.errors import ConfigError
 from stoker.core.names import is_fifo
 from stoker.core.quotas import RETENTION
-from stoker.local import sqs
+from stoker.local import dynamodb, sqs
 from stoker.local.clock import SkippingClock
 from stoker.local.environment import sealed
 from stoker.local.functions import queue_arn
@@ -96,6 +96,7 @@ class Services:
 
     def _create(self) -> None:
         DynamoStore(self.stack).model.create_table(wait=True)
+        self._undo.enter_context(dynamodb.indexed())
         self.stack.client("s3", 30).create_bucket(Bucket=BUCKET)
         for dead in DEAD_QUEUES:
             self._create_queue(dead)
