@@ -4,13 +4,17 @@ BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: run test lint bench simulate install pins
+.PHONY: run test test-versions lint bench simulate install pins
 
 run: install
 	@$(BIN)/stoker run events/
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-versions: install
+	.ci/test-versions lowest
+	.ci/test-versions newest
 
 lint: install
 	$(BIN)/ruff check .

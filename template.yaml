@@ -332,6 +332,11 @@ Resources:
             Effect: Allow
             Action: [sqs:DeleteMessage, sqs:GetQueueUrl, sqs:ReceiveMessage]
             Resource: [!GetAtt DeadQueue.Arn, !GetAtt DeadFifoQueue.Arn]
+          # To find jobs that were held on a queue which has since been renamed or removed.
+          - &scan-index
+            Effect: Allow
+            Action: [dynamodb:Scan]
+            Resource: !Sub ${Table.Arn}/index/shelves
           - *delete-rows
           - *find-bucket
           - *rows
@@ -348,6 +353,7 @@ Resources:
         Statement:
           - *work-queues
           - *dead-letters
+          - *scan-index
           - *delete-rows
           - *find-bucket
           - *rows

@@ -80,6 +80,7 @@ def test_the_sample_agrees_with_the_template(doctor):
             "log level",
             "Scheduler.*WARN.*INFO",
         ),
+        ("dynamodb:Scan", "dynamodb:Query", "permissions", "SchedulerPolicy.*dynamodb:Scan"),
         ("rate(1 minute)", "rate(5 minutes)", "scheduler", r"rate\(1 minute\)"),
     ],
 )

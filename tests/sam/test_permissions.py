@@ -143,6 +143,8 @@ def test_the_scheduler(services, acting_as):
     for dead, order in (("dead", {}), ("dead.fifo", {"group": "a", "deduplication": "a"})):
         queues.send(dead, [Outgoing(body=json.dumps({"job": "keep", "id": dead}), **order)])
     app.engine.ports.blobs.put(f"payloads/v1/job:orphan/{'0' * 32}", b"")
+    app.engine.queues.down()
+    app.engine.queues.up()
     services.clock.skip(1000)
     with acting_as("SchedulerPolicy"):
         for wait in (0, 20 * DAY):

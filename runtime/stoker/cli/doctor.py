@@ -12,7 +12,6 @@ from stoker.aws.stack import LOCAL, Stack
 from stoker.cli.output import json_option, note, print_json, say
 from stoker.cli.session import Session, pass_session
 from stoker.project import sources
-from stoker.project.alarms import examine_alarms
 from stoker.project.deployed import Deployed
 from stoker.project.doctor import (
     Finding,
@@ -23,6 +22,7 @@ from stoker.project.doctor import (
     examine_ticks,
 )
 from stoker.project.imports import ImportGraph
+from stoker.project.outdated import examine_alarms, examine_policies
 from stoker.project.template import Template
 
 
@@ -63,7 +63,8 @@ def _check_template(session: Session, template: Template) -> dict[str, list[Find
     if template.unknown:
         note(f"Only --stack can check {', '.join(template.unknown)}.")
     findings = examine(session.app.catalog, deployment)
-    findings += (*examine_schedule(deployment), *examine_alarms(template), *_omitted(template))
+    findings += (*examine_schedule(deployment), *_omitted(template))
+    findings += (*examine_alarms(template), *examine_policies(template))
     return {deployment.where: findings}
 
 

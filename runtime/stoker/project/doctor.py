@@ -235,8 +235,9 @@ def _log_level(function: Function) -> Iterator[Finding]:
         yield Finding(
             "log level",
             f"The function {function.name} has ApplicationLogLevel: {function.log_level}, so "
-            "Lambda drops Stoker's INFO lines, with their outcomes and metrics.",
-            "Set ApplicationLogLevel: INFO. To log less, raise the level of your own loggers.",
+            "Lambda drops the lines below that level, the app's own metrics included. To keep its "
+            "outcomes and metrics, Stoker has to log even successes at that level.",
+            "Set ApplicationLogLevel: INFO. To log less, set POWERTOOLS_LOG_LEVEL.",
         )
 
 

@@ -86,6 +86,13 @@ class Template:
         paths = {self.path.parent / stack["TemplateURL"] for stack in self._alarm_stacks()}
         return {path for path in paths if path.is_file()}
 
+    def actions(self, policy: str) -> list[str]:
+        """Return the actions, or patterns of actions, that a managed policy names."""
+        properties = self.resources("AWS::IAM::ManagedPolicy").get(policy, {})
+        statements = _listed(_table(properties.get("PolicyDocument")).get("Statement"))
+        named = (action for it in statements for action in _listed(_table(it).get("Action")))
+        return [action for action in named if isinstance(action, str)]
+
     def deployment(self) -> Deployment:
         functions = self.resources(*_FUNCTIONS)
         queues = {

@@ -1,6 +1,7 @@
-"""Checking that a project's copy of Stoker's alarms has all that this version relies on."""
+"""Checking that a project's copy of Stoker's template has all that this version relies on."""
 
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import Any
 
 from stoker.project.doctor import Finding
@@ -35,6 +36,18 @@ def examine_alarms(template: Template) -> Iterator[Finding]:
                 "at which a queue's jobs stall.",
                 _FIX.format("InFlightAlarm", "queue-alarms.yaml"),
             )
+
+
+def examine_policies(template: Template) -> Iterator[Finding]:
+    """Yield what Stoker's policies lack, if the project uses them."""
+    actions = template.actions("SchedulerPolicy")
+    if actions and not any(fnmatchcase("dynamodb:scan", action.lower()) for action in actions):
+        yield Finding(
+            "permissions",
+            "SchedulerPolicy does not allow dynamodb:Scan on the table's index, which a tick "
+            "needs to find the jobs that were held on a renamed queue.",
+            _FIX.format("SchedulerPolicy and OperatorPolicy", "template.yaml"),
+        )
 
 
 def _metrics(node: Properties | list[Any] | None) -> list[object]:
