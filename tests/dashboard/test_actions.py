@@ -199,3 +199,13 @@ def test_a_batchs_failed_members_are_retried_and_no_other_job(shop, jobs, visito
     jobs.drain()
     assert "Succeeded 2 Failed 0" in visitor.open("batch", id=batch_id).text
     assert failed_ids(jobs) == set(other)
+
+
+def test_a_chain_is_cancelled_from_the_page_of_its_first_link(shop, jobs, visitor):
+    chain_id = shop.app.chain(shop.ping.bind(1), shop.ping.using(delay=60).bind(2)).dispatch()
+    jobs.drain()
+    visitor.open("job", id=chain_id)
+    visitor.follow("Cancel the chain")
+    visitor.press("Cancel the chain")
+    jobs.finish()
+    assert shop.ran == [1]

@@ -136,3 +136,13 @@ def test_jobs_due_next_week_do_not_crowd_out_todays(stoker, jobs, note):
 def test_cancelling_an_unseen_id_names_the_jobs_that_it_cannot_stop(stoker, app):
     app.job(lambda: None, name="count_view", track=False)
     assert "track=False: count_view" in stoker("jobs", "cancel", "abc", "--yes").stderr
+
+
+def test_a_chain_is_cancelled_at_the_link_that_it_has_reached(stoker, app, jobs, note):
+    later = note.using(delay=60).bind("later")
+    for kind, link in {"job": later, "batch": app.batch([later])}.items():
+        chain_id = app.chain(note.bind("first"), link, note.bind("last")).dispatch()
+        jobs.drain()
+        assert f"had reached the {kind}" in stoker("jobs", "cancel", chain_id, "-y").stderr
+        jobs.finish()
+    jobs.assert_ran(note, times=2)

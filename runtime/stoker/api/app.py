@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, Never, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
-from uuid import UUID
 
 from stoker.api import definitions
 from stoker.api.bulk import dispatch_many
@@ -12,10 +11,10 @@ from stoker.api.definitions import JobOptions
 from stoker.api.holding import AfterCommit
 from stoker.api.job import Job
 from stoker.api.link import Link
-from stoker.api.options import Options
+from stoker.api.options import Id, Options
 from stoker.api.resources import Lifetime, Resource
 from stoker.api.workflows import Batch, Chain
-from stoker.core import shapes
+from stoker.core import callables, shapes
 from stoker.core.batches import Progress
 from stoker.core.catalog import Catalog, Middleware
 from stoker.core.errors import ConfigError, InvalidCall, InvalidMessage
@@ -95,6 +94,7 @@ class App:
             raise ConfigError("@app.on takes a class from stoker.events, such as JobFailed.")
 
         def register(listener: Callable[[E], R]) -> Callable[[E], R]:
+            callables.refuse_generator(listener, "A listener")
             self.catalog.listeners.append((kind, listener))
             return listener
 
@@ -140,13 +140,16 @@ class App:
             raise InvalidCall(str(error)) from None
         return Call(self.link, job, encoded, Options())
 
-    def dispatch_many(self, calls: Iterable[Call]) -> int:
-        """Send any number of calls, and return how many. A `DispatchError` lists any unsent."""
+    def dispatch_many(self, calls: Iterable[Dispatchable]) -> int:
+        """Send calls, chains and batches, and return how many. `DispatchError` lists any unsent."""
         return dispatch_many(self.link, calls)
 
-    def chain(self, *links: Dispatchable, catch: Call | None = None) -> Chain:
-        """Calls and batches that run one after another, until one fails."""
-        return Chain(self.link, links, catch)
+    def chain(self, *links: Dispatchable, catch: Call | None = None, id: Id | None = None) -> Chain:
+        """Calls and batches that run one after another, until one fails.
+
+        With an `id`, dispatching the same chain again does not run it again.
+        """
+        return Chain(self.link, links, catch, id)
 
     def batch(
         self,
@@ -157,8 +160,12 @@ class App:
         finally_: Call | None = None,
         allow_failures: bool = False,
         name: str = "",
+        id: Id | None = None,
     ) -> Batch:
-        """Calls and chains that run side by side, with callbacks for the whole."""
+        """Calls and chains that run side by side, with callbacks for the whole.
+
+        With an `id`, dispatching the same batch again sends only the members that are missing.
+        """
         return Batch(
             self.link,
             members,
@@ -167,18 +174,21 @@ class App:
             finally_=finally_,
             allow_failures=allow_failures,
             name=name,
+            id=id,
         )
 
     def after_commit(self) -> AfterCommit:
         """Hold the dispatches made inside until a clean exit, and drop them on an exception."""
         return self.link.after_commit()
 
-    def cancel(self, job_id: str | int | UUID) -> None:
-        """Keep a job from starting again, whether it is queued, delayed or parked."""
+    def cancel(self, job_id: Id) -> None:
+        """Keep a job from starting again, or stop a chain at whichever link it has reached."""
         self.engine.jobs.cancel(str(job_id))
 
-    def cancel_batch(self, batch_id: str) -> None:
-        self.engine.batches.cancel(batch_id)
+    def cancel_batch(self, batch_id: Id) -> None:
+        """Cancel the members of a batch that have yet to run."""
+        self.engine.batches.cancel(str(batch_id))
 
-    def progress(self, batch_id: str) -> Progress:
-        return self.engine.batches.progress(batch_id)
+    def progress(self, batch_id: Id) -> Progress:
+        """A batch's state, and how many of its members have ended in each way."""
+        return self.engine.batches.progress(str(batch_id))

@@ -2,26 +2,33 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import groupby
+from typing import cast
 
-from stoker.api.call import Call, call_of
+from stoker.api.call import Call, Dispatchable, call_of
 from stoker.api.errors import DispatchError
 from stoker.api.link import Link
-from stoker.core.errors import InvalidCall
+from stoker.api.workflows import Workflow
+from stoker.core.errors import InvalidCall, StackError, StokerError
+from stoker.engine.bulk import Blocked
 from stoker.engine.sender import Outbound
+
+OUTAGE = 10
+"""After this many chains or batches in a row could not be sent, the rest are not tried."""
 
 
 class _Source:
     """Ends where the user's iterable raises, so that the calls before are still accounted for."""
 
-    def __init__(self, calls: Iterable[Call]) -> None:
+    def __init__(self, calls: Iterable[Dispatchable]) -> None:
         self.count = 0
         self.error: Exception | None = None
         self._calls = calls
 
-    def __iter__(self) -> Iterator[Outbound]:
+    def __iter__(self) -> Iterator[Outbound | Workflow]:
         try:
             for call in self._calls:
-                if not isinstance(call, Call):
+                if not isinstance(call, Call | Workflow):
                     kind = type(call).__name__
                     raise InvalidCall(f"Expected a call, such as job.bind(), but got {kind}.")
                 yield call.outbound()
@@ -30,13 +37,13 @@ class _Source:
             self.error = error
 
 
-def dispatch_many(link: Link, calls: Iterable[Call]) -> int:
+def dispatch_many(link: Link, calls: Iterable[Dispatchable]) -> int:
     source = _Source(calls)
 
-    def send(outbounds: Iterable[Outbound]) -> None:
-        if unsent := link.engine.bulk.send(outbounds):
+    def send(outbounds: Iterable[Outbound | Workflow]) -> None:
+        if unsent := list(_send_in_order(link, outbounds)):
             summary = f"{len(unsent):,} of {source.count:,} calls were not sent. {unsent[0][1]}"
-            raise DispatchError(summary, [call_of(link, call) for call, _ in unsent])
+            raise DispatchError(summary, [item for item, _ in unsent])
 
     if link.transactions():
         held = list(source)  # The source may not outlive its transaction.
@@ -53,3 +60,26 @@ def dispatch_many(link: Link, calls: Iterable[Call]) -> int:
             source.error.add_note(f"dispatch_many had read the first {source.count:,} calls.")
             raise source.error
     return source.count
+
+
+def _send_in_order(
+    link: Link, outbounds: Iterable[Outbound | Workflow]
+) -> Iterator[tuple[Dispatchable, StokerError]]:
+    """Send each run of calls in bulk, and each workflow by itself. Yields what was not sent."""
+    blocked: Blocked = {}
+    failures: list[StackError] = []
+    for is_workflow, run in groupby(outbounds, lambda item: isinstance(item, Workflow)):
+        if not is_workflow:
+            unsent = link.engine.bulk.send(cast(Iterator[Outbound], run), blocked)
+            yield from ((call_of(link, call), error) for call, error in unsent)
+            continue
+        for workflow in cast(Iterator[Workflow], run):
+            if len(failures) >= OUTAGE:
+                yield workflow, failures[-1]
+                continue
+            try:
+                workflow.send()
+                failures.clear()
+            except StokerError as error:
+                failures += [error] if isinstance(error, StackError) else []
+                yield workflow, error

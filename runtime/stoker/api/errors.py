@@ -4,12 +4,15 @@ from typing import TYPE_CHECKING
 from stoker.core.errors import StackError
 
 if TYPE_CHECKING:
-    from stoker.api.call import Call
+    from stoker.api.call import Dispatchable
 
 
 class DispatchError(StackError):
-    """Some calls were not sent. Each keeps its id, so dispatching it again cannot double it."""
+    """Some calls, chains or batches were not sent, or only in part. `unsent` lists them.
 
-    def __init__(self, message: str, unsent: Sequence["Call"] = ()) -> None:
+    Each keeps its id, so dispatching it again cannot double it.
+    """
+
+    def __init__(self, message: str, unsent: Sequence["Dispatchable"] = ()) -> None:
         super().__init__(message)
         self.unsent = list(unsent)

@@ -13,13 +13,15 @@ from stoker.core.names import suggest
 from stoker.core.quotas import ID_LENGTH
 from stoker.core.times import Duration, moment, seconds
 
+Id = str | int | UUID
+
 
 class Using(TypedDict, total=False):
     queue: str
     delay: Duration | None
     at: datetime | None
-    id: str | int | UUID | None
-    group: str | int | UUID | None
+    id: Id | None
+    group: Id | None
 
 
 class Options(Struct, frozen=True):
@@ -47,12 +49,13 @@ class Options(Struct, frozen=True):
         return replace(
             options,
             queue=given.get("queue", self.queue),
-            id=_text("id", given.get("id", self.id)),
-            group=_text("group", given.get("group", self.group)),
+            id=as_text("id", given.get("id", self.id)),
+            group=as_text("group", given.get("group", self.group)),
         )
 
 
-def _text(name: str, value: object) -> str | None:
+def as_text(name: str, value: object) -> str | None:
+    """An id or a group as text. Raises `InvalidCall` for one that cannot be stored."""
     if value is None:
         return None
     text = str(value)

@@ -1,46 +1,76 @@
 """Chains and batches."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from itertools import islice
+from typing import Self
 
 from stoker.api.call import Call, Dispatchable, flow_from_here
 from stoker.api.errors import DispatchError
 from stoker.api.link import Link
-from stoker.core.errors import InvalidCall, StackError
-from stoker.core.names import clip
-from stoker.core.plans import BatchPlan, CallPlan, ChainPlan, Plan
+from stoker.api.options import Id, as_text
+from stoker.core.errors import Contended, InvalidCall, StackError
+from stoker.core.message import Context
+from stoker.core.names import clip, quote
+from stoker.core.plans import BatchPlan, CallPlan, ChainPlan, Flow, Plan
 from stoker.core.quotas import BATCH_MEMBERS, CHAIN_LINKS, WORKFLOW_NESTING
 from stoker.engine.scope import current_context
 
 
 class Workflow(Dispatchable):
-    def __init__(self, link: Link, plan: Plan) -> None:
+    """A chain or a batch."""
+
+    def __init__(self, link: Link, plan: Plan, id: Id | None) -> None:
         if _depth(plan) > WORKFLOW_NESTING:
             raise InvalidCall(f"Chains and batches nest at most {WORKFLOW_NESTING} deep.")
         self._link = link
         self._plan = plan
+        self._chosen_id = as_text("id", id)
+        self._dispatch: tuple[str, Flow, Context] | None = None
+        """The id, the depth and the context of a dispatch that is held, or was not sent whole."""
 
     def plan(self) -> Plan:
+        if self._chosen_id or self._dispatch:
+            raise InvalidCall("A chain or a batch within another takes no id.")
         return self._plan
 
+    def outbound(self) -> Self:
+        """A copy with its id and its context fixed, so that sending it again cannot double it."""
+        fixed = copy(self)
+        fixed._dispatch = self._dispatch or (
+            self._chosen_id or self._link.engine.ports.token(),
+            flow_from_here(),
+            current_context(),
+        )
+        return fixed
+
+    def send(self) -> str:
+        """Send it now, whatever transaction is open. Returns its id."""
+        return self._prepare()[1]()
+
     def _prepare(self) -> tuple[str, Callable[[], str]]:
-        engine = self._link.engine
-        name, flow, context = engine.ports.token(), flow_from_here(), current_context()
+        fixed, engine = self.outbound(), self._link.engine
+        assert fixed._dispatch is not None
+        name, flow, context = fixed._dispatch
+        starter = engine.workflow_ids if self._chosen_id else engine.workflows
 
         def send() -> str:
             try:
-                engine.workflows.start(self._plan, name, flow, context)
-            except StackError as error:
-                raise DispatchError(f"The workflow {name} was not sent whole. {error}") from error
+                starter.start(self._plan, name, flow, context)
+            except (StackError, Contended) as error:
+                summary = f"The workflow {quote(name)} was not sent whole. {error}"
+                raise DispatchError(summary, [fixed]) from error
             return name
 
         return name, send
 
 
 class Chain(Workflow):
-    """Its id is that of its first link."""
+    """Links that run one after another. Its id is that of its first link."""
 
-    def __init__(self, link: Link, links: Iterable[Dispatchable], catch: Call | None) -> None:
+    def __init__(
+        self, link: Link, links: Iterable[Dispatchable], catch: Call | None, id: Id | None = None
+    ) -> None:
         plans: list[Plan] = []
         for plan in map(plan_of, links):
             if isinstance(plan, ChainPlan) and plan.catch:
@@ -48,10 +78,12 @@ class Chain(Workflow):
             plans += plan.links if isinstance(plan, ChainPlan) else [plan]
         if not 0 < len(plans) <= CHAIN_LINKS:
             raise InvalidCall(f"A chain has 1 to {CHAIN_LINKS:,} links, not {len(plans):,}.")
-        super().__init__(link, ChainPlan(tuple(plans), _callback("catch", catch)))
+        super().__init__(link, ChainPlan(tuple(plans), _callback("catch", catch)), id)
 
 
 class Batch(Workflow):
+    """Members that run side by side, with callbacks for the whole."""
+
     def __init__(
         self,
         link: Link,
@@ -62,6 +94,7 @@ class Batch(Workflow):
         finally_: Call | None,
         allow_failures: bool,
         name: str,
+        id: Id | None = None,
     ) -> None:
         plans = tuple(map(plan_of, islice(members, BATCH_MEMBERS + 1)))
         if len(plans) > BATCH_MEMBERS:
@@ -74,7 +107,7 @@ class Batch(Workflow):
             catch=_callback("catch", catch),
             finally_=_callback("finally_", finally_),
         )
-        super().__init__(link, plan)
+        super().__init__(link, plan, id)
 
 
 def plan_of(step: Dispatchable) -> Plan:

@@ -9,6 +9,7 @@ from stoker.cli.acting import confirm, counted, tallying, yes_option
 from stoker.cli.output import json_option, note
 from stoker.cli.session import Session, pass_session
 from stoker.cli.views import Choice, choice_options, chosen, limit_option, list_jobs, show_job
+from stoker.core.batches import BatchRow
 from stoker.core.job_row import State
 from stoker.core.names import quote
 
@@ -55,12 +56,19 @@ def show(session: Session, job_id: str, as_json: bool) -> None:
 @yes_option
 @pass_session
 def cancel(session: Session, ids: tuple[str, ...], yes: bool) -> None:
-    """Keep jobs from starting, whether they are queued, delayed or parked."""
+    """Keep jobs from starting, whether they are queued, delayed or parked.
+
+    A chain's id stops the chain at whichever link it has reached.
+    """
     engine = session.engine
 
     def cancel_one(job_id: str) -> None:
         row = engine.jobs.cancel(job_id)
-        if not row.queue:
+        if isinstance(row, BatchRow):
+            note(f"The chain {quote(job_id)} had reached the batch {quote(row.id)}, now cancelled.")
+        elif row.id != job_id and not row.is_leased(engine.ports.clock.now()):
+            note(f"The chain {quote(job_id)} had reached the job {quote(row.id)}, now cancelled.")
+        elif not row.queue:
             note(
                 f"No job {quote(job_id)} has been delivered yet. The id is recorded as "
                 "cancelled, so if its message is on its way, it will not run."
@@ -68,7 +76,7 @@ def cancel(session: Session, ids: tuple[str, ...], yes: bool) -> None:
             if untracked := engine.queues.cannot_hold(engine.catalog.queues):
                 note(f"That is not so for a job with track=False: {', '.join(untracked)}.")
         elif row.is_leased(engine.ports.clock.now()):
-            note(f"The job {quote(job_id)} is running. This attempt goes on, and is its last.")
+            note(f"The job {quote(row.id)} is running. This attempt goes on, and is its last.")
 
     if not yes:
         confirm(session, f"cancel {counted(len(set(ids)))}?")

@@ -12,6 +12,7 @@ from msgspec.structs import astuple
 
 from stoker.core.job_row import State
 from stoker.core.message import Context
+from stoker.core.names import digest
 from stoker.core.plans import BatchPlan, Flow, Plan, Ticket
 from stoker.core.quotas import MEMORY
 from stoker.core.row import Kept, Listing, Row, blobs_of
@@ -89,9 +90,17 @@ class NodeRow(Row, frozen=True):
 
 
 def grow(
-    name: str, batch: str, members: Sequence[Plan], parent: Ticket | None = None, revision: int = 0
+    name: str,
+    batch: str,
+    members: Sequence[Plan],
+    parent: Ticket | None = None,
+    revision: int = 0,
+    prefix: str | None = None,
 ) -> Iterator[NodeRow | tuple[Ticket, Plan]]:
-    """The nodes that count these members, the topmost first, and a ticket for each member."""
+    """The nodes that count these members, the topmost first, and a ticket for each member.
+
+    The names of the lower nodes start with `prefix`, or else with the topmost node's name.
+    """
     if len(members) <= FAN_OUT:
         yield NodeRow(name, batch, len(members), parent)
         yield from ((Ticket(batch, name, i, revision), plan) for i, plan in enumerate(members))
@@ -100,16 +109,18 @@ def grow(
     starts = range(0, len(members), share)
     yield NodeRow(name, batch, len(starts), parent)
     for index, first in enumerate(starts):
-        part = members[first : first + share]
-        yield from grow(f"{name}.{index}", batch, part, Ticket(batch, name, index), revision)
+        part, below = members[first : first + share], f"{prefix or name}.{index}"
+        yield from grow(below, batch, part, Ticket(batch, name, index), revision)
 
 
-class Sequel(Struct, frozen=True):
+class Sequel(Struct, frozen=True, omit_defaults=True):
     """What follows a batch: its callbacks, and the chain in which it is a link."""
 
     plan: BatchPlan
     flow: Flow
     context: Context
+    cause: str | None = None
+    """What their ids derive from in place of the batch's id, if that has been used before."""
 
 
 class BatchRow(Row, frozen=True):
@@ -138,6 +149,16 @@ class BatchRow(Row, frozen=True):
             return "cancelled"
         stopped_short = self.has_failed and not self.allow_failures and self.counts.cancelled
         return "failed" if self.counts.failed or stopped_short else "succeeded"
+
+    @property
+    def state_as_link(self) -> State:
+        """Its result, as the chain or the batch around it sees it."""
+        return "succeeded" if self.result == "failed" and self.allow_failures else self.result
+
+    @property
+    def run_id(self) -> str:
+        """Unlike the id, which a user can choose again, this never belongs to two batches."""
+        return digest(self.id, self.created)
 
     def state(self, now: float) -> BatchState:
         if self.finished or self.is_cancelled:

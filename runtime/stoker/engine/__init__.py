@@ -5,7 +5,10 @@ from stoker.engine.alarm import Alarm
 from stoker.engine.batches import Batches
 from stoker.engine.bulk import Bulk
 from stoker.engine.bus import Bus
+from stoker.engine.cancellation import Cancellation
+from stoker.engine.chains import Chains
 from stoker.engine.dead_letters import DeadLetters
+from stoker.engine.fan_out import FanOut
 from stoker.engine.follow_ups import FollowUps
 from stoker.engine.gates import Gates
 from stoker.engine.held_queues import HeldQueues
@@ -31,6 +34,7 @@ from stoker.engine.sweeper import Sweeper
 from stoker.engine.switchboard import Switchboard
 from stoker.engine.waiting import Waiting
 from stoker.engine.worker import Worker
+from stoker.engine.workflow_ids import WorkflowIds
 from stoker.engine.workflows import Workflows
 from stoker.ports import Ports
 
@@ -52,14 +56,20 @@ class Engine:
         held = HeldQueues(catalog, ports, rows, switchboard)
         parking = Parking(catalog, ports, rows, shelves, post, switchboard, held, bus)
         self.parking = parking
-        self.jobs = Jobs(catalog, ports, rows, shelves, payloads, parking, switchboard)
         self.batches = batches = Batches(ports, rows, shelves)
+        self.chains = chains = Chains(clock, rows)
+        cancellation = Cancellation(catalog, clock, rows, payloads, parking, batches, chains)
+        self.jobs = Jobs(catalog, ports, rows, shelves, payloads, parking, cancellation)
 
         # Dispatch
         keys = Keys(catalog, clock, rows)
         self.sender = sender = Sender(catalog, ports, rows, payloads, post, parking, keys, bus)
         self.bulk = bulk = Bulk(catalog, ports, sender, post)
-        self.workflows = workflows = Workflows(catalog, ports, rows, payloads, sender, bulk)
+        fan_out = FanOut(ports, rows, bulk)
+        self.workflows = workflows = Workflows(
+            catalog, ports, rows, payloads, sender, fan_out, chains
+        )
+        self.workflow_ids = WorkflowIds(clock, rows, chains, workflows)
 
         # One delivery
         intake = Intake(catalog, rows, payloads)

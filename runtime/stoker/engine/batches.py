@@ -1,15 +1,35 @@
 """Looking at batches, and cancelling them."""
 
+from decimal import Decimal
+from typing import TypeVar
+
+import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from stoker.core.batches import BATCHES, BatchRow, Counts, NodeRow, Progress, Reports, nodes_shelf
-from stoker.core.errors import Refused
+from stoker.core.batches import (
+    BATCHES,
+    SENDING_TIME,
+    BatchRow,
+    BatchState,
+    Counts,
+    NodeRow,
+    Progress,
+    Reports,
+    Sequel,
+    nodes_shelf,
+)
+from stoker.core.errors import Refused, StackError
 from stoker.core.names import quote
+from stoker.core.row import Kept
+from stoker.core.workflow_rows import PositionRow
 from stoker.engine.index import just_after
+from stoker.engine.payloads import Payloads
 from stoker.engine.rows import Rows
 from stoker.engine.shelves import Page, Shelves
 from stoker.ports import Ports
+
+T = TypeVar("T")
 
 
 class Batches(Struct):
@@ -46,7 +66,7 @@ class Batches(Struct):
         A running batch of over a hundred is counted here in steps of about one per cent.
         """
         page = self.shelves.page(BatchRow, [BATCHES], before=before, size=size)
-        roots = self.rows.get_many(NodeRow, [NodeRow.key(batch.id) for batch in page.items])
+        roots = self.shelves.read(NodeRow, [NodeRow.key(batch.id) for batch in page.items])
         listed = [
             self._progress(batch, batch.size, Reports.read(root.marks).counts)
             if not batch.finished
@@ -61,26 +81,35 @@ class Batches(Struct):
         def cancel(found: BatchRow | None) -> BatchRow:
             batch = self._require(batch_id, found)
             if batch.finished and not batch.is_cancelled:
-                raise Refused(f"The batch {batch_id} has already finished.")
+                raise Refused(f"The batch {quote(batch_id)} has already finished.")
             return replace(batch, is_cancelled=True)
 
         self.rows.update(BatchRow, batch_id, cancel)
 
     def prune(self, older_than: float) -> int:
         """Remove old batches that ended with failures, or were never sent whole."""
-        now, pruned = self.ports.clock.now(), 0
+        pruned = 0
         for chunk in self.shelves.scan(BatchRow, [BATCHES], before=just_after(older_than)):
             for seen in chunk:
                 batch = seen.row
-                abandoned = batch and replace(batch, is_cancelled=False).state(now) == "incomplete"
+                abandoned = (
+                    batch and self._state(replace(batch, is_cancelled=False)) == "incomplete"
+                )
                 if batch and (0 < batch.finished <= older_than or abandoned):
                     for nodes in self.shelves.scan(NodeRow, [nodes_shelf(batch.id)]):
                         self.ports.parallel(self.rows.drop, nodes)
                     pruned += self.rows.drop(seen)
         return pruned
 
+    def _state(self, batch: BatchRow) -> BatchState:
+        now = self.ports.clock.now()
+        if (state := batch.state(now)) != "incomplete":
+            return state
+        position = self.rows.get(PositionRow, batch.run_id).row  # It may be slow, and not stuck.
+        return "sending" if position and now < position.saved + SENDING_TIME else state
+
     def _progress(self, batch: BatchRow, total: int, counts: Counts) -> Progress:
-        state = batch.state(self.ports.clock.now())
+        state = self._state(batch)
         succeeded, failed, skipped, cancelled = astuple(counts)
         return Progress(
             id=batch.id,
@@ -99,3 +128,15 @@ class Batches(Struct):
         if batch is None:
             raise Refused(f"There is no batch {quote(batch_id)}.")
         return batch
+
+
+def read_part(payloads: Payloads, owner: str, kept: Kept, kind: type[T]) -> T:
+    """Decode a stored part of a workflow straight into its type, as it can be very large."""
+    if (text := payloads.open(owner, kept)) is None:
+        raise StackError("A workflow's payload is not in the bucket.")
+    return msgspec.json.Decoder(kind, float_hook=Decimal).decode(text)
+
+
+def read_sequel(payloads: Payloads, batch_id: str, kept: Kept) -> Sequel:
+    """A batch's callbacks, and the rest of the chain in which it is a link."""
+    return read_part(payloads, BatchRow.key(batch_id), kept, Sequel)

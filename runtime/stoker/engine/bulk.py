@@ -9,14 +9,19 @@ from stoker.core import templates, wire
 from stoker.core.catalog import Catalog
 from stoker.core.errors import InvalidMessage, StackError, StokerError
 from stoker.core.names import is_fifo
+from stoker.core.quotas import MAX_DELAY
 from stoker.engine.post import DEFAULT_GROUP, Post
 from stoker.engine.sender import Outbound, Prepared, Sender
 from stoker.ports import Ports
 
 WINDOW_CALLS = 1_000
 WINDOW_BYTES = 16 * 1024 * 1024
+ROW_COST = 25
+"""A call that needs a row takes several requests of its own, so it counts as this many others."""
 
 Unsent = list[tuple[Outbound, StokerError]]
+Blocked = dict[Hashable, StokerError]
+"""The lanes that are held back, each with the error of its call that was not sent."""
 
 
 class Bulk(Struct):
@@ -25,45 +30,55 @@ class Bulk(Struct):
     sender: Sender
     post: Post
 
-    def send(self, calls: Iterable[Outbound]) -> Unsent:
-        """Returns the calls that were not sent."""
-        source = iter(calls)
+    def send(self, calls: Iterable[Outbound], blocked: Blocked | None = None) -> Unsent:
+        """Returns the calls that were not sent. Sends that share `blocked` keep lanes in order."""
+        source, blocked = iter(calls), {} if blocked is None else blocked
         unsent: Unsent = []
-        blocked: dict[Hashable, StokerError] = {}
-        while window := _next_window(source):
-            failures = self._send_window(window, blocked)
+        while window := next_window(source):
+            results = {p: e for done in self.rounds(window, blocked) for p, e in done.items()}
+            failures = [(call, error) for p, call in enumerate(window) if (error := results[p])]
             unsent += failures
             outages = sum(isinstance(error, StackError) for _, error in failures)
             if outages == len(window):  # Nothing gets through, so stop asking.
                 return unsent + [(outbound, failures[-1][1]) for outbound in source]
         return unsent
 
-    def send_all(self, calls: Iterable[Outbound]) -> None:
-        if unsent := self.send(calls):
-            raise StackError(f"{len(unsent):,} calls were not sent. {unsent[0][1]}")
+    def rounds(
+        self, window: list[Outbound], blocked: Blocked
+    ) -> Iterator[dict[int, StokerError | None]]:
+        """Send one round of requests at a time. Yields each call's position, with any error.
 
-    def _send_window(self, window: list[Outbound], blocked: dict[Hashable, StokerError]) -> Unsent:
-        """Send the first call of every lane, then the second of each, and so on.
+        Once a call has failed, the rest of its lane is held back.
+        """
+        for members in self._arrange(window):
+            going = [(position, lane) for position, lane in members if lane not in blocked]
+            results = {position: blocked.get(lane) for position, lane in members}
+            for index, error in self._send_round([window[p] for p, _ in going]).items():
+                position, lane = going[index]
+                results[position] = error
+                if lane is not None:
+                    blocked[lane] = error
+            yield results
+
+    def _arrange(self, window: list[Outbound]) -> Iterator[list[tuple[int, Hashable]]]:
+        """The first call of every lane, then the second of each, in rounds of a bounded cost.
 
         One request holds one call of a lane at most, since SQS can reject an entry and accept
-        the next. Once a call has failed, the rest of its lane is held back.
+        the next.
         """
-        rounds: defaultdict[int, list[tuple[int, Hashable]]] = defaultdict(list)
+        ranks: defaultdict[int, list[tuple[int, Hashable]]] = defaultdict(list)
         lengths: defaultdict[Hashable, int] = defaultdict(int)
         for position, outbound in enumerate(window):
             lane = self._lane(outbound)
-            rounds[lengths[lane]].append((position, lane))
+            ranks[lengths[lane]].append((position, lane))
             lengths[lane] += lane is not None
-        errors: dict[int, StokerError] = {}
-        for members in rounds.values():
-            errors |= {position: blocked[lane] for position, lane in members if lane in blocked}
-            going = [(position, lane) for position, lane in members if lane not in blocked]
-            for index, error in self._send_round([window[p] for p, _ in going]).items():
-                position, lane = going[index]
-                errors[position] = error
-                if lane is not None:
-                    blocked[lane] = error
-        return [(window[position], errors[position]) for position in sorted(errors)]
+        for members in ranks.values():
+            first, cost = 0, 0
+            for end, (position, _) in enumerate(members, 1):
+                cost += self._cost(window[position])
+                if cost >= WINDOW_CALLS or end == len(members):
+                    yield members[first:end]
+                    first, cost = end, 0
 
     def _send_round(self, calls: list[Outbound]) -> dict[int, StokerError]:
         results = self.ports.parallel(self._prepare, calls)
@@ -83,6 +98,12 @@ class Bulk(Struct):
         except StokerError as error:
             return error
 
+    def _cost(self, outbound: Outbound) -> int:
+        call, job = outbound.call, self.catalog.find(outbound.call.job)
+        is_parked = max(call.delay, call.at - self.ports.clock.now()) > MAX_DELAY
+        has_row = is_parked or (job and (job.unique or job.debounce or job.consumes))
+        return ROW_COST if has_row else 1
+
     def _lane(self, outbound: Outbound) -> Hashable:
         """What this call shares with those whose order matters: a FIFO group, or a key."""
         call = outbound.call
@@ -98,7 +119,8 @@ class Bulk(Struct):
             return None
 
 
-def _next_window(source: Iterator[Outbound]) -> list[Outbound]:
+def next_window(source: Iterator[Outbound]) -> list[Outbound]:
+    """As many calls as are held in memory at once."""
     window, weight = [], 0
     for outbound in source:
         window.append(outbound)

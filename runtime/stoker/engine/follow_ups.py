@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -11,16 +10,15 @@ from stoker.core.catalog import Catalog
 from stoker.core.errors import InvalidMessage
 from stoker.core.events import JobCancelled
 from stoker.core.job_row import JobRow
-from stoker.core.names import digest
-from stoker.core.plans import Plan
-from stoker.engine.budget import Budget
+from stoker.engine.budget import RECORDING, SKEW, Budget
 from stoker.engine.bus import Bus
+from stoker.engine.deadline import OutOfTime
 from stoker.engine.intake import Arrival
 from stoker.engine.keys import Keys
 from stoker.engine.ledger import Hold
 from stoker.engine.runner import Runner
 from stoker.engine.waiting import Reply, Waiting
-from stoker.engine.workflows import Workflows, revised
+from stoker.engine.workflows import Workflows
 from stoker.ports import Clock
 
 HOOK_STARTS = 3
@@ -50,15 +48,19 @@ class FollowUps(Struct):
             return Reply.ACKNOWLEDGE
         if _owes_hook(arrival, row):
             timeout = self.catalog.policy(arrival.reading.definition).timeout
-            if exception and budget.left(self.clock.now()) < min(timeout, HOOK_NEEDS):
-                # The attempt has used up this invocation, so the hook gets the next one.
+            is_short_of_time = budget.left(self.clock.now()) < min(timeout, HOOK_NEEDS)
+            if (exception is not None and is_short_of_time) or self.runner.alarm.replacement:
+                # The hook gets the next invocation, or a process whose connections can be trusted.
                 hold.change(lambda row: replace(row, lease=None))
                 return self.waiting.until(arrival, self.clock.now())
             self._run_hook(hold, timeout, budget, exception)
         with suppress(InvalidMessage):  # A call that cannot be read has taken no key.
             self.keys.free(arrival.reading, row)
         if arrival.flow.is_linked:
-            self._move_workflow_on(arrival, row)
+            try:
+                self._move_workflow_on(hold, budget)
+            except OutOfTime:
+                return self._resume_later(hold)
         if not _has_only_reported(arrival, hold.row):
             hold.change(lifecycle.settle)
         if row.state == "cancelled" and row.fault:
@@ -76,15 +78,14 @@ class FollowUps(Struct):
             # The steps to come can fail and be resumed, which must not run the hook again.
             hold.change(lambda row: replace(row, hook_starts=HOOK_STARTS))
 
-    def _move_workflow_on(self, arrival: Arrival, row: JobRow) -> None:
-        additions: list[Plan] = []
-        if row.additions:
-            stored = self.workflows.open(JobRow.key(row.id), row.additions)
-            additions = msgspec.convert(stored, list[Plan])
-        # An id can be used again once its row has expired, so the cause includes its birth.
-        cause = digest(row.id, row.created, row.generation, row.state)
-        flow = revised(arrival.flow, row.generation)
-        self.workflows.proceed(cause, row.state, flow, arrival.context, additions)
+    def _move_workflow_on(self, hold: Hold, budget: Budget) -> None:
+        workflows = self.workflows.until(min(budget.deadline - RECORDING, hold.lease.until - SKEW))
+        workflows.follow(hold.row, hold.arrival.flow, hold.arrival.context)
+
+    def _resume_later(self, hold: Hold) -> Reply:
+        """Hand the rest to a new message, which SQS has not counted any deliveries against."""
+        hold.change(lambda row: replace(row, lease=None))
+        return self.waiting._park(hold.arrival, held=False)
 
 
 def _owes_hook(arrival: Arrival, row: JobRow) -> bool:

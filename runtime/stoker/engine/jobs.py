@@ -11,19 +11,18 @@ from stoker.core import lifecycle
 from stoker.core.batches import BatchRow
 from stoker.core.catalog import Catalog
 from stoker.core.errors import Refused
-from stoker.core.job_row import FAILED, PARKED, RECENT, WAITING, JobRow, State, held_shelf
+from stoker.core.job_row import FAILED, PARKED, RECENT, WAITING, JobRow, State
 from stoker.core.names import quote
-from stoker.core.outcome import cancelled
 from stoker.core.plans import Ticket
 from stoker.core.quotas import PAYLOAD_BYTES
 from stoker.core.times import MINUTE
+from stoker.engine.cancellation import Cancellation, as_cancelled
 from stoker.engine.index import LAST, just_after
 from stoker.engine.parking import Parking
 from stoker.engine.payloads import Payloads
 from stoker.engine.rows import Rows, Seen
 from stoker.engine.screen import stop_of
 from stoker.engine.shelves import Page, Shelves, chunks
-from stoker.engine.switchboard import Switchboard
 from stoker.ports import Ports
 
 STEP = 100
@@ -64,7 +63,7 @@ class Jobs(Struct):
     shelves: Shelves
     payloads: Payloads
     parking: Parking
-    switchboard: Switchboard
+    cancellation: Cancellation
 
     def get(self, job_id: str) -> JobRow | None:
         return self.rows.get(JobRow, job_id).row
@@ -132,30 +131,23 @@ class Jobs(Struct):
     ) -> Iterator[JobRow]:
         return self._change_each(rows, _forgotten, refused)
 
-    def cancel(self, job_id: str, reason: str = "It was cancelled.") -> JobRow:
-        """Keep a job from starting again. An attempt that is under way runs to its end.
+    def cancel(self, job_id: str, reason: str = "It was cancelled.") -> JobRow | BatchRow:
+        """Keep a job from starting again, or stop a chain. Returns the job or link cancelled.
 
-        An id with no row may be a message that is yet to arrive, so it is recorded too.
+        An attempt that is under way runs to its end.
         """
-        if self.rows.get(BatchRow, job_id).row:
-            raise Refused(f"{quote(job_id)} is a batch: use cancel_batch, or `batches cancel`.")
-        unknown = JobRow(job_id, self.ports.clock.now())
-        return self._change(job_id, lambda found: self._cancelled(found or unknown, reason))
+        return self.cancellation.cancel(job_id, reason)
 
     def cancel_each(self, rows: Iterable[JobRow], reason: str) -> Iterator[JobRow]:
         """Cancel jobs, yielding each that was. One that has started meanwhile is left."""
-        return self._change_each(rows, lambda row: self._cancelled(row, reason), None)
+        clock = self.ports.clock
+        return self._change_each(rows, lambda row: as_cancelled(row, reason, clock.now()), None)
 
     def _revived(self, row: JobRow) -> JobRow:
         # It would be cancelled on arrival, and its payload dropped.
         if row.batch and stop_of(self.rows, Ticket(row.batch, "", 0), spared=True):
             raise Refused(f"The batch of the job {quote(row.id)} was cancelled, so it cannot run.")
         return lifecycle.revive(row, self.ports.clock.now())
-
-    def _cancelled(self, row: JobRow, reason: str) -> JobRow:
-        if row.is_finished and row.state != "cancelled":
-            raise Refused(f"The job {quote(row.id)} has already {_past(row.state)}.")
-        return lifecycle.finish(row, cancelled(reason), self.ports.clock.now())
 
     def _change(self, job_id: str, change: Callable[[JobRow | None], JobRow]) -> JobRow:
         seen = self.rows.update(JobRow, job_id, change)
@@ -197,8 +189,7 @@ class Jobs(Struct):
         return [RECENT]
 
     def _parked_shelves(self, queue: str | None) -> list[str]:
-        queues, controls = [queue] if queue else self.catalog.queues, self.switchboard.current()
-        return [PARKED, *map(held_shelf, filter(controls.may_have_held, queues))]
+        return [PARKED, *self.parking.held_shelves(queue)]
 
 
 def _required(job_id: str, row: JobRow | None) -> JobRow:
@@ -229,7 +220,3 @@ def _failed(job_id: str, found: JobRow | None) -> JobRow:
             "Try again once a worker has seen to it."
         )
     return row
-
-
-def _past(state: State) -> str:
-    return "been skipped" if state == "skipped" else state

@@ -28,9 +28,10 @@ class Screen(Struct):
 
     def is_paused(self, arrival: Arrival) -> bool:
         controls, now = self.switchboard.current(), self.clock.now()
+        queue = self.catalog.home(arrival.queue, arrival.reading.job)  # Its own may be gone.
         if (schedule := self.catalog.schedule_of(arrival.flow)) and schedule.even_in_maintenance:
-            return controls.is_paused(arrival.queue, now)
-        return controls.holds(arrival.queue, now)
+            return controls.is_paused(queue, now)
+        return controls.holds(queue, now)
 
     def has_gates(self, arrival: Arrival) -> bool:
         """Whether keys or limits must let the job in, in which case its claim counts no try."""

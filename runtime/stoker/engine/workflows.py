@@ -4,23 +4,27 @@ Every step here can be repeated. Each job and row that it makes has an id derive
 so a repeat is a duplicate.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 
-import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import astuple, replace
 
 from stoker.core import wire
 from stoker.core.batches import BatchRow, Counts, NodeRow, Reports, Sequel, grow, mark
 from stoker.core.catalog import RELAY, Catalog
-from stoker.core.errors import InvalidCall, StackError
-from stoker.core.job_row import State
+from stoker.core.errors import InvalidCall
+from stoker.core.job_row import JobRow, State
 from stoker.core.message import Context
 from stoker.core.names import digest
 from stoker.core.plans import BatchPlan, CallPlan, ChainPlan, Flow, Plan, Ticket
 from stoker.core.quotas import PAYLOAD_BYTES
 from stoker.core.row import Kept
-from stoker.engine.bulk import Bulk
+from stoker.core.workflow_rows import WorkflowIdRow
+from stoker.engine.batches import read_part, read_sequel
+from stoker.engine.chains import Chains, cause_of, is_placeholder, next_link_id
+from stoker.engine.deadline import Deadline
+from stoker.engine.fan_out import FanOut, Step, Steps, create
 from stoker.engine.payloads import Payloads
 from stoker.engine.rows import Rows
 from stoker.engine.screen import stop_of
@@ -37,20 +41,50 @@ class Workflows(Struct):
     rows: Rows
     payloads: Payloads
     sender: Sender
-    bulk: Bulk
+    fan_out: FanOut
+    chains: Chains
+    deadline: Deadline = field(default_factory=Deadline)
 
-    def start(self, plan: Plan, name: str, flow: Flow, context: Context) -> None:
-        """Send a plan's first call, or its batch, with `name` for an id."""
+    def until(self, moment: float) -> "Workflows":
+        """The same, but raising `OutOfTime` rather than going on past this moment."""
+        return replace(self, deadline=Deadline(moment))
+
+    def start(
+        self,
+        plan: Plan,
+        name: str,
+        flow: Flow,
+        context: Context,
+        chosen: WorkflowIdRow | None = None,
+    ) -> None:
+        """Send a plan's first call, or its batch, with `name` for an id.
+
+        `chosen` is the record of an id that the user gave.
+        """
         plan, flow = _first(plan, flow)
         if isinstance(plan, BatchPlan):
-            self._start_batch(plan, name, flow, context)
+            self._start_batch(plan, name, flow, context, chosen)
         else:
             self.sender.send(Outbound(name, plan, flow, context))
 
-    def proceed(
-        self, cause: str, state: State, flow: Flow, context: Context, additions: Sequence[Plan] = ()
+    def follow(self, job: JobRow, flow: Flow, context: Context) -> None:
+        """Do what follows from the end of a job that is a link or a member."""
+        additions: Sequence[Plan] = ()
+        if job.additions:
+            additions = read_part(self.payloads, JobRow.key(job.id), job.additions, list[Plan])
+        flow = revised(flow, job.generation)
+        self._proceed(job.id, cause_of(job), job.state, flow, context, additions)
+
+    def _proceed(
+        self,
+        ended: str,
+        cause: str,
+        state: State,
+        flow: Flow,
+        context: Context,
+        additions: Sequence[Plan] = (),
     ) -> None:
-        """Do what follows from a link or a member having ended in this state."""
+        """Do what follows from a job or a batch, with the id `ended`, ending in this state."""
         ticket, goes_on = flow.ticket, state in ("succeeded", "skipped")
         if ticket and flow.carried:
             self._report(ticket, Counts(*flow.carried))
@@ -58,7 +92,9 @@ class Workflows(Struct):
             self._extend(digest(cause, "added"), ticket, flow, context, additions)
         elif goes_on and flow.rest:
             onward = Flow(flow.depth, flow.rest[1:], flow.catch, ticket)
-            self.start(flow.rest[0], digest(cause, "next"), onward, context)
+            if ticket is None:
+                self.chains.record_next(ended, next_link_id(cause), flow.rest)
+            self.start(flow.rest[0], next_link_id(cause), onward, context)
         else:
             if state == "failed" and flow.catch:
                 self.start(flow.catch, digest(cause, "catch"), Flow(flow.depth), context)
@@ -73,15 +109,17 @@ class Workflows(Struct):
             raise InvalidCall(f"This part of the workflow takes over {PAYLOAD_BYTES:,} bytes.")
         return self.payloads.keep(owner, text)
 
-    def open(self, owner: str, kept: Kept) -> object:
-        if (text := self.payloads.open(owner, kept)) is None:
-            raise StackError("A workflow's payload is not in the bucket.")
-        return wire.loads(text)
-
-    def _start_batch(self, plan: BatchPlan, batch_id: str, flow: Flow, context: Context) -> None:
-        sequel = Sequel(replace(plan, members=()), flow, context)
+    def _start_batch(
+        self,
+        plan: BatchPlan,
+        batch_id: str,
+        flow: Flow,
+        context: Context,
+        chosen: WorkflowIdRow | None = None,
+    ) -> None:
+        sequel = Sequel(replace(plan, members=()), flow, context, chosen.cause if chosen else None)
         kept = self.keep(BatchRow.key(batch_id), sequel)
-        batch = BatchRow(
+        new = BatchRow(
             batch_id,
             self.ports.clock.now(),
             len(plan.members),
@@ -90,12 +128,28 @@ class Workflows(Struct):
             plan.allow_failures,
             flow.ticket,
         )
-        self.rows.create(batch_id, batch)
-        if plan.members:
-            self._spread(list(grow(batch_id, batch_id, plan.members)), flow.depth, context)
-        else:
+        batch, is_new = create(self.rows, batch_id, new)
+        if kept.blob and kept != batch.sequel:
+            self.payloads.discard(BatchRow.key(batch_id), kept.blob)
+        if batch.sent:
+            return
+        # A chain that was cancelled just before this link left a job's row under the link's id.
+        job = None if flow.ticket else self.rows.get(JobRow, batch_id).row
+        if job and is_placeholder(job):
+            self.rows.update(BatchRow, batch_id, lambda b: b and replace(b, is_cancelled=True))
+
+        def mark_sent() -> None:
+            self.rows.update(BatchRow, batch_id, lambda found: found and replace(found, sent=True))
+
+        if not plan.members:
             self._finish(batch_id, Reports.read(()))
-        self.rows.update(BatchRow, batch_id, lambda found: found and replace(found, sent=True))
+            mark_sent()
+            return
+        # A chosen id can be long, can look like a node's name, and can be used again later.
+        salt = batch.run_id if chosen else None
+        tree = list(grow(batch_id, batch_id, plan.members, prefix=salt))
+        steps = self._steps(batch.run_id, tree, flow.depth, context, salt)
+        self.fan_out.run(steps, self.deadline, is_resumed=not is_new, finish=mark_sent)
 
     def _extend(
         self, name: str, ticket: Ticket, flow: Flow, context: Context, additions: Sequence[Plan]
@@ -106,24 +160,32 @@ class Workflows(Struct):
         assert isinstance(top, NodeRow)
         own = Counts() if rest else Counts.of("succeeded")
         top = replace(top, new_members=len(additions), own=own)
-        self._spread([top, *below], flow.depth + 1, context)
+        _, is_new = create(self.rows, name, top)
+        steps = self._steps(name, below, flow.depth + 1, context)
+        self.fan_out.run(steps, self.deadline, is_resumed=not is_new)
 
-    def _spread(
-        self, tree: Sequence[NodeRow | tuple[Ticket, Plan]], depth: int, context: Context
-    ) -> None:
-        def calls() -> Iterator[Outbound]:
-            for ticket, member in (part for part in tree if isinstance(part, tuple)):
-                name = digest(ticket.node, ticket.index)
-                plan, flow = _first(member, Flow(depth, ticket=ticket))
-                if isinstance(plan, BatchPlan):
-                    self._start_batch(plan, name, flow, context)
-                else:
-                    yield Outbound(name, plan, flow, context)
-
+    def _steps(
+        self,
+        name: str,
+        tree: Sequence[NodeRow | tuple[Ticket, Plan]],
+        depth: int,
+        context: Context,
+        salt: str | None = None,
+    ) -> Steps:
         # Every node comes before any member, so a batch cannot look complete when half sent.
-        nodes = [part for part in tree if isinstance(part, NodeRow)]
-        self.ports.parallel(lambda node: self.rows.create(node.name, node), nodes)
-        self.bulk.send_all(calls())
+        parts = sorted(tree, key=lambda part: not isinstance(part, NodeRow))
+
+        def build(index: int) -> Step:
+            if isinstance(part := parts[index], NodeRow):
+                return part
+            ticket, member = part
+            member_id = digest(ticket.node, ticket.index, *([salt] if salt else []))
+            plan, flow = _first(member, Flow(depth, ticket=ticket))
+            if isinstance(plan, BatchPlan):
+                return partial(self._start_batch, plan, member_id, flow, context)
+            return Outbound(member_id, plan, flow, context)
+
+        return Steps(name, len(parts), build)
 
     def _report(self, ticket: Ticket, counts: Counts) -> None:
         for _ in range(CLIMB):
@@ -137,6 +199,8 @@ class Workflows(Struct):
             if node.parent is None:
                 return self._finish(node.batch, reports)
             ticket = replace(node.parent, revision=node.parent.revision + reports.revision)
+            if self.deadline.is_near(self.ports.clock.now()):
+                break
         relay = CallPlan(RELAY.name, {}, self.catalog.home("default", RELAY.name))
         self.start(relay, digest(ticket, "relay"), Flow(ticket=ticket, carried=astuple(counts)), {})
         return None
@@ -144,7 +208,7 @@ class Workflows(Struct):
     def _note_failure(self, batch_id: str) -> None:
         failed = self.rows.update(BatchRow, batch_id, lambda b: b and replace(b, has_failed=True))
         if (batch := failed.row) and batch.sequel and "catch" not in batch.done:
-            sequel = self._sequel(batch_id, batch.sequel)
+            sequel = read_sequel(self.payloads, batch_id, batch.sequel)
             self._call_back(batch, "catch", sequel.plan.catch, sequel)
             self._record(batch_id, {"catch"}, is_over=False)
 
@@ -164,23 +228,24 @@ class Workflows(Struct):
         batch = self.rows.update(BatchRow, batch_id, finish).row
         if batch is None or batch.sequel is None:
             return
-        sequel, done = self._sequel(batch_id, batch.sequel), {"finally"}
+        sequel, done = read_sequel(self.payloads, batch_id, batch.sequel), {"finally"}
         if batch.result == "succeeded":
             self._call_back(batch, "then", sequel.plan.then, sequel)
             done.add("then")
         self._call_back(batch, "finally", sequel.plan.finally_, sequel)
-        forgiven = batch.result == "failed" and batch.allow_failures
-        state: State = "succeeded" if forgiven else batch.result
+        state = batch.state_as_link
         if state not in batch.done:
             flow = revised(sequel.flow, batch.revision)
-            self.proceed(batch_id, state, flow, sequel.context)
+            self._proceed(batch_id, sequel.cause or batch_id, state, flow, sequel.context)
         # While a member has failed, a retry can still bring `then` and the rest of the chain.
         self._record(batch_id, done | {state}, is_over=not batch.counts.failed)
 
     def _call_back(self, batch: BatchRow, name: str, call: CallPlan | None, sequel: Sequel) -> None:
         if call and name not in batch.done:
             flow = Flow(sequel.flow.depth, callback_of=batch.id)
-            self.start(call, digest(batch.id, "callback", name), flow, sequel.context)
+            self.start(
+                call, digest(sequel.cause or batch.id, "callback", name), flow, sequel.context
+            )
 
     def _record(self, batch_id: str, done: set[str], *, is_over: bool) -> None:
         def record(batch: BatchRow | None) -> BatchRow | None:
@@ -189,9 +254,6 @@ class Workflows(Struct):
             return replace(batch, done=batch.done | done, sequel=None if is_over else batch.sequel)
 
         self.rows.update(BatchRow, batch_id, record)
-
-    def _sequel(self, batch_id: str, kept: Kept) -> Sequel:
-        return msgspec.convert(self.open(BatchRow.key(batch_id), kept), Sequel)
 
 
 def revised(flow: Flow, retries: int) -> Flow:

@@ -51,7 +51,8 @@ def show() -> str:
     job = engine().jobs.require(request.args["id"])
     body = engine().jobs.body(job, most=ROW_BODY_BYTES + 1)
     is_clipped = body is not None and len(body.encode()) > ROW_BODY_BYTES
-    return render_template("job.html", job=job, body=body, is_clipped=is_clipped)
+    has_next = engine().chains.has_next(job)
+    return render_template("job.html", job=job, body=body, is_clipped=is_clipped, has_next=has_next)
 
 
 @routes.get("/find")
@@ -72,12 +73,15 @@ def find() -> ResponseReturnValue:
 @routes.get("/job/cancel")
 def confirm_cancel() -> str:
     job = engine().jobs.require(request.args["id"])
+    subject, effect = "job", "It will not start again."
+    if engine().chains.has_next(job):
+        subject, effect = "chain", "It stops at whichever link it has reached."
     return render_template(
         "confirm.html",
-        heading="Cancel this job?",
-        effect="It will not start again. An attempt that is under way runs to its end.",
+        heading=f"Cancel this {subject}?",
+        effect=f"{effect} An attempt that is under way runs to its end.",
         subjects=[job.id],
-        button="Cancel the job",
+        button=f"Cancel the {subject}",
         action=url_for(".cancel", id=job.id),
         retreat=url_for(".show", id=job.id),
     )
@@ -86,5 +90,6 @@ def confirm_cancel() -> str:
 @routes.post("/job/cancel")
 def cancel() -> ResponseReturnValue:
     job = engine().jobs.require(request.args["id"])
-    engine().jobs.cancel(job.id, "It was cancelled from the dashboard.")
-    return done("Cancelled the job.", url_for(".show", id=job.id))
+    stopped = engine().jobs.cancel(job.id, "It was cancelled from the dashboard.")
+    subject = "job" if stopped.id == job.id else "chain"
+    return done(f"Cancelled the {subject}.", url_for(".show", id=job.id))
