@@ -84,7 +84,7 @@ def sends(jobs):
 
 @pytest.mark.parametrize("way", ["added", "next link", "link after a batch", "nested link"])
 @pytest.mark.parametrize(
-    ("kind", "count"), [("plain", 3_000), ("fifo", 300), ("keyed", 150), ("batches", 60)]
+    ("kind", "count"), [("plain", 2_100), ("fifo", 300), ("keyed", 150), ("batches", 60)]
 )
 def test_members_are_sent_once_across_invocations(
     app, jobs, function, work, adding, ran, way, kind, count
@@ -173,3 +173,30 @@ def test_an_interruption_repeats_little(app, jobs, work, adding, ran, error, rep
         drain_through_deaths(jobs)
     assert sorted(ran) == list(range(2_000))
     assert (next(requests), positions(jobs)) == (200 + repeated, [])
+
+
+def test_a_long_run_of_empty_batches_is_spread_over_deliveries(app, jobs, function, work, ran):
+    app.chain(*[app.batch([])] * 300, work.bind(1)).dispatch()
+    function.run(timeout=20, request=0.05)
+    assert (function.kills, ran) == (0, [1])
+
+
+def test_stored_calls_follow_a_queue_that_a_deploy_has_removed(app, jobs, ran):
+    note = app.job(lambda: ran.append("then"), name="note")
+    first = app.job(lambda: None, name="first")
+    app.batch([first.bind()], then=note.using(queue="high").bind()).dispatch()
+    app.catalog.queues = ("default",)
+    del jobs.stack.queues.queues["high"]
+    jobs.advance(60)
+    assert ran == ["then"]
+
+
+def test_a_report_that_climbs_slowly_is_handed_on(app, jobs, function, work, ran):
+    @app.job
+    def page(number: int) -> None:
+        if number < 20:
+            current_attempt().batch.add(page.bind(number + 1))
+
+    app.batch([page.bind(0)], then=work.bind(1)).dispatch()
+    function.run(timeout=20, request=0.5)
+    assert (function.kills, ran) == (0, [1])

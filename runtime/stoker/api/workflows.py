@@ -1,6 +1,6 @@
 """Chains and batches."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from itertools import islice
 from typing import Self
@@ -15,6 +15,10 @@ from stoker.core.names import clip, quote
 from stoker.core.plans import BatchPlan, CallPlan, ChainPlan, Flow, Plan
 from stoker.core.quotas import BATCH_MEMBERS, CHAIN_LINKS, WORKFLOW_NESTING
 from stoker.engine.scope import current_context
+from stoker.engine.workflows import relay_call
+
+EMPTY_LINKS = 10
+"""How many empty batches in a row one delivery passes through."""
 
 
 class Workflow(Dispatchable):
@@ -78,7 +82,9 @@ class Chain(Workflow):
             plans += plan.links if isinstance(plan, ChainPlan) else [plan]
         if not 0 < len(plans) <= CHAIN_LINKS:
             raise InvalidCall(f"A chain has 1 to {CHAIN_LINKS:,} links, not {len(plans):,}.")
-        super().__init__(link, ChainPlan(tuple(plans), _callback("catch", catch)), id)
+        super().__init__(
+            link, ChainPlan(tuple(_with_relays(plans, link)), _callback("catch", catch)), id
+        )
 
 
 class Batch(Workflow):
@@ -122,8 +128,26 @@ def _callback(name: str, call: Call | None) -> CallPlan | None:
     return call.plan() if call else None
 
 
+def _with_relays(links: Iterable[Plan], link: Link) -> Iterator[Plan]:
+    """Break up long runs of empty batches, each of which starts the next link as it is sent."""
+    empty = 0
+    for plan in links:
+        empty = 0 if _has_calls(plan) else empty + 1
+        if empty > EMPTY_LINKS:
+            yield relay_call(link.catalog)
+            empty = 1
+        yield plan
+
+
+def _has_calls(plan: Plan) -> bool:
+    return isinstance(plan, CallPlan) or any(map(_has_calls, _parts(plan)))
+
+
+def _parts(plan: ChainPlan | BatchPlan) -> tuple[Plan, ...]:
+    return plan.links if isinstance(plan, ChainPlan) else plan.members
+
+
 def _depth(plan: Plan) -> int:
     if isinstance(plan, CallPlan):
         return 0
-    parts = plan.links if isinstance(plan, ChainPlan) else plan.members
-    return 1 + max(map(_depth, parts), default=0)
+    return 1 + max(map(_depth, _parts(plan)), default=0)

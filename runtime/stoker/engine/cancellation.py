@@ -13,9 +13,8 @@ from stoker.core.errors import Contended, Refused
 from stoker.core.job_row import JobRow
 from stoker.core.names import quote
 from stoker.core.outcome import cancelled
-from stoker.core.quotas import CHAIN_LINKS
 from stoker.engine.batches import Batches, read_sequel
-from stoker.engine.chains import ChainLink, Chains, is_placeholder
+from stoker.engine.chains import MOST_LINKS, ChainLink, Chains, is_placeholder
 from stoker.engine.parking import Parking
 from stoker.engine.payloads import Payloads
 from stoker.engine.rows import Rows
@@ -36,7 +35,7 @@ class Cancellation(Struct):
     def cancel(self, name: str, reason: str) -> JobRow | BatchRow:
         """Cancel the job with this id, or its chain's current link. Returns what was cancelled."""
         link = self.chains.reached(name) or ChainLink(name, None)
-        for _ in range(2 * CHAIN_LINKS + 1):
+        for _ in range(2 * MOST_LINKS):
             if link.id == name and self._is_lone_batch(link):
                 raise Refused(f"{quote(name)} is a batch: use cancel_batch, or `batches cancel`.")
             if _has_ended(link.row):

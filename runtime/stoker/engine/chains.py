@@ -17,6 +17,9 @@ from stoker.core.workflow_rows import NextLinkRow, WorkflowIdRow, keep_until
 from stoker.engine.rows import Rows
 from stoker.ports import Clock
 
+MOST_LINKS = 2 * CHAIN_LINKS
+"""More than a chain can have, counting the relay jobs that are added to it."""
+
 
 class ChainLink(Struct, frozen=True):
     """One link of a chain. A job or a batch that is in no chain looks like a first link."""
@@ -70,7 +73,7 @@ class Chains(Struct):
     def reached(self, link_id: str, left: int | None = None) -> ChainLink | None:
         """The furthest link from this one on, or None if the table knows of none."""
         link = ChainLink(link_id, self._row(link_id), left)
-        for _ in range(CHAIN_LINKS):
+        for _ in range(MOST_LINKS):
             if (following := self._after(link)) is None:
                 break
             link = following

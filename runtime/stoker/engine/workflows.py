@@ -65,7 +65,7 @@ class Workflows(Struct):
         if isinstance(plan, BatchPlan):
             self._start_batch(plan, name, flow, context, chosen)
         else:
-            self.sender.send(Outbound(name, plan, flow, context))
+            self.sender.send(self._outbound(name, plan, flow, context))
 
     def follow(self, job: JobRow, flow: Flow, context: Context) -> None:
         """Do what follows from the end of a job that is a link or a member."""
@@ -183,9 +183,14 @@ class Workflows(Struct):
             plan, flow = _first(member, Flow(depth, ticket=ticket))
             if isinstance(plan, BatchPlan):
                 return partial(self._start_batch, plan, member_id, flow, context)
-            return Outbound(member_id, plan, flow, context)
+            return self._outbound(member_id, plan, flow, context)
 
         return Steps(name, len(parts), build)
+
+    def _outbound(self, name: str, call: CallPlan, flow: Flow, context: Context) -> Outbound:
+        # A deploy may have removed the queue since this call was stored.
+        call = replace(call, queue=self.catalog.home(call.queue, call.job))
+        return Outbound(name, call, flow, context)
 
     def _report(self, ticket: Ticket, counts: Counts) -> None:
         for _ in range(CLIMB):
@@ -201,7 +206,7 @@ class Workflows(Struct):
             ticket = replace(node.parent, revision=node.parent.revision + reports.revision)
             if self.deadline.is_near(self.ports.clock.now()):
                 break
-        relay = CallPlan(RELAY.name, {}, self.catalog.home("default", RELAY.name))
+        relay = relay_call(self.catalog)
         self.start(relay, digest(ticket, "relay"), Flow(ticket=ticket, carried=astuple(counts)), {})
         return None
 
@@ -254,6 +259,11 @@ class Workflows(Struct):
             return replace(batch, done=batch.done | done, sequel=None if is_over else batch.sequel)
 
         self.rows.update(BatchRow, batch_id, record)
+
+
+def relay_call(catalog: Catalog) -> CallPlan:
+    """A job that does nothing, so that what follows it is done by another delivery."""
+    return CallPlan(RELAY.name, {}, catalog.home("default", RELAY.name))
 
 
 def revised(flow: Flow, retries: int) -> Flow:
