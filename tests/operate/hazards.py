@@ -125,10 +125,22 @@ def start_processes_and_hang() -> None:
     time.sleep(600)
 
 
+@app.job(timeout=1)
+def block_sigalrm_and_hang() -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM})
+    write("child", subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
+    time.sleep(600)
+
+
+def hang_briefly():
+    """Hang, but bring the timeout forward, as those of listeners and `when` are fixed."""
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
+    time.sleep(600)
+
+
 @app.on(Looping)
 def hang_once(event) -> None:
     if path("hang-in-listener").exists():
         path("hang-in-listener").unlink()
         write("listener", IMPORT)
-        signal.setitimer(signal.ITIMER_REAL, 0.01)  # Brings the listener's timeout forward.
-        time.sleep(600)
+        hang_briefly()

@@ -29,6 +29,26 @@ from tests.operate.hazards import app
 print(queue_handler(app)(json.loads(sys.argv[1]), None))
 """
 
+SCHEDULES = """
+from tests.operate.hazards import app, hang_briefly, mark
+
+app.schedule("stuck", mark.bind("stuck"), every=60, when=hang_briefly)
+app.schedule("sound", mark.bind("sound"), every=60)
+"""
+TICK = f"""{SCHEDULES}
+from stoker.handlers import schedule_handler
+
+schedule_handler(app, max_sleep=0)(None, None)
+"""
+RESIDENT_TICK = f"""{SCHEDULES}
+from stoker.engine.scheduler import Scheduler
+from stoker.resident import ticker
+
+# Tick at once, and do not wait for second zero.
+ticker.LEAD, tick = 60, Scheduler.tick
+Scheduler.tick = lambda self, max_sleep: tick(self, max_sleep=0)
+"""
+
 
 class Echo(socketserver.StreamRequestHandler):
     """Answers each line with itself, but holds back "slow" until the next line comes."""
@@ -200,6 +220,29 @@ def test_when_a_worker_is_killed_the_processes_of_its_attempt_die_too(site):
     finally:
         for pid in filter(is_alive, own + earlier):
             os.kill(pid, signal.SIGKILL)
+
+
+@on_linux
+def test_the_hard_kill_ends_the_processes_of_the_attempt_too(site):
+    hazards.block_sigalrm_and_hang.dispatch()
+    assert site.start("work").wait(90) == 1
+    eventually(lambda: not is_alive(read(site, "child")))
+
+
+def test_a_tick_whose_when_times_out_finishes_before_its_process_is_replaced(site):
+    tick = site.spawn(sys.executable, "-c", TICK)
+    assert tick.wait(60) == 1
+    assert depth().visible + depth().delayed >= 1
+    assert [line["Replaced"] for line in logged(tick, "worker stopping")] == [1]
+
+
+def test_a_resident_scheduler_carries_on_in_a_new_process(site):
+    (site.folder / "ticking.py").write_text(RESIDENT_TICK)
+    site.environment["STOKER_APP"] = "ticking:app"
+    scheduler = site.spawn(sys.executable, "-m", "stoker", "schedule", "work", cwd=site.folder)
+    eventually(lambda: scheduler.output().count("Running the schedules") >= 2)
+    scheduler.terminate()
+    assert scheduler.wait(60) == 0
 
 
 def test_a_worker_stops_despite_a_fork_a_stolen_sigterm_and_a_non_daemon_thread(site):

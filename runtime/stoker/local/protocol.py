@@ -3,15 +3,13 @@
 Reports travel among the lines that jobs print, behind a mark, so the two keep their order.
 """
 
-import traceback
 from typing import Any, Self
 
 import msgspec
 from msgspec import Struct
 
-from stoker.core import events
+from stoker.core import events, tracebacks
 from stoker.core.names import clip
-from stoker.core.outcome import users_frames
 from stoker.ports import Delivery
 
 
@@ -94,7 +92,7 @@ Report = Returned | Raised | Skipped | Emitted
 
 
 def _summarise(error: BaseException) -> list[str]:
-    summary = traceback.format_exception_only(error)[-1].strip()
-    frames = users_frames(traceback.extract_tb(error.__traceback__))[-1:]
+    summary = f"{type(error).__name__}: {tracebacks.message_of(error)}".removesuffix(": ")
+    frames = tracebacks.frames_of(error)[-1:]
     place = "".join(f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames)
     return [clip(summary, 2_000), clip(place, 2_000)]
