@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from stoker import ConfigError, StackError
+from stoker.events import WorkerStopping
 from stoker.handlers import invocation, queue_handler, schedule_handler
 from stoker.ports import Depth
 from tests.operate import shop
@@ -16,6 +17,7 @@ CONTEXT = SimpleNamespace(memory_limit_in_mb="1000")
 
 CONTAINER = """
 import json, sys, types
+from stoker.events import WorkerStopping
 from stoker.handlers import queue_handler
 from tests.operate.shop import app
 
@@ -85,6 +87,30 @@ def test_recycling_after_max_jobs_loses_and_repeats_nothing(app, jobs, container
     jobs.finish()
     assert ran == ["a", "b"]
     assert jobs.job(job_id).tries == 3
+
+
+def test_an_exit_is_reported_as_deliberate_and_dated_to_its_invocation(app, jobs, container):
+    heard, began = [], jobs.now
+    app.on(WorkerStopping)(heard.append)
+    app.job(lambda: jobs.stack.clock.sleep(20), name="slow").dispatch()
+    with pytest.raises(Ended):
+        queue_handler(app, max_jobs=1)(next_event(jobs.stack.queues), None)
+    assert [(event.replaced, event.invoked_at) for event in heard] == [(True, began)]
+
+
+def test_a_tick_that_fails_after_a_timeout_still_ends_its_process(
+    app, jobs, container, monkeypatch
+):
+    def fail(*arguments, **options):
+        jobs.engine.alarm.replacement = "A timeout."
+        raise StackError("DynamoDB is down.")
+
+    heard = []
+    app.on(WorkerStopping)(heard.append)
+    monkeypatch.setattr(type(jobs.engine.scheduler), "tick", fail)
+    with pytest.raises(Ended):
+        schedule_handler(app)({}, None)
+    assert not heard  # This error is a real one, and must not be subtracted.
 
 
 def test_it_does_not_recycle_while_it_cannot_delete(app, jobs, container, note, monkeypatch):

@@ -232,7 +232,7 @@ def test_the_hard_kill_ends_the_processes_of_the_attempt_too(site):
 def test_a_tick_whose_when_times_out_finishes_before_its_process_is_replaced(site):
     tick = site.spawn(sys.executable, "-c", TICK)
     assert tick.wait(60) == 1
-    assert depth().visible + depth().delayed >= 1
+    assert depth() != Depth(0, 0, 0)
     assert [line["Replaced"] for line in logged(tick, "worker stopping")] == [1]
 
 

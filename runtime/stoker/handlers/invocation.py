@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from stoker.core.events import WorkerStopping
+from stoker.core.times import to_datetime
 from stoker.engine import Engine
 from stoker.engine.budget import UNLIMITED, Budget
 from stoker.engine.exiting import exit_at_once
@@ -42,16 +43,17 @@ class MemoryWatch:
         return f"It holds {used:.0f} MB of its {limit} MB."
 
 
-def recycle(engine: Engine, reason: str) -> NoReturn:
+def recycle(engine: Engine, reason: str, began: float) -> NoReturn:
     """End the process inside the invocation. Ending it later would fail the next one."""
+    stopping = WorkerStopping(reason=reason, status=1, replaced=True, invoked_at=to_datetime(began))
     try:
-        engine.bus.emit(WorkerStopping(reason=reason, status=1, replaced=True))
+        engine.bus.emit(stopping)
     finally:
         exit_at_once(1)
 
 
 @contextmanager
-def replacing_if_unfit(engine: Engine) -> Iterator[None]:
+def replacing_if_unfit(engine: Engine, began: float) -> Iterator[None]:
     """End the process after the code inside, even if that raises, if it is due to be replaced."""
     try:
         yield
@@ -62,4 +64,4 @@ def replacing_if_unfit(engine: Engine) -> Iterator[None]:
         engine.bus.trouble("finishing the invocation", error)
         exit_at_once(1)
     if reason := engine.alarm.replacement:
-        recycle(engine, reason)
+        recycle(engine, reason, began)

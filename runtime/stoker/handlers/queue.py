@@ -34,15 +34,16 @@ def queue_handler(app: App, *, max_jobs: int | None = None) -> Handler:
     def handle(event: Any, context: Any) -> dict[str, Any]:
         engine = app.engine
         stack = os.environ.get("STOKER_STACK", "")
-        batch = deliveries(event, app.catalog.queues, stack, engine.ports.clock.now())
+        began = engine.ports.clock.now()
+        batch = deliveries(event, app.catalog.queues, stack, began)
         kept = _deliver_each(engine, batch, budget_of(engine, context))
         acknowledged = (delivery for delivery in batch if delivery not in kept)
         if engine.alarm.replacement:
             _delete(engine, acknowledged)
-            recycle(engine, engine.alarm.replacement)
+            recycle(engine, engine.alarm.replacement, began)
         reason = memory.reason_to_recycle(context) or quota.reason_to_recycle()
         if reason and engine.ports.backstop and _delete(engine, acknowledged):
-            recycle(engine, reason)
+            recycle(engine, reason, began)
         return {"batchItemFailures": [{"itemIdentifier": d.message_id} for d in kept]}
 
     return guiding(app, handle)

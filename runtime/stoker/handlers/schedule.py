@@ -24,10 +24,11 @@ def schedule_handler(app: App, max_sleep: Duration = 60) -> Handler:
 
     def handle(event: Any, context: Any) -> dict[str, Any]:
         engine = app.engine
-        with replacing_if_unfit(engine):
+        began = engine.ports.clock.now()
+        with replacing_if_unfit(engine, began):
             engine.scheduler.tick(budget_of(engine, context), longest)
         if engine.ports.backstop and (reason := memory.reason_to_recycle(context)):
-            recycle(engine, reason)
+            recycle(engine, reason, began)
         return {}
 
     return guiding(app, handle)

@@ -33,15 +33,19 @@ class Step(NamedTuple):
 
 class Replay:
     def __init__(self, site: Site, *, queue: str | None = None, limit: int = MOST_DELIVERIES):
-        """`queue` takes the bare messages, in place of their jobs' own queues."""
-        self._site, self._queue, self._clock = site, queue, site.services.clock
+        """`queue` takes every message, in place of the queue that its job or its event names."""
+        self._site, self._clock = site, site.services.clock
         self._limit = self._left = limit
         self._fed = self._clock.now()
         self._end = self._fed + DAY
         self._scheduler = Container(site, site.functions.scheduler)
         self._workers: dict[Function, Container] = {}
         self.outline = self._scheduler.start()
-        site.services.add_queues(self.outline.queues)
+        site.services.add_queues(queues := self.outline.queues)
+        self._queue = self._queue_of(queue) if queue and ":" in queue else queue
+        if queue and self._queue not in queues:
+            self._scheduler.stop()
+            raise ConfigError(f"The app has no queue {queue!r}.{suggest(queue, queues)}")
 
     def __enter__(self) -> Self:
         return self
@@ -85,10 +89,6 @@ class Replay:
         return [identity for identity in self._identify(left) if identity]
 
     def _send(self, bodies: list[str]) -> None:
-        if self._queue and self._queue not in (queues := self.outline.queues):
-            raise ConfigError(
-                f"The app has no queue {self._queue!r}.{suggest(self._queue, queues)}"
-            )
         homes = [self._queue] * len(bodies) if self._queue else self._homes(bodies)
         for queue, body in zip(homes, bodies, strict=True):
             backstage.send(queue, body)
@@ -97,7 +97,7 @@ class Replay:
     def _deliver(self, event: SqsEvent) -> None:
         homes = self._homes([record["body"] for record in event.records])
         queues = [
-            self._queue_of(record.get("eventSourceARN") or "") or home
+            self._queue or self._queue_of(record.get("eventSourceARN") or "") or home
             for record, home in zip(event.records, homes, strict=True)
         ]
         worker = self._worker(queues[0])
@@ -106,7 +106,7 @@ class Replay:
 
     def _queue_of(self, arn: str) -> str | None:
         """An event saved from any stack names a queue as `<stack>-<queue>`."""
-        name = f"-{arn.rpartition(':')[2]}"
+        name = f"-{arn.replace('/', ':').rpartition(':')[2]}"
         named = [queue for queue in self.outline.queues if name.endswith(f"-{queue}")]
         return max(named, key=len, default=None)
 

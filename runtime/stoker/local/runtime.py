@@ -117,7 +117,7 @@ def _answer(request: Request, app: App, handler: Handler, function: str) -> Any:
                 for it in map(engine.worker.intake.open, deliveries)
             ]
         case protocol.DoChores():
-            with replacing_if_unfit(engine):
+            with replacing_if_unfit(engine, engine.ports.clock.now()):
                 return engine.housekeeping.chores().work()
 
 
