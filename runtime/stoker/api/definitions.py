@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypedDict, get_args
 
 from stoker.api.job import key_templates
-from stoker.core import templates
+from stoker.core import callables, templates
 from stoker.core.catalog import Catalog, Definition, Middleware
 from stoker.core.errors import ConfigError, InvalidCall
 from stoker.core.keys import Debounce, Unique
@@ -48,6 +48,9 @@ def define_job(catalog: Catalog, function: Callable[..., Any], options: JobOptio
     if not callable(function):
         raise ConfigError(f"@app.job takes options by keyword, such as name={function!r}.")
     name = options.get("name") or getattr(function, "__name__", "")
+    if not name:
+        kind = type(function).__name__
+        raise ConfigError(f"This {kind} has no name of its own. Use app.job(name=...).")
     with naming(name):
         known = JobOptions.__annotations__
         for option in options.keys() - known.keys():
@@ -99,12 +102,14 @@ def timetable_of(cron: str | None, tz: str, every: Duration | None) -> Timetable
 def add_schedule(catalog: Catalog, schedule: Schedule) -> None:
     _check_name(schedule.name)
     if schedule.name in catalog.schedules:
-        raise ConfigError("two schedules have this name.")
+        raise ConfigError("two schedules have this name, or its module was imported twice.")
     if schedule.missed not in get_args(Missed):
         raise ConfigError(f"missed is 'latest', 'all' or 'skip', not {schedule.missed!r}.")
     when = schedule.when
-    if when is not None and (not callable(when) or inspect.iscoroutinefunction(when)):
+    if when is not None and (not callable(when) or callables.is_async(when)):
         raise ConfigError("when is a plain function that takes nothing, and returns True to run.")
+    if when is not None:
+        callables.refuse_generator(when, "when")
     if schedule.call.at:
         raise ConfigError("its call cannot have at=, as the schedule gives the time.")
     if schedule.inline and schedule.call.delay:
@@ -117,8 +122,7 @@ def add_schedule(catalog: Catalog, schedule: Schedule) -> None:
 def _check_job(catalog: Catalog, job: Definition) -> None:
     for name in (job.name, *job.aliases):
         _check_name(name)
-    if inspect.isgeneratorfunction(job.function) or inspect.isasyncgenfunction(job.function):
-        raise ConfigError("a job cannot yield: its body would never run.")
+    callables.refuse_generator(job.function, "a job")
     if not isinstance(job.debounce, Debounce | None):
         raise ConfigError("debounce is a Debounce, such as Debounce('{user_id}', wait=30).")
     keys = key_templates(job)

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
+from os.path import realpath
 from typing import Any
 
 from msgspec import Struct
 
+from stoker.core.callables import innermost
 from stoker.core.errors import ConfigError, UnknownName
 from stoker.core.events import Event
 from stoker.core.keys import Debounce, Unique
@@ -76,8 +78,8 @@ class Catalog:
 
     def add(self, job: Definition) -> None:
         for name in (job.name, *job.aliases):
-            if name in self._by_name:
-                raise ConfigError(f"the name {name!r} is taken. Give one of the two another name=.")
+            if first := self._by_name.get(name):
+                raise ConfigError(f"the name {name!r} is taken {_explain_clash(first, job)}")
         queue = self.route(job.name, job)
         if job.consumes:
             for other in self.jobs.values():
@@ -131,6 +133,20 @@ class Catalog:
 
 def dead_queue_of(queue: str) -> str:
     return "dead.fifo" if is_fifo(queue) else "dead"
+
+
+def _explain_clash(first: Definition, second: Definition) -> str:
+    bodies = [innermost(job.function) for job in (first, second)]
+    old, new = (getattr(body, "__module__", None) for body in bodies)
+    codes = [getattr(body, "__code__", None) for body in bodies]
+    places = {code and (realpath(code.co_filename), code.co_firstlineno) for code in codes}
+    if old != new and len(places) == 1 and None not in places:
+        return (
+            f"because one file was imported twice, as {old} and as {new}. "
+            "Import it under one name only."
+        )
+    where = f"by another job in {old}" if old == new else f"by a job in {old}, and this is in {new}"
+    return f"{where}. Give one of the two another name=."
 
 
 def _check_queues(queues: Iterable[str]) -> tuple[str, ...]:

@@ -21,6 +21,12 @@ class UnknownName(InvalidMessage):
     """A message uses a job, an argument or a version that the next deploy may bring."""
 
 
+class Violation(Exception):
+    """Part of an argument breaks a constraint. Callers see it as one of the errors above."""
+
+    path = ""
+
+
 class StackError(StokerError):
     """The stack could not be found or reached, or refused a request."""
 

@@ -9,9 +9,14 @@ def is_model(cls: object) -> bool:
     return hasattr(cls, "model_validate_json") and hasattr(cls, "model_fields")
 
 
+def is_field(value: object) -> bool:
+    """Whether this is the result of Pydantic's `Field(...)`."""
+    return any(cls.__module__ == "pydantic.fields" for cls in type(value).__mro__)
+
+
 def fields(model: Any) -> dict[str, Any]:
     """The type hint of each field, by the name that the model reads."""
-    return {_read_name(name, field): field.annotation for name, field in model.model_fields.items()}
+    return {read_name(name, field): field.annotation for name, field in model.model_fields.items()}
 
 
 def is_open(model: Any) -> bool:
@@ -25,8 +30,7 @@ def is_open(model: Any) -> bool:
 
 
 def dump(value: Any) -> Any:
-    if not is_model(type(value)):
-        raise NotImplementedError
+    """A model as JSON values, under the names that it reads."""
     dumped = value.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
     return _under_read_names(value, dumped)
 
@@ -54,7 +58,7 @@ def _under_read_names(value: Any, dumped: Any) -> Any:
             if (written := field.serialization_alias or name) in dumped:
                 item = _under_read_names(getattr(value, name), dumped.pop(written))
                 has_choices = not isinstance(field.validation_alias, str | None)
-                dumped[written if has_choices else _read_name(name, field)] = item
+                dumped[written if has_choices else read_name(name, field)] = item
     elif isinstance(value, list | tuple) and isinstance(dumped, list) and len(value) == len(dumped):
         return list(map(_under_read_names, value, dumped))
     elif isinstance(value, dict) and isinstance(dumped, dict) and len(value) == len(dumped):
@@ -64,5 +68,6 @@ def _under_read_names(value: Any, dumped: Any) -> Any:
     return dumped
 
 
-def _read_name(name: str, field: Any) -> str:
+def read_name(name: str, field: Any) -> str:
+    """The name under which Pydantic reads a field."""
     return field.validation_alias if isinstance(field.validation_alias, str) else name

@@ -26,16 +26,16 @@ class Reading(Struct):
     problem: InvalidMessage | None = None
     wrapper_id: str | None = None
     is_test_event: bool = False
-    _arguments: Arguments | None = None
 
     def call(self) -> tuple[Definition, Arguments]:
-        """The job and its arguments, defaults included. Building them can run the user's code."""
+        """The job and its arguments as sent, defaults included.
+
+        They are built anew each time, as the job may change them. That can run the user's code.
+        """
         if self.problem or self.definition is None or self.tidied is None:
             raise self.problem or InvalidMessage("The body was not read.")
-        if self._arguments is None:
-            signature = self.definition.signature
-            self._arguments = signature.with_defaults(signature.build(self.tidied))
-        return self.definition, self._arguments
+        signature = self.definition.signature
+        return self.definition, signature.with_defaults(signature.build(self.tidied))
 
     @property
     def is_hopeless(self) -> bool:
@@ -63,6 +63,7 @@ def read(catalog: Catalog, body: str) -> Reading:
         reading.fingerprints = (fingerprint(message.job, message.args),)
         reading.definition = job = catalog.require(message.job)
         reading.tidied = job.signature.tidy(message.args)
+        reading.message = replace(message, args=reading.tidied)  # Frees a large call's other copy.
         meaning = fingerprint(job.name, job.signature.without_defaults(reading.tidied))
         reading.fingerprints = tuple(sorted({*reading.fingerprints, meaning}))
     if reading.is_hopeless and not reading.fingerprints:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from stoker.core import models, wire
+from stoker.core import callables, models, wire
 from stoker.core.catalog import Catalog, Definition
 from stoker.core.errors import InvalidCall
 from stoker.core.message import VERSION
@@ -76,21 +76,29 @@ def _rule(job: Definition, needs_arguments: bool) -> Schema:
 def _describe(jobs: Sequence[Definition]) -> tuple[dict[str, Schema], dict[str, Schema]]:
     """Each job's arguments, and the types that they refer to."""
     found = _Models()
-    hints = [parameter.hint for job in jobs for parameter in job.signature.parameters.values()]
+    every = [parameter for job in jobs for parameter in job.signature.parameters.values()]
+    hints = [parameter.hint for parameter in every]
     described, types = msgspec.json.schema_components(hints, schema_hook=found.refer_to)
+    for parameter, schema in zip(every, described, strict=True):
+        if parameter.constraints and parameter.constraints.check:
+            parameter.constraints.check.describe(schema, types)
     schemas = iter(described)
     arguments: dict[str, Schema] = {}
     for job in jobs:
         parameters = job.signature.parameters
         arguments[job.name] = {
             "title": job.name,
-            **({"description": text.strip()} if (text := job.function.__doc__) else {}),
+            **({"description": text.strip()} if (text := _doc(job)) else {}),
             "type": "object",
             "properties": {name: _with_default(next(schemas), p) for name, p in parameters.items()},
             "required": [name for name, p in parameters.items() if p.default is REQUIRED],
             "additionalProperties": False,
         }
     return arguments, {name: _closed(schema) for name, schema in (types | found.types).items()}
+
+
+def _doc(job: Definition) -> str | None:
+    return callables.innermost(job.function).__doc__
 
 
 def _with_default(schema: Schema, parameter: Parameter) -> Schema:

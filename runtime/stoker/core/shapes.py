@@ -114,18 +114,29 @@ def is_text(kind: shape.Type) -> bool:
     return isinstance(_narrow("", kind), shape.StrType)
 
 
-def cannot_travel(kind: shape.Type, seen: set[int] | None = None) -> Iterator[str]:
+def cannot_travel(whole: shape.Type) -> Iterator[str]:
     """The names of the classes within a type that JSON cannot carry."""
-    seen = set() if seen is None else seen
-    if id(kind) in seen:
-        return
-    seen.add(id(kind))
-    if isinstance(kind, shape.CustomType) and not _is_plain(kind.cls):
-        yield getattr(kind.cls, "__name__", repr(kind.cls))
-    if isinstance(kind, shape.DictType) and _has_parts(kind.key_type):
-        yield "a dict's keys, which JSON writes as text"
-    for part in _parts(kind):
-        yield from cannot_travel(part, seen)
+    for kind in _walk(whole, set()):
+        if isinstance(kind, shape.CustomType) and not _is_plain(kind.cls):
+            yield getattr(kind.cls, "__name__", repr(kind.cls))
+        if isinstance(kind, shape.DictType) and _has_parts(kind.key_type):
+            yield "a dict's keys, which JSON writes as text"
+
+
+def has_untyped_part(whole: shape.Type) -> bool:
+    """Whether a type has `Any` or `object` in it, where msgspec passes JSON on without copying."""
+    return any(
+        isinstance(kind, shape.AnyType) or getattr(kind, "cls", None) is object
+        for kind in _walk(whole, set())
+    )
+
+
+def _walk(kind: shape.Type, seen: set[int]) -> Iterator[shape.Type]:
+    if id(kind) not in seen:
+        seen.add(id(kind))
+        yield kind
+        for part in _parts(kind):
+            yield from _walk(part, seen)
 
 
 def _has_parts(kind: shape.Type) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from stoker.core import models
+from stoker.core import plain
 from stoker.core.errors import ConfigError, InvalidMessage
 from stoker.core.names import digest, suggest
 
@@ -56,5 +56,5 @@ class _KeyFormatter(Formatter):
                 return text.rstrip("0").rstrip(".") if "." in text and "E" not in text else text
             case datetime() if value.tzinfo:
                 return value.astimezone(UTC).isoformat()
-        encoded = msgspec.json.encode(value, order="deterministic", enc_hook=models.dump)
+        encoded = msgspec.json.encode(value, order="deterministic", enc_hook=plain.simplify)
         return encoded.decode().strip('"')

@@ -21,7 +21,8 @@ def loads(text: str) -> Any:
         _ENCODER.encode(value)  # Finds lone surrogates, which JSON can spell and UTF-8 cannot.
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise InvalidMessage(f"The body is not valid JSON: {error.msg} ({where}).") from None
+        found = _name_lookalike(error.doc[error.pos : error.pos + 1])
+        raise InvalidMessage(f"The body is not valid JSON: {error.msg} ({where}).{found}") from None
     except RecursionError:
         raise InvalidMessage(f"The body {TOO_DEEP}.") from None
     except UnicodeError:
@@ -44,6 +45,16 @@ def canonical(value: object) -> bytes:
 
 def size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def _name_lookalike(character: str) -> str:
+    """A sentence that names a character that is invisible, or is easily taken for JSON's own."""
+    import unicodedata
+
+    if not character or " " <= character <= "~" or unicodedata.category(character)[0] not in "CPZ":
+        return ""
+    name = unicodedata.name(character, "a control character").lower()
+    return f" The character there is U+{ord(character):04X} ({name})."
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
