@@ -323,7 +323,7 @@ def test_a_zone_matches_whatever_its_case():
         ({"cron": "0 0 0 * * *"}, "five fields"),
         ({"cron": "0 0 30 2 *"}, "day-of-month"),
         ({"cron": "@daily", "tz": "Europe/Madird"}, "Europe/Madrid"),
-        ({"cron": "@daily", "tz": "../etc/passwd"}, "no time zone"),
+        ({"cron": "@daily", "tz": "../etc/passwd"}, "not a time zone"),
         ({"cron": "@daily", "every": 60}, "not both"),
         ({}, "cron or every"),
         ({"every": 0.5}, "whole number"),

@@ -10,7 +10,7 @@ from stoker.core.names import clip
 from stoker.core.plans import Plan
 from stoker.core.retry import Policy
 from stoker.core.signals import Fail, Release, Skip
-from stoker.core.tracebacks import format_traceback, message_of, original
+from stoker.core.tracebacks import format_traceback, message_of, original, prepend_frames
 from stoker.core.tracebacks import users_frames as users_frames
 
 TRACEBACK_LENGTH = 12_000
@@ -48,6 +48,8 @@ class Outcome(Struct, frozen=True):
     """The wait that the job asked for, in place of its back-off."""
     additions: tuple[Plan, ...] = ()
     """The members that the job added to its batch."""
+    duration: float | None = None
+    """Seconds that the attempt ran, if there was one and its worker saw it end."""
 
 
 def failed(cause: Cause, message: str) -> Outcome:
@@ -88,11 +90,13 @@ def raised(policy: Policy, exception: BaseException) -> Outcome:
 
     match exception:
         case BaseExceptionGroup(exceptions=parts):
+            trace = _traceback(exception)  # Before any member's frames are changed.
             # A task group wraps what its tasks raise. If they agree on an outcome, it stands.
             first, *others = (raised(policy, part) for part in parts)
             if all((o.verdict, o.after) == (first.verdict, first.after) for o in others):
-                trace = _traceback(exception)
                 whole = replace(first.fault, traceback=trace) if first.fault else None
+                if first.exception is not None:
+                    prepend_frames(first.exception, exception)
                 return replace(first, fault=whole)
         case Release(after=after):
             asked = Fault("release", "The job released itself.")

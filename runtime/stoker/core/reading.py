@@ -64,8 +64,10 @@ def read(catalog: Catalog, body: str) -> Reading:
         reading.definition = job = catalog.require(message.job)
         reading.tidied = job.signature.tidy(message.args)
         reading.message = replace(message, args=reading.tidied)  # Frees a large call's other copy.
-        meaning = fingerprint(job.name, job.signature.without_defaults(reading.tidied))
-        reading.fingerprints = tuple(sorted({*reading.fingerprints, meaning}))
+        arguments = job.signature.without_defaults(reading.tidied)
+        # The same call may have been recorded before its job was renamed.
+        meanings = (fingerprint(name, arguments) for name in (job.name, *job.aliases))
+        reading.fingerprints = tuple(sorted({*reading.fingerprints, *meanings}))
     if reading.is_hopeless and not reading.fingerprints:
         reading.fingerprints = (digest(body)[:20],)
     return reading

@@ -9,7 +9,7 @@ import msgspec
 
 from stoker.core import callables, models, wire
 from stoker.core.catalog import Catalog, Definition
-from stoker.core.errors import InvalidCall
+from stoker.core.errors import ConfigError, InvalidCall
 from stoker.core.message import VERSION
 from stoker.core.parameter import REQUIRED, Parameter, to_json
 from stoker.core.quotas import CONTEXT_BYTES, ID_LENGTH
@@ -78,7 +78,13 @@ def _describe(jobs: Sequence[Definition]) -> tuple[dict[str, Schema], dict[str, 
     found = _Models()
     every = [parameter for job in jobs for parameter in job.signature.parameters.values()]
     hints = [parameter.hint for parameter in every]
-    described, types = msgspec.json.schema_components(hints, schema_hook=found.refer_to)
+    try:
+        described, types = msgspec.json.schema_components(hints, schema_hook=found.refer_to)
+    except TypeError as error:
+        raise ConfigError(
+            f"A default in an argument's type has no JSON form: {error}. "
+            "In a dataclass, write Pydantic's Field(...) inside Annotated, and not as the default."
+        ) from None
     for parameter, schema in zip(every, described, strict=True):
         if parameter.constraints and parameter.constraints.check:
             parameter.constraints.check.describe(schema, types)

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from numbers import Integral, Real
 
 from stoker.core.errors import ConfigError
 
@@ -15,9 +16,10 @@ LAST_MOMENT = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 def seconds(duration: Duration, name: str, *, positive: bool = False) -> float:
-    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    value: object = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(value, bool) or not isinstance(value, Real):  # NumPy's scalars are Real.
         raise ConfigError(f"{name} must be seconds or a timedelta, not {type(duration).__name__}.")
+    value = int(value) if isinstance(value, Integral) else float(value)
     if not 0 <= value <= LONGEST or (positive and value == 0):
         least = "more than 0" if positive else "0 or more"
         given = f"{Decimal(value):.6g}"  # A whole number can be too large for a float.

@@ -1,24 +1,13 @@
 """When a schedule is due: cron expressions and fixed intervals."""
 
 from collections.abc import Iterator
-from datetime import datetime, tzinfo
+from datetime import datetime
 from itertools import count
 from math import ceil
 from typing import Protocol
 
 from stoker.core.errors import ConfigError
-from stoker.core.names import suggest
 from stoker.core.times import HOUR, Duration, seconds
-
-_NICKNAMES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 
 
 class Timetable(Protocol):
@@ -44,17 +33,17 @@ class Cron:
     def __init__(self, expression: str, tz: str) -> None:
         from cronsim import CronSim, CronSimError
 
+        from stoker.core.cron import standardize
+        from stoker.core.zones import find_zone
+
         if not isinstance(expression, str):
             raise ConfigError(f"cron is text such as '30 2 * * *', not {expression!r}.")
-        self.expression = _NICKNAMES.get(expression.strip().lower(), " ".join(expression.split()))
-        self.zone = _zone(tz)
-        if (fields := len(self.expression.split())) != 5:
-            raise ConfigError(
-                f"cron takes five fields (minute, hour, day, month, weekday), but {expression!r} "
-                f"has {fields}. For seconds, use every=."
-            )
+        self.zone = find_zone(tz)
         try:
+            self.expression = standardize(expression)
             next(CronSim(self.expression, datetime(2000, 1, 1, tzinfo=self.zone)))
+        except ConfigError as error:
+            raise ConfigError(f"cron={expression!r} {error}") from None
         except CronSimError as error:
             raise ConfigError(f"cron={expression!r} is not valid: {error}.") from None
         except StopIteration:
@@ -74,16 +63,3 @@ class Cron:
 
     def __str__(self) -> str:
         return f"{self.expression} ({self.zone})"
-
-
-def _zone(name: str) -> tzinfo:
-    from zoneinfo import ZoneInfo, available_timezones
-
-    try:
-        return ZoneInfo(str(name))
-    except (KeyError, ValueError, OSError):
-        known = available_timezones()
-    for candidate in known:
-        if candidate.casefold() == str(name).strip().casefold():
-            return ZoneInfo(candidate)
-    raise ConfigError(f"tz={name!r} is no time zone.{suggest(str(name), known)}")

@@ -13,6 +13,7 @@ from itertools import groupby
 from pathlib import Path
 from textwrap import indent
 from traceback import FrameSummary, StackSummary
+from types import TracebackType
 from typing import Any, NamedTuple, TypeVar
 
 from stoker.core.names import clip
@@ -75,6 +76,21 @@ def frames_of(exception: BaseException) -> list[FrameSummary]:
 def users_frames(stack: StackSummary) -> list[FrameSummary]:
     """A stack without the engine's frames, unless the error is the engine's own."""
     return [frame for frame in stack if not frame.filename.startswith(_ENGINE)] or list(stack)
+
+
+def prepend_frames(member: BaseException, group: BaseException) -> None:
+    """Make a member's traceback start with the frames that its group passed through.
+
+    A task's own traceback may hold nothing but a library's frames.
+    """
+    entries, entry = [], _attribute(group, "__traceback__")
+    while entry:
+        entries.append(entry)
+        entry = entry.tb_next
+    trace = _attribute(member, "__traceback__")
+    for entry in reversed(entries):
+        trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    BaseException.with_traceback(member, trace)
 
 
 def library_of(filename: str) -> str | None:
