@@ -7,7 +7,7 @@ import pytest
 
 from stoker import Refused, Retry, Skip
 from stoker.engine.jobs import Filter
-from tests.support.meddling import deliver, intercepting, receive
+from tests.support.meddling import Killed, deliver, intercepting, receive
 
 
 @pytest.fixture
@@ -162,3 +162,23 @@ def test_a_worker_between_any_two_requests_of_a_cancellation_cannot_escape(app, 
             jobs.finish()
     assert "c" in ran
     assert "end" not in ran
+
+
+def test_a_batch_that_starts_while_it_is_being_cancelled_is_stopped(app, jobs, step, ran):
+    batch = app.batch([step("b").using(delay=900)])
+    chain_id, writes = app.chain(step("a"), batch, step("c")).dispatch(), count()
+
+    def die_before_the_batch(name, *args):
+        if name == "store.put" and args[0].key.startswith("batch:"):
+            raise Killed
+
+    def start_the_batch(name, *args):
+        if name == "store.put" and next(writes) == 0:
+            jobs.advance(800)
+
+    with intercepting(jobs, die_before_the_batch), pytest.raises(Killed):
+        jobs.drain()
+    with intercepting(jobs, start_the_batch):
+        app.cancel(chain_id)
+    jobs.finish()
+    assert ran == ["a"]
