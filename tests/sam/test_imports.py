@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from stoker.project import sources
+from stoker.project.deployment import EntryPoints
 from stoker.project.imports import ImportGraph
 from tests.sam.support import tool, write
 
@@ -27,10 +28,10 @@ SETTINGS = "import os\nos.environ.setdefault('DJANGO_SETTINGS_MODULE', 'config.s
 
 @pytest.fixture
 def missing(tmp_path):
-    def missing(code, *include, python=sys.executable, has_other_paths=False):
+    def missing(code, *include, python=sys.executable, has_other_paths=False, settings=None):
         write(tmp_path, PROJECT | {"functions/app.py": code})
         files = sources.choose(tmp_path, list(include))
-        graph = ImportGraph(tmp_path, files, ["functions.worker"], python)
+        graph = ImportGraph(tmp_path, files, EntryPoints("functions.worker", settings), python)
         others = graph.uninstalled(tmp_path / "built", has_other_paths=has_other_paths)
         return [(it.is_fatal, f"{it.problem} {it.fix}") for it in (*graph.omitted(), *others)]
 
@@ -93,6 +94,13 @@ def test_an_import_that_may_not_fail_is_a_warning(missing, code, has_other_paths
     [(is_fatal, _)] = missing(code, "config/*.py", has_other_paths=has_other_paths)
 
     assert not is_fatal
+
+
+def test_the_templates_django_settings_replace_the_default_in_the_code(missing):
+    assert missing(SETTINGS, "config/*.py", settings="config") == []
+
+    [(_, text)] = missing("", "config/*.py", settings="config.settings")
+    assert "imports shop," in text
 
 
 def test_code_is_read_by_the_functions_own_python(missing):

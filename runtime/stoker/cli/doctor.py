@@ -11,6 +11,7 @@ from stoker.api.loading import project
 from stoker.aws.stack import LOCAL, Stack
 from stoker.cli.output import json_option, note, print_json, say
 from stoker.cli.session import Session, pass_session
+from stoker.core.errors import ConfigError
 from stoker.project import sources
 from stoker.project.deployed import Deployed
 from stoker.project.doctor import (
@@ -72,12 +73,18 @@ def _omitted(template: Template) -> Iterator[Finding]:
     root, settings = project()
     if not (root / "functions").is_dir():  # The project is built some other way.
         return
+    try:
+        files = sources.choose(root, settings.get("include", []))
+    except ConfigError as error:
+        yield Finding("include", str(error), "Correct that, or the build will fail.")
+        return
     functions = template.resources("AWS::Serverless::Function")
-    entries = [module for name in functions for module in template.entry_points(name)]
-    files = sources.choose(root, settings.get("include", []))
-    for missing in ImportGraph(root, files, entries, sys.executable).omitted():
-        if missing.is_fatal:
-            yield Finding("include", missing.problem, missing.fix)
+    omitted = {
+        missing: None
+        for entries in dict.fromkeys(map(template.entry_points, functions))
+        for missing in ImportGraph(root, files, entries, sys.executable).omitted()
+    }
+    yield from (Finding("include", it.problem, it.fix) for it in omitted if it.is_fatal)
 
 
 def _check_stack(session: Session) -> dict[str, list[Finding]]:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from stoker.core.errors import ConfigError
 from stoker.core.names import suggest
 from stoker.project import dependencies, lockfile, sources, tools
+from stoker.project.deployment import EntryPoints
 from stoker.project.imports import ImportGraph, MissingImport, modules_in
 from stoker.project.template import Template
 
@@ -25,7 +26,7 @@ class Target(Struct, frozen=True):
 
     python: str
     platform: str
-    entry_points: list[str]
+    entry_points: EntryPoints
     has_other_paths: bool
     """A layer or `PYTHONPATH` can provide modules and libraries that the build cannot see."""
 

@@ -11,6 +11,13 @@ class Function(Struct, frozen=True, kw_only=True):
     log_level: str | None
 
 
+class EntryPoints(Struct, frozen=True):
+    """The modules that a template names for a function to import as it starts."""
+
+    handler: str | None
+    django_settings: str | None = None
+
+
 class Mapping(Struct, frozen=True, kw_only=True):
     function: Function
     enabled: bool

@@ -31,6 +31,8 @@ class Import(NamedTuple):
     names: list[str]
     line: int
     when: When
+    is_default_settings: bool = False
+    """It is the Django settings module that applies if the environment names none."""
 
 
 def scan(node: ast.AST, when: When = When.AT_START) -> Iterator[Import]:
@@ -41,6 +43,8 @@ def scan(node: ast.AST, when: When = When.AT_START) -> Iterator[Import]:
         case ast.ImportFrom():
             module = "." * node.level + (node.module or "")
             yield Import(module, [alias.name for alias in node.names], node.lineno, when)
+        case ast.Call(args=[ast.Constant("DJANGO_SETTINGS_MODULE"), ast.Constant(str(module))]):
+            yield Import(module, [], node.lineno, when, is_default_settings=True)
         case ast.Call() | ast.Assign() | ast.AugAssign() | ast.AnnAssign():
             for module, names in _named_by_strings(node):
                 yield Import(module, names, node.lineno, when)
@@ -73,12 +77,9 @@ def _tolerates_import_error(handler: ast.ExceptHandler) -> bool:
 def _named_by_strings(node: ast.AST) -> Iterator[tuple[str, list[str]]]:
     """The modules that `import_module` and Django import from a constant string."""
     match node:
-        case (
-            ast.Call(args=[ast.Constant("DJANGO_SETTINGS_MODULE"), ast.Constant(str(name))])
-            | ast.Assign(
-                targets=[ast.Subscript(slice=ast.Constant("DJANGO_SETTINGS_MODULE"))],
-                value=ast.Constant(str(name)),
-            )
+        case ast.Assign(
+            targets=[ast.Subscript(slice=ast.Constant("DJANGO_SETTINGS_MODULE"))],
+            value=ast.Constant(str(name)),
         ):
             yield name, []
         case ast.Call(

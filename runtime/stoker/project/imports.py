@@ -4,7 +4,7 @@ The code is read and not run, as importing an app can need secrets, a network or
 """
 
 import json
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterator
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from stoker.project import import_scanner, tools
+from stoker.project.deployment import EntryPoints
 from stoker.project.import_scanner import Import, When
 from stoker.project.sources import Selection
 
@@ -39,20 +40,20 @@ class _Use(Struct, frozen=True):
 
 
 class ImportGraph:
-    """The modules that the project's shipped code imports, starting from some entry points."""
+    """The modules that one function imports, through the project's shipped code."""
 
-    def __init__(self, root: Path, files: Selection, entries: Iterable[str], python: str) -> None:
+    def __init__(self, root: Path, files: Selection, entries: EntryPoints, python: str) -> None:
         self._root = root
         self._files = files
+        self._entries = entries
         self._folders = {folder for path in files.shipped for folder in path.parents}
         sources = json.dumps([str(path) for path in files.shipped if path.suffix == ".py"])
         command = (python, "-I", import_scanner.__file__)
         answer = tools.run("read the project's imports", *command, cwd=root, stdin=sources)
         self._scan = msgspec.json.decode(answer, type=_Scan)
         self._uses: dict[str, _Use] = {}
-        self._follow(
-            [use for name in entries for use in _uses(name, "The template", When.AT_START)]
-        )
+        for module in filter(None, (entries.handler, entries.django_settings)):
+            self._follow(_uses(module, "The template", When.AT_START))
 
     def omitted(self, installed: Container[str] = ()) -> Iterator[MissingImport]:
         """Yield the project's own modules that are imported, but not shipped or `installed`."""
@@ -117,6 +118,8 @@ class ImportGraph:
                     pending += self._resolve(found, path, max(use.when, found.when))
 
     def _resolve(self, found: Import, importer: Path, when: When) -> Iterator[_Use]:
+        if found.is_default_settings and self._entries.django_settings:
+            return
         try:
             module = resolve_name(found.module, ".".join(importer.parent.parts))
         except ImportError:

@@ -9,7 +9,7 @@ import yaml
 
 from stoker.core.errors import ConfigError
 from stoker.core.times import DAY
-from stoker.project.deployment import Deployment, Function, Mapping, Queue, Redrive
+from stoker.project.deployment import Deployment, EntryPoints, Function, Mapping, Queue, Redrive
 
 STACK = "<stack>"
 SCHEDULER = "Scheduler"
@@ -73,13 +73,14 @@ class Template:
         properties = self.resources(*_FUNCTIONS)[function]
         return _table(_table(properties.get("Environment")).get("Variables"))
 
-    def entry_points(self, function: str) -> list[str]:
-        """Return the modules that the template names for a function to import as it starts."""
+    def entry_points(self, function: str) -> EntryPoints:
+        """Return a function's handler module and Django settings, where the template gives them."""
         handler = self.value(self.resources(*_FUNCTIONS)[function].get("Handler"))
-        modules = [self.value(self.variables(function).get("DJANGO_SETTINGS_MODULE"))]
-        if isinstance(handler, str):
-            modules.append(handler.replace("/", ".").rpartition(".")[0])
-        return [module for module in modules if module and isinstance(module, str)]
+        settings = self.value(self.variables(function).get("DJANGO_SETTINGS_MODULE"))
+        return EntryPoints(
+            handler.replace("/", ".").rpartition(".")[0] if isinstance(handler, str) else None,
+            settings if isinstance(settings, str) else None,
+        )
 
     def queue_alarm_files(self) -> set[Path]:
         """Return the local copies of queue-alarms.yaml that the template nests."""
