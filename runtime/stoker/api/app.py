@@ -11,7 +11,7 @@ from stoker.api.definitions import JobOptions
 from stoker.api.holding import AfterCommit
 from stoker.api.job import Job
 from stoker.api.link import Link
-from stoker.api.options import Id, Options
+from stoker.api.options import Id, Options, plain_text
 from stoker.api.resources import Lifetime, Resource
 from stoker.api.workflows import Batch, Chain
 from stoker.core import callables, shapes
@@ -183,12 +183,12 @@ class App:
 
     def cancel(self, job_id: Id) -> None:
         """Keep a job from starting again, or stop a chain at whichever link it has reached."""
-        self.engine.jobs.cancel(str(job_id))
+        self.engine.jobs.cancel(plain_text(job_id))
 
     def cancel_batch(self, batch_id: Id) -> None:
         """Cancel the members of a batch that have yet to run."""
-        self.engine.batches.cancel(str(batch_id))
+        self.engine.batches.cancel(plain_text(batch_id))
 
     def progress(self, batch_id: Id) -> Progress:
         """A batch's state, and how many of its members have ended in each way."""
-        return self.engine.batches.progress(str(batch_id))
+        return self.engine.batches.progress(plain_text(batch_id))

@@ -1,6 +1,7 @@
 """Where and when a call is sent."""
 
 from datetime import datetime
+from numbers import Integral
 from typing import TypedDict
 from uuid import UUID
 
@@ -54,12 +55,17 @@ class Options(Struct, frozen=True):
         )
 
 
+def plain_text(value: object) -> str:
+    """`str(value)`, but never a subclass, as it is for Django's `SafeString`."""
+    return str.__str__(str(value))
+
+
 def as_text(name: str, value: object) -> str | None:
     """An id or a group as text. Raises `InvalidCall` for one that cannot be stored."""
     if value is None:
         return None
-    text = str(value)
-    if not isinstance(value, str | int | UUID) or not 0 < len(text) <= ID_LENGTH:
+    text = plain_text(value)
+    if not isinstance(value, str | Integral | UUID) or not 0 < len(text) <= ID_LENGTH:
         raise InvalidCall(f"{name} must be text of 1 to {ID_LENGTH} characters.")
     if text.encode(errors="replace").decode() != text:
         raise InvalidCall(f"{name} holds half of a surrogate pair.")
