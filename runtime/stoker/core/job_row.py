@@ -65,7 +65,7 @@ class JobRow(Row, frozen=True):
     keyed: bool = False
     """The job has taken its unique keys."""
     booked: str | None = None
-    """The limit that has given this job a turn."""
+    """Empty text while the job is on a waitlist, and then the limit that has woken it."""
     forgotten: bool = False
 
     body: Kept | None = None
@@ -81,6 +81,19 @@ class JobRow(Row, frozen=True):
     @property
     def is_in_failed_store(self) -> bool:
         return self.state == "failed" and not self.forgotten
+
+    @property
+    def is_waitlisted(self) -> bool:
+        return self.state == "waiting" and self.booked == "" and self.lease is None
+
+    @property
+    def is_woken(self) -> bool:
+        return bool(self.booked)
+
+    @property
+    def due(self) -> float:
+        """When the next attempt, or the one under way, became due."""
+        return max(self.first_due, self.not_before)
 
     def is_leased(self, now: float) -> bool:
         return self.lease is not None and now < self.lease.until

@@ -1,6 +1,7 @@
 """The states of a job, as functions from one row to the next."""
 
 from enum import Enum, auto
+from math import inf
 
 from msgspec.structs import replace
 
@@ -51,6 +52,13 @@ def start(row: JobRow, lease: Lease, now: float) -> JobRow:
     return replace(row, state="running", lease=lease, tries=row.tries + 1, started=now, booked=None)
 
 
+def waitlist(row: JobRow, parked: float | None = None) -> JobRow:
+    """A claimed job that a limit has kept out. If it is parked, its message is no longer needed."""
+    if row.is_finished:
+        return row
+    return replace(row, lease=None, booked="", parked=parked or row.parked, held=False)
+
+
 def decide(policy: Policy, row: JobRow, outcome: Outcome, now: float, chance: float) -> JobRow:
     """The row after an attempt: waiting for another, or finished."""
     if row.is_finished:
@@ -65,7 +73,7 @@ def decide(policy: Policy, row: JobRow, outcome: Outcome, now: float, chance: fl
     if (
         (policy.tries is not None and row.tries >= policy.tries)
         or (policy.max_exceptions is not None and row.exceptions >= policy.max_exceptions)
-        or _is_past_deadline(policy, row, due)
+        or due > retry_deadline(policy, row)
     ):
         return finish(row, outcome, now)
     return defer(replace(row, fault=fault), due)
@@ -73,14 +81,18 @@ def decide(policy: Policy, row: JobRow, outcome: Outcome, now: float, chance: fl
 
 def give_up(policy: Policy, row: JobRow, turn: float) -> Outcome | None:
     """The failure, with its last error, of a retry whose turn comes too late."""
-    is_too_late = row.tries and _is_past_deadline(policy, row, turn)
-    return Outcome("failed", row.fault) if is_too_late else None
+    return Outcome("failed", row.fault) if turn > retry_deadline(policy, row) else None
+
+
+def retry_deadline(policy: Policy, row: JobRow) -> float:
+    """The last moment at which the job may be retried. Its first attempt has no deadline."""
+    return row.first_due + policy.within if policy.within is not None and row.tries else inf
 
 
 def defer(row: JobRow, until: float) -> JobRow:
     if row.is_finished:
         return row
-    return replace(row, state="waiting", lease=None, not_before=until)
+    return replace(row, state="waiting", lease=None, not_before=until, booked=None)
 
 
 def finish(row: JobRow, outcome: Outcome, now: float) -> JobRow:
@@ -123,12 +135,9 @@ def revive(row: JobRow, now: float) -> JobRow:
     )
 
 
-def _is_past_deadline(policy: Policy, row: JobRow, moment: float) -> bool:
-    return policy.within is not None and moment > row.first_due + policy.within
-
-
 def remember(row: JobRow, outcome: Outcome, now: float) -> JobRow:
     fault = outcome.fault
     result, error = (fault.cause, clip(str(fault), 300)) if fault else ("success", None)
-    attempt = PastAttempt(row.tries, row.started, now, result, error)
+    began = row.started if outcome.duration is None else now - outcome.duration
+    attempt = PastAttempt(row.tries, began, now, result, error)
     return replace(row, history=(*row.history, attempt)[-HISTORY:])

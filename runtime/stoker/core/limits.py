@@ -1,10 +1,12 @@
-"""Limits shared by all workers: who is let in, and when the others should come back.
+"""Limits that all workers share, as pure functions over one row for each key.
 
-Each waiter is given its own turn, after the last one given out, so a backlog arrives at the pace
-at which it can run.
+A row holds permits and reservations. Only permits, and the starts that a rate has counted, decide
+what is safe. A reservation keeps newcomers from taking the place of a job that has been woken.
 """
 
 from abc import ABC, abstractmethod
+from math import inf
+from string import Formatter
 from typing import ClassVar, Literal
 
 from msgspec import Struct
@@ -12,24 +14,34 @@ from msgspec.structs import replace
 
 from stoker.core.errors import ConfigError
 from stoker.core.job_row import Lease
+from stoker.core.names import digest
 from stoker.core.row import Row
-from stoker.core.times import DAY, MINUTE, Duration, count, seconds
+from stoker.core.times import DAY, Duration, count, seconds
 
 MAX_CONCURRENCY = 1_000
+MAX_RESERVATIONS = 50
+"""How many woken jobs can be on their way to one limit. More would only race for its row."""
+RESERVATION_TIME = 3
+"""How long a place is kept for a woken job that does not arrive."""
+
 _GRAINS = 100
-_LEEWAY = 1.05
-"""Turns are a little further apart than they must be, or small delays would add up."""
 
 Result = Literal["unused", "succeeded", "raised", "other"]
 
 
 class Holder(Struct, frozen=True, array_like=True):
+    """A permit, which has the token of a lease, or a reservation."""
+
     token: str
     since: float
     until: float
 
+    @property
+    def is_reservation(self) -> bool:
+        return self.token.startswith("~")
 
-class Tally(Struct, frozen=True, array_like=True):
+
+class Tally(Struct, frozen=True, array_like=True, order=True):
     """Starts or failures that came close together, all counted at the time of the latest."""
 
     at: float
@@ -37,52 +49,92 @@ class Tally(Struct, frozen=True, array_like=True):
 
 
 class LimitRow(Row, frozen=True):
+    """The state of one limit's key."""
+
     kind = "limit"
 
     holders: tuple[Holder, ...] = ()
     tallies: tuple[Tally, ...] = ()
     last_entrant: str = ""
-    pace: float = 0
-    """How long a holder usually stays."""
     closed_until: float = 0
-    last_turn: float = 0
     matters_until: float = 0
 
     @property
     def expires(self) -> float | None:
-        return max(self.matters_until, self.last_turn) + DAY
+        return max([self.matters_until, *(holder.until for holder in self.holders)]) + DAY
 
+    def reservations(self, now: float) -> list[Holder]:
+        return [holder for holder in self.holders if holder.is_reservation and now < holder.until]
 
-class Entry(Struct, frozen=True):
-    row: LimitRow
-    turn: float | None = None
-    """When to come back, if the job was not let in."""
-    booked: bool = True
-    """Whether it comes back with a place in the line."""
+    def is_reserved_for(self, job_id: str, now: float) -> bool:
+        token = _reservation_token(job_id)
+        return any(holder.token == token and now < holder.until for holder in self.holders)
+
+    def without_reservations(self) -> "LimitRow":
+        return replace(self, holders=tuple(h for h in self.holders if not h.is_reservation))
+
+    def unreserve(self, *job_ids: str) -> "LimitRow":
+        tokens = set(map(_reservation_token, job_ids))
+        return replace(self, holders=tuple(h for h in self.holders if h.token not in tokens))
+
+    def without_expired(self, now: float) -> "LimitRow":
+        return replace(self, holders=tuple(h for h in self.holders if now < h.until))
 
 
 class Limit(ABC):
-    kind: ClassVar[str]
+    """A rule on when attempts with one key may start."""
 
+    kind: ClassVar[str]
     variant = ""
     """Tells apart limits of one kind on one key, such as ten a second and a hundred a minute."""
+    needs_exact_timing = False
+    """Whether the whole seconds of a queue's delay would waste much of this limit."""
 
     def __init__(self, key: str, n: int) -> None:
         self.key = key
         self.n = count(n, "n")
 
-    @abstractmethod
-    def enter(self, row: LimitRow, lease: Lease, now: float, *, booked: bool) -> Entry: ...
+    @property
+    def identity(self) -> str:
+        """The same for two limits that always share their rows."""
+        return self.row_name(self.key)
+
+    @property
+    def fields(self) -> set[str]:
+        """The arguments on which its key depends."""
+        return {field for _, field, _, _ in Formatter().parse(self.key) if field}
+
+    def row_name(self, filled_key: str) -> str:
+        return f"{self.kind}-{filled_key}{self.variant}"
 
     @abstractmethod
-    def leave(self, row: LimitRow, lease: Lease, now: float, result: Result) -> LimitRow: ...
+    def opening(self, row: LimitRow, now: float) -> float:
+        """When one more attempt can start. Infinity if that depends on another one ending."""
+
+    def enter(self, row: LimitRow, lease: Lease, now: float) -> LimitRow:
+        """The row with one more attempt started."""
+        return row
+
+    @abstractmethod
+    def leave(self, row: LimitRow, lease: Lease, now: float, result: Result) -> LimitRow:
+        """The row after an attempt has ended, or has not started after all."""
 
     def minds(self, result: Result) -> bool:
         """Whether `leave` can have anything to do."""
         return True
 
+    def reserve(self, row: LimitRow, job_id: str, at: float) -> LimitRow:
+        """The row with a place kept for a job that is to start at this moment."""
+        reservation = Holder(_reservation_token(job_id), at, at + RESERVATION_TIME)
+        return replace(row, holders=(*row.unreserve(job_id).holders, reservation))
+
+    def max_reservations(self, row: LimitRow) -> int:
+        return MAX_RESERVATIONS
+
 
 class ConcurrencyLimit(Limit):
+    """At most `n` attempts at a time."""
+
     kind = "concurrency"
 
     def __init__(self, key: str, n: int) -> None:
@@ -90,29 +142,19 @@ class ConcurrencyLimit(Limit):
         if n > MAX_CONCURRENCY:
             raise ConfigError(f"A concurrency limit is at most {MAX_CONCURRENCY:,}, not {n:,}.")
 
-    def enter(self, row: LimitRow, lease: Lease, now: float, *, booked: bool) -> Entry:
-        others = tuple(h for h in row.holders if now < h.until and h.token != lease.token)
-        if len(others) < self.n:
-            holders = (*others, Holder(lease.token, now, lease.until))
-            until = max(holder.until for holder in holders)
-            return Entry(replace(row, holders=holders, matters_until=until))
-        lease_end = min(holder.until for holder in others)
-        expected = min(holder.since for holder in others) + row.pace
-        if booked and row.pace and now < expected + row.pace:
-            # Its turn has come and a place is nearly free, so it looks once more before queueing.
-            return Entry(row, min(max(expected, now) + 1, lease_end), booked=False)
-        stay = max(row.pace, now - max(holder.since for holder in others), 0.1)
-        return _book(row, max(now + 1, min(now + stay, lease_end)), min(stay / self.n, MINUTE))
+    def opening(self, row: LimitRow, now: float) -> float:
+        return now if sum(now < holder.until for holder in row.holders) < self.n else inf
+
+    def enter(self, row: LimitRow, lease: Lease, now: float) -> LimitRow:
+        holders = list(row.holders)
+        # A job that was woken and came late takes over another's reservation. Its own end then
+        # wakes the next job, so a slow queue carries several wake-ups at once.
+        if len(holders) >= self.n and (reservations := row.reservations(now)):
+            holders.remove(reservations[0])
+        return replace(row, holders=(*holders, Holder(lease.token, now, lease.until)))
 
     def leave(self, row: LimitRow, lease: Lease, now: float, result: Result) -> LimitRow:
-        mine = next((h for h in row.holders if h.token == lease.token), None)
-        if mine is None:
-            return row
-        row = replace(row, holders=tuple(h for h in row.holders if h is not mine))
-        if result == "unused":
-            return row
-        stay = now - mine.since
-        return replace(row, pace=0.7 * row.pace + 0.3 * stay if row.pace else stay)
+        return replace(row, holders=tuple(h for h in row.holders if h.token != lease.token))
 
 
 class _Windowed(Limit):
@@ -123,26 +165,29 @@ class _Windowed(Limit):
 
 
 class RateLimit(_Windowed):
+    """At most `n` starts in any span of `per`."""
+
     kind = "rate"
 
-    @property
-    def span(self) -> float:
+    def __init__(self, key: str, n: int, per: Duration) -> None:
+        super().__init__(key, n, per)
         # A little over the period: the body starts a moment after its start is counted.
-        return self.per + min(self.per / 50, 2)
+        self.span = self.per + min(self.per / 50, 2)
+        self.needs_exact_timing = self.per < 30
 
-    def enter(self, row: LimitRow, lease: Lease, now: float, *, booked: bool) -> Entry:
-        starts = _since(row.tallies, now - self.span)
-        if not starts and not booked and now > row.matters_until + self.span:
-            row = replace(row, last_turn=0)  # Long idle: whoever had a turn is not coming.
-        full = _total(starts) >= self.n
-        if not full and (booked or not starts or row.last_turn <= now):
-            tallies = _count(starts, now, self.span)
-            row = replace(row, tallies=tallies, last_entrant=lease.token)
-            return Entry(replace(row, matters_until=now + self.span))
-        opening = starts[0].at + self.span if full else now
-        if booked and (opening <= now + 2 * self.span / self.n + 1 or row.last_turn <= now + 1):
-            return Entry(row, opening)  # Only a little early: it keeps its place.
-        return _book(row, opening, self.span / self.n)
+    def opening(self, row: LimitRow, now: float) -> float:
+        reserved = [Tally(holder.since, 1) for holder in row.reservations(now)]
+        starts = 0
+        for tally in sorted([*row.tallies, *reserved], reverse=True):
+            starts += tally.count
+            if starts >= self.n:
+                return max(tally.at + self.span, now)
+        return now
+
+    def enter(self, row: LimitRow, lease: Lease, now: float) -> LimitRow:
+        tallies = _count(row.tallies, now, self.span)
+        until = now + self.span
+        return replace(row, tallies=tallies, last_entrant=lease.token, matters_until=until)
 
     def leave(self, row: LimitRow, lease: Lease, now: float, result: Result) -> LimitRow:
         # Give back a start that another limit kept from happening, if no later one was counted.
@@ -157,22 +202,29 @@ class RateLimit(_Windowed):
 
 
 class ExceptionThrottle(_Windowed):
+    """No starts for `per`, after `n` exceptions within `per`."""
+
     kind = "throttle"
 
-    def enter(self, row: LimitRow, lease: Lease, now: float, *, booked: bool) -> Entry:
-        return Entry(row) if now >= row.closed_until else _book(row, row.closed_until, 0.1)
+    def opening(self, row: LimitRow, now: float) -> float:
+        return max(row.closed_until, now)
 
     def leave(self, row: LimitRow, lease: Lease, now: float, result: Result) -> LimitRow:
         if result == "succeeded":
             return replace(row, tallies=(), closed_until=0)
-        failures = _count(_since(row.tallies, now - self.per), now, self.per)
-        closed_until = now + self.per if _total(failures) >= self.n else row.closed_until
+        failures = _count(row.tallies, now, self.per)
+        has_tripped = sum(tally.count for tally in failures) >= self.n
+        closed_until = now + self.per if has_tripped else row.closed_until
         return replace(
             row, tallies=failures, closed_until=closed_until, matters_until=now + self.per
         )
 
     def minds(self, result: Result) -> bool:
         return result in ("succeeded", "raised")
+
+    def max_reservations(self, row: LimitRow) -> int:
+        # Until one succeeds, wake no more jobs than it takes to close the throttle again.
+        return min(self.n, MAX_RESERVATIONS) if row.closed_until else MAX_RESERVATIONS
 
 
 def without_overlapping(key: str) -> Limit:
@@ -195,21 +247,24 @@ def throttle_exceptions(key: str, n: int, per: Duration) -> Limit:
     return ExceptionThrottle(key, n, per)
 
 
-def _book(row: LimitRow, opening: float, spacing: float) -> Entry:
-    turn = max(opening, row.last_turn + spacing * _LEEWAY)
-    return Entry(replace(row, last_turn=turn), turn)
+def by_row_name(limits: tuple[Limit, ...], filled_keys: dict[str, str]) -> dict[str, Limit]:
+    """A job's limits by the names of their rows, in the order in which to enter them.
+
+    All jobs use one order and hold nothing while they wait, so they cannot deadlock. Rates come
+    last, because a start once counted is not always given back.
+    """
+    strictest_last = sorted(limits, key=lambda limit: -limit.n)
+    named = {limit.row_name(filled_keys[limit.key]): limit for limit in strictest_last}
+    return dict(sorted(named.items(), key=lambda item: (isinstance(item[1], RateLimit), item[0])))
 
 
-def _since(tallies: tuple[Tally, ...], edge: float) -> tuple[Tally, ...]:
-    return tuple(tally for tally in tallies if tally.at > edge)
-
-
-def _total(tallies: tuple[Tally, ...]) -> int:
-    return sum(tally.count for tally in tallies)
+def _reservation_token(job_id: str) -> str:
+    return f"~{digest(job_id)[:12]}"
 
 
 def _count(tallies: tuple[Tally, ...], now: float, span: float) -> tuple[Tally, ...]:
-    """Add one. Near moments share a tally, so a row stays small whatever the rate."""
+    """Add one, and drop those that are too old. Near moments share a tally, so rows stay small."""
+    tallies = tuple(tally for tally in tallies if tally.at > now - span)
     grain = span / _GRAINS
     if tallies and now // grain <= tallies[-1].at // grain:
         return (*tallies[:-1], Tally(max(now, tallies[-1].at), tallies[-1].count + 1))

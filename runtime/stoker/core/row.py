@@ -14,6 +14,7 @@ class Listing(Struct, frozen=True):
 
     shelf: str
     at: float
+    is_sharded: bool = True
 
 
 class Row(Struct, frozen=True, omit_defaults=True, tag_field="v", tag=FORMAT):

@@ -17,6 +17,7 @@ from stoker.engine.intake import Intake
 from stoker.engine.jobs import Jobs
 from stoker.engine.keys import Keys
 from stoker.engine.ledger import Ledger
+from stoker.engine.limiter import Limiter
 from stoker.engine.parking import Parking
 from stoker.engine.payloads import Payloads
 from stoker.engine.post import Post
@@ -33,6 +34,8 @@ from stoker.engine.slots import Slots
 from stoker.engine.sweeper import Sweeper
 from stoker.engine.switchboard import Switchboard
 from stoker.engine.waiting import Waiting
+from stoker.engine.waitlist_timers import WaitlistTimers
+from stoker.engine.waitlists import Waitlists
 from stoker.engine.worker import Worker
 from stoker.engine.workflow_ids import WorkflowIds
 from stoker.engine.workflows import Workflows
@@ -77,12 +80,19 @@ class Engine:
         runner = Runner(catalog, ports, alarm, batches, bus)
         follow_ups = FollowUps(catalog, clock, runner, workflows, keys, waiting, bus)
         recorder = Recorder(catalog, ports, intake, workflows, follow_ups, bus)
+        timers = WaitlistTimers(ports, rows, shelves, post)
+        waitlists = Waitlists(
+            catalog, ports, rows, intake, parking, waiting, switchboard, timers, bus
+        )
+        limiter = Limiter(ports, rows, waitlists, bus)
         self.worker = worker = Worker(
             catalog=catalog,
             ports=ports,
             intake=intake,
             ledger=Ledger(catalog, ports, rows, Screen(catalog, clock, rows, switchboard)),
-            gates=Gates(ports, rows, keys, bus),
+            gates=Gates(ports, keys, limiter),
+            limiter=limiter,
+            waitlists=waitlists,
             runner=runner,
             recorder=recorder,
             follow_ups=follow_ups,
@@ -95,7 +105,7 @@ class Engine:
         # One tick
         self.dead_letters = dead = DeadLetters(catalog, ports, rows, intake, recorder, parking, bus)
         self.housekeeping = housekeeping = Housekeeping(
-            clock, parking, dead, Sweeper(ports, rows, shelves), bus
+            clock, parking, dead, Sweeper(ports, rows, shelves), waitlists, bus
         )
         slots = Slots(catalog, clock, rows, bulk, switchboard, alarm, bus)
         self.scheduler = Scheduler(ports, rows, slots, housekeeping, worker, alarm, bus)

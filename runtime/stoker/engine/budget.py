@@ -27,6 +27,10 @@ class Budget(Struct, frozen=True):
     def lease(self, token: str, timeout: float, now: float) -> Lease:
         return Lease(token, now + min(timeout + SLACK, self.left(now) + BACKSTOP + SKEW))
 
+    def last_write(self, lease: Lease) -> float:
+        """The last moment at which to try to record an outcome."""
+        return min(lease.until, self.deadline - RECORDING / 4)
+
     def allowance(self, timeout: float, lease: Lease | None, now: float) -> float:
         """A timeout, cut so that even the backstop strikes before the lease ends."""
         leased = lease.until - BACKSTOP - SKEW - now if lease else inf

@@ -10,6 +10,7 @@ from stoker.engine.bus import Bus
 from stoker.engine.dead_letters import DeadLetters
 from stoker.engine.parking import Parking
 from stoker.engine.sweeper import Sweeper
+from stoker.engine.waitlists import Waitlists
 from stoker.ports import Clock
 
 
@@ -48,11 +49,13 @@ class Housekeeping(Struct):
     parking: Parking
     dead_letters: DeadLetters
     sweeper: Sweeper
+    waitlists: Waitlists
     bus: Bus
 
     def chores(self) -> Chores:
         chores = {
-            "parked jobs": self.parking.release_due(),
+            "parked jobs": self.parking.release_due(self.waitlists.postpone),
+            "waitlists": self.waitlists.maintain(),
             "dead letters": self.dead_letters.collect(),
             "payloads": self.sweeper.sweep(),
         }

@@ -26,9 +26,19 @@ WAKE = "stoker-wake"
 """The message attribute of a wake-up. Not in the body, which on some queues an outsider writes."""
 
 
-class Wake(Struct, frozen=True, tag_field="v", tag=1):
+class Wake(Struct, frozen=True, omit_defaults=True, tag_field="v", tag=1):
     id: str
     generation: int
+    waitlist: str | None = None
+    at: float = 0
+
+
+class Timer(Struct, frozen=True):
+    """A message that runs no job, but has a worker look at a waitlist."""
+
+    waitlist: str
+    at: float
+    job_id: str
 
 
 class Ignored(Struct, frozen=True):
@@ -113,7 +123,7 @@ class Intake(Struct):
     rows: Rows
     payloads: Payloads
 
-    def open(self, delivery: Delivery) -> Arrival | Ignored:
+    def open(self, delivery: Delivery) -> Arrival | Timer | Ignored:
         if (wake := _wake_of(delivery)) and (arrival := self._woken(delivery, wake)):
             return arrival
         source = delivery.dead_letter_of or delivery.queue
@@ -142,11 +152,13 @@ class Intake(Struct):
         body = row.body or arrival.kept
         return replace(row, body=body, foreign=arrival.foreign, traceparent=arrival.traceparent)
 
-    def _woken(self, delivery: Delivery, wake: Wake) -> Arrival | Ignored | None:
+    def _woken(self, delivery: Delivery, wake: Wake) -> Arrival | Timer | Ignored | None:
         seen = self.rows.get(JobRow, wake.id)
         source = delivery.dead_letter_of or delivery.queue
         if source in self.catalog.consumers and not (seen.row and seen.row.queue == source):
             return None
+        if wake.waitlist:
+            return Timer(wake.waitlist, wake.at, wake.id)
         if seen.row is None:
             return Ignored("It wakes a job that finished long ago.")
         return replace(self._from_row(delivery, seen, seen.row), generation=wake.generation)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,9 +17,12 @@ from stoker.core.quotas import MEMORY
 from stoker.engine.budget import Budget
 from stoker.engine.intake import Arrival
 from stoker.engine.keys import has_own_keys
+from stoker.engine.persisting import BRIEFLY, persist
 from stoker.engine.rows import RACES, Rows, Seen
 from stoker.engine.screen import Screen
 from stoker.ports import Ports
+
+T = TypeVar("T")
 
 
 class LeaseLost(StokerError):
@@ -28,28 +32,38 @@ class LeaseLost(StokerError):
 class Hold:
     """A lease in hand, and the row as its holder last saw it."""
 
-    def __init__(self, rows: Rows, arrival: Arrival, row: JobRow, lease: Lease) -> None:
+    def __init__(
+        self, ports: Ports, rows: Rows, arrival: Arrival, row: JobRow, lease: Lease
+    ) -> None:
         self.arrival = arrival
         self.row = replace(row, lease=lease)
         self.lease = lease
+        self.retry_until = ports.clock.now() + BRIEFLY
+        """Until when a write that fails is repeated."""
+        self._ports = ports
         self._rows = rows
-        self._seen = Seen[JobRow](JobRow.key(row.id))
+        self.seen = Seen[JobRow](JobRow.key(row.id))
 
     def confirm(self, seen: Seen[JobRow]) -> bool:
         """Take up a newer view of the row, if the lease in it is this one."""
         if seen.row is None or seen.row.lease is None or seen.row.lease.token != self.lease.token:
             return False
-        self._seen, self.row = seen, seen.row
+        self.seen, self.row = seen, seen.row
         return True
+
+    def persist(self, request: Callable[[], T]) -> T:
+        """Make a request, repeating it through an outage."""
+        return persist(self._ports, self.retry_until, request)
 
     def change(self, change: Callable[[JobRow], JobRow]) -> JobRow:
         """Others may park or cancel the job meanwhile. This goes on while the lease is ours."""
         for _ in range(RACES):
-            row = change(self.row)
-            if written := self._seen if row == self.row else self._rows.swap(self._seen, row):
-                self._seen, self.row, self.lease = written, row, row.lease or self.lease
+            row = self.persist(lambda: change(self.row))  # It may upload a payload.
+            swap = partial(self._rows.swap, self.seen, row, retry_until=self.retry_until)
+            if written := self.seen if row == self.row else swap():
+                self.seen, self.row, self.lease = written, row, row.lease or self.lease
                 return row
-            if not self.confirm(self._rows.get(JobRow, row.id)):
+            if not self.confirm(self.persist(partial(self._rows.get, JobRow, row.id))):
                 raise LeaseLost("The job's lease has ended, and its row has moved on.")
         raise Contended(f"Other writers won a leased job's row {RACES} times running.")
 
@@ -122,18 +136,22 @@ class Ledger(Struct):
                 seen = self.rows.get(JobRow, arrival.id)
                 continue
             # A refused write may still be ours: the SDK repeats one whose answer was lost.
-            seen = self.rows.swap(seen, claim.hold.row) or self.rows.get(JobRow, arrival.id)
-            if claim.hold.confirm(seen):
+            hold = claim.hold
+            written = self.rows.swap(seen, hold.row, retry_until=hold.retry_until)
+            seen = written or hold.persist(partial(self.rows.get, JobRow, arrival.id))
+            if hold.confirm(seen):
                 return claim
         raise Contended(f"Other writers won a job's row {RACES} times running.")
 
     def _judge(self, arrival: Arrival, found: JobRow | None, token: str, budget: Budget) -> Claim:
         if found and arrival.clashes_with(found):
             return Clash()
+        # First, since a process's first request also loads the SDK, which is not the job's time.
+        paused = self.screen.is_paused(arrival)
         now = self.ports.clock.now()
         row = _current(arrival, found, now)
         lease = budget.lease(token, self.catalog.policy(arrival.reading.definition).timeout, now)
-        hold = partial(Hold, self.rows, arrival, lease=lease)
+        hold = partial(Hold, self.ports, self.rows, arrival, lease=lease)
         match standing := lifecycle.admit(row, now):
             case Standing.SETTLED:
                 return Settled(row)
@@ -143,7 +161,6 @@ class Ledger(Struct):
                 return Unsettled(hold(row))
             case Standing.CRASHED:
                 return Crashed(hold(row), at=row.lease.until if row.lease else now)
-        paused = self.screen.is_paused(arrival)
         if outcome := self.screen.bars(arrival, row, is_new=found is None, paused=paused):
             return Barred(hold(row), outcome)
         must_wait = paused or standing is Standing.EARLY

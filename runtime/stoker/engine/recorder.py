@@ -33,7 +33,7 @@ class Recorder(Struct):
         policy = self.catalog.policy(arrival.reading.definition)
         chance = self.ports.random.random() if policy.jitter else 0
         try:
-            additions = self._keep_additions(arrival, outcome)
+            additions = hold.persist(lambda: self._keep_additions(arrival, outcome))
         except InvalidCall as error:
             additions, outcome = None, failed("invalid", str(error))
 
@@ -60,8 +60,8 @@ class Recorder(Struct):
         if outcome.fault and outcome.fault.cause == "timeout":
             self.bus.emit(events.JobTimedOut(**facts, error=outcome.fault.message))
         if before.state == "running" and not (outcome.fault and outcome.fault.cause == "crash"):
-            facts["duration"] = self.ports.clock.now() - before.started
-            facts["waited"] = max(before.started - max(before.first_due, before.not_before), 0)
+            facts["duration"] = outcome.duration
+            facts["waited"] = max(before.started - before.due, 0)
         if row.state == "succeeded":
             self.bus.emit(events.JobSucceeded(**facts))
         elif row.fault and row.state != "cancelled":  # A cancelled job is announced as it settles.

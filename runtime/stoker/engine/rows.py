@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from math import ceil
 from typing import Generic, TypeVar
 
@@ -12,6 +13,7 @@ from stoker.core.errors import Contended, StackError
 from stoker.core.row import FORMAT, Row
 from stoker.engine.index import place_of, shard_of
 from stoker.engine.payloads import Payloads
+from stoker.engine.persisting import persist
 from stoker.ports import Ports, Record
 
 R = TypeVar("R", bound=Row)
@@ -55,10 +57,12 @@ class Rows:
         found = {record.key: decode(record) for page in pages for record in page}
         return [found.get(key) or Seen(key) for key in keys]
 
-    def swap(self, seen: Seen[R], row: R) -> Seen[R] | None:
+    def swap(self, seen: Seen[R], row: R, *, retry_until: float = 0) -> Seen[R] | None:
         """Write over exactly what was seen, or return None."""
         record = self.record(seen.key, row, seen.marks)
-        if not self._ports.store.put(record, seen.version):
+        # The same record each time, so that one which landed without an answer is accepted.
+        put = partial(self._ports.store.put, record, seen.version)
+        if not persist(self._ports, retry_until, put):
             return None
         self._let_go(seen, keeping=row.blobs)
         return Seen(seen.key, row, record.version, seen.marks)
@@ -79,13 +83,15 @@ class Rows:
         change: Callable[[R | None], R | None],
         *,
         touch: bool = False,
+        guess: Seen[R] | None = None,
     ) -> Seen[R]:
         """Apply a change to the latest row until it lands.
 
         A change that returns None writes nothing; nor, without `touch`, one that changes nothing.
+        A `guess` at the row stands in for the first read.
         """
         for race in range(RACES):
-            seen = self.get(kind, name)
+            seen = guess if guess and race == 0 else self.get(kind, name)
             row = change(seen.row)
             if row is None or (row == seen.row and not touch):
                 return seen
@@ -101,11 +107,12 @@ class Rows:
 
     def record(self, key: str, row: Row, marks: frozenset[str] = frozenset()) -> Record:
         listing, expires = row.listing, row.expires
+        shelf = listing and (shard_of(listing.shelf, key) if listing.is_sharded else listing.shelf)
         return Record(
             key=key,
             version=self._ports.token()[:16],
             data=msgspec.json.encode(row).decode(),
-            shelf=shard_of(listing.shelf, key) if listing else None,
+            shelf=shelf,
             place=place_of(listing.at, key) if listing else None,
             expires=None if expires is None else ceil(expires),
             marks=marks,

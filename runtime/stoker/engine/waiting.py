@@ -62,7 +62,7 @@ class Waiting(Struct):
                 return None
             due = lifecycle.next_chance(row, self.ports.clock.now())
             row = self.intake.keep(arrival, row)
-            return replace(row, parked=due, held=held and not row.is_finished)
+            return replace(row, parked=due, held=held and not row.is_finished, booked=None)
 
         # Write even if it is parked already, or a tick that has just sent it could un-park it.
         seen = self.rows.update(JobRow, arrival.id, park, touch=True)

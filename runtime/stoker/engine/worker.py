@@ -1,5 +1,7 @@
 """The path of one delivery."""
 
+from math import inf
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -16,13 +18,15 @@ from stoker.engine.alarm import Alarm
 from stoker.engine.budget import LEAST, UNLIMITED, Budget
 from stoker.engine.bus import Bus
 from stoker.engine.follow_ups import FollowUps
-from stoker.engine.gates import Gates, Passage, Turn
-from stoker.engine.intake import Arrival, Ignored, Intake
+from stoker.engine.gates import Gates, Turn
+from stoker.engine.intake import Arrival, Ignored, Intake, Timer
 from stoker.engine.ledger import Hold, Ledger
+from stoker.engine.limiter import Limiter, Permits
 from stoker.engine.payloads import Payloads
 from stoker.engine.recorder import Recorder
 from stoker.engine.runner import Runner
 from stoker.engine.waiting import Reply, Waiting, cannot_wait
+from stoker.engine.waitlists import Blocked, Waitlists
 from stoker.ports import Delivery, Ports
 
 
@@ -32,6 +36,8 @@ class Worker(Struct):
     intake: Intake
     ledger: Ledger
     gates: Gates
+    limiter: Limiter
+    waitlists: Waitlists
     runner: Runner
     recorder: Recorder
     follow_ups: FollowUps
@@ -59,6 +65,8 @@ class Worker(Struct):
                 about = {"message_id": delivery.message_id, "queue": delivery.queue}
                 self.bus.emit(MessageIgnored(**about, reason=arrival.reason))
                 return Reply.ACKNOWLEDGE
+            if isinstance(arrival, Timer):
+                return self.waitlists.on_timer(arrival, delivery)
             self.bus.witness(arrival.id, arrival.message)
             now, timeout = self.ports.clock.now(), self._timeout(arrival)
             if budget.left(now) < (timeout if whole_timeout else LEAST):
@@ -110,24 +118,39 @@ class Worker(Struct):
         return self.runner.attempt(hold.arrival, hold.row.tries, budget, hold.lease)
 
     def _run_gated(self, hold: Hold, budget: Budget) -> Reply:
-        match self.gates.enter(hold):
+        match self.gates.enter(hold, budget):
             case Outcome() as outcome:
                 return self._conclude(hold, outcome, budget)
             case Turn() as turn:
-                policy = self.catalog.policy(hold.arrival.reading.definition)
-                too_late = lifecycle.give_up(policy, hold.row, turn.at)
-                if too_long := too_late or cannot_wait(hold.arrival, turn.at):
+                if too_long := self._cannot_wait(hold, turn.at):
                     return self._conclude(hold, too_long, budget)
-                hold.change(lambda row: replace(lifecycle.defer(row, turn.at), booked=turn.limit))
-                if hold.row.is_finished:
+                if hold.change(lambda row: lifecycle.defer(row, turn.at)).is_finished:
                     return self.follow_ups.settle(hold, budget)
                 return self._wait(hold.arrival, hold.row, turn)
-            case Passage() as passage:
+            case Blocked() as blocked:
+                return self._wait_for_limit(hold, blocked, budget)
+            case Permits() as permits:
                 hold.change(lambda row: lifecycle.start(row, hold.lease, self.ports.clock.now()))
                 if hold.row.is_finished:
-                    self.gates.leave(passage, "unused")
+                    self.limiter.release(hold, permits, "unused")
+                    self.limiter.wake_next(permits)
                     return self.follow_ups.settle(hold, budget)
-                return self._conclude(hold, self._attempt(hold, budget), budget, passage=passage)
+                return self._conclude(hold, self._attempt(hold, budget), budget, permits=permits)
+
+    def _wait_for_limit(self, hold: Hold, blocked: Blocked, budget: Budget) -> Reply:
+        opening = blocked.opening if blocked.opening < inf else None
+        if too_long := self._cannot_wait(hold, opening or self.ports.clock.now()):
+            return self._conclude(hold, too_long, budget)
+        if (reply := self.waitlists.join(hold, blocked)) is None:
+            return self.follow_ups.settle(hold, budget)
+        reason = f"The {blocked.limit.kind} limit {blocked.limit.key!r} is reached."
+        facts, until = hold.arrival.facts(hold.row.tries), to_datetime(opening) if opening else None
+        self.bus.emit(JobDeferred(**facts, reason=reason, until=until))
+        return reply
+
+    def _cannot_wait(self, hold: Hold, until: float) -> Outcome | None:
+        policy = self.catalog.policy(hold.arrival.reading.definition)
+        return lifecycle.give_up(policy, hold.row, until) or cannot_wait(hold.arrival, until)
 
     def _conclude(
         self,
@@ -136,14 +159,19 @@ class Worker(Struct):
         budget: Budget,
         *,
         ended: float | None = None,
-        passage: Passage | None = None,
+        permits: Permits | None = None,
     ) -> Reply:
         before = hold.row
+        # An outcome that is not recorded would be taken for a crash, and the job would run again.
+        hold.retry_until = budget.last_write(hold.lease)
         self.recorder.record(hold, outcome, ended or self.ports.clock.now())
         # Threads that outlive a timeout are still inside the limits, until the lease ends.
-        if passage and not self.alarm.left_threads:
-            self.gates.leave(passage, _result(outcome))
+        freed = None if self.alarm.left_threads else permits
+        if freed:
+            self.limiter.release(hold, freed, _result(outcome))
         self.recorder.announce(hold.arrival, before, hold.row, outcome)
+        if freed:
+            self.limiter.wake_next(freed)
         if hold.row.is_finished:
             return self.follow_ups.settle(hold, budget, outcome.exception)
         return self.waiting.until(hold.arrival, hold.row.not_before)
@@ -178,7 +206,7 @@ class Worker(Struct):
         if outcome.verdict != "succeeded":
             return self._handle(arrival, budget, ran=outcome)
         waited = max(began - max(arrival.delivery.sent, arrival.reading.message.at), 0)
-        self.bus.emit(JobSucceeded(**facts, duration=self.ports.clock.now() - began, waited=waited))
+        self.bus.emit(JobSucceeded(**facts, duration=outcome.duration, waited=waited))
         return Reply.ACKNOWLEDGE
 
     def _timeout(self, arrival: Arrival) -> float:

@@ -1,0 +1,312 @@
+"""Jobs that wait for a limit stand on its waitlist, and whoever frees a place wakes the next.
+
+A waiting job is an ordinary parked job, due at a distant fallback time, so it is listed, cancelled
+and kept like any other. A FIFO job keeps its message instead, which holds its place in its group.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from math import ceil, inf
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.core import lifecycle
+from stoker.core.catalog import Catalog
+from stoker.core.errors import StaleReceipt
+from stoker.core.job_row import JobRow
+from stoker.core.limits import Limit, LimitRow, by_row_name
+from stoker.core.names import is_fifo
+from stoker.core.quotas import MEMORY
+from stoker.core.times import HOUR, MINUTE
+from stoker.core.waitlist import Candidate, Decision, Receipt, WaiterRow, decide, waitlist_partition
+from stoker.engine.bus import Bus
+from stoker.engine.index import FIRST, LAST, key_at
+from stoker.engine.intake import Intake, Timer
+from stoker.engine.ledger import Hold
+from stoker.engine.parking import HORIZON, Parking
+from stoker.engine.rows import Rows, Seen
+from stoker.engine.screen import stop_of
+from stoker.engine.shelves import chunks
+from stoker.engine.switchboard import Switchboard
+from stoker.engine.waiting import Reply, Waiting
+from stoker.engine.waitlist_timers import Route, WaitlistTimers
+from stoker.ports import Delivery, Ports
+
+PAGES = (4, 16, 64, 256)
+"""How many waiters one look reads at each step. Most looks need only the first."""
+
+
+class Blocked(Struct, frozen=True):
+    """A limit has no place for a job."""
+
+    name: str
+    limit: Limit
+    opening: float
+    """Infinity if it depends on another attempt's end."""
+    filled_keys: dict[str, str]
+
+
+class _Entry(Struct, frozen=True):
+    """A waiter's row and its job's, as they were read."""
+
+    waiter: WaiterRow
+    job: JobRow
+    seen_waiter: Seen[WaiterRow]
+    seen_job: Seen[JobRow]
+
+
+class Waitlists(Struct):
+    """Puts jobs on waitlists, and wakes them as places open."""
+
+    catalog: Catalog
+    ports: Ports
+    rows: Rows
+    intake: Intake
+    parking: Parking
+    waiting: Waiting
+    switchboard: Switchboard
+    timers: WaitlistTimers
+    bus: Bus
+
+    def join(self, hold: Hold, blocked: Blocked) -> Reply | None:
+        """Put a claimed job on the waitlist. None if it was cancelled meanwhile."""
+        arrival, delivery, now = hold.arrival, hold.arrival.delivery, self.ports.clock.now()
+        fifo = is_fifo(arrival.queue)
+        fallback = self._fallback(hold.row, now, fifo=fifo)
+        if fifo:
+            row = hold.change(lifecycle.waitlist)
+        else:
+            keep = partial(self.intake.keep, arrival)
+            row = hold.change(lambda row: lifecycle.waitlist(keep(row), parked=fallback))
+        if row.is_finished:
+            return None
+        reply, receipt = Reply.ACKNOWLEDGE, None
+        if fifo:  # Hidden before anyone can wake it, or this would undo the waking.
+            reply = self.waiting.hide(delivery, fallback - now)
+            handle = delivery.receipt or ""
+            receipt = Receipt(delivery.queue, delivery.message_id, handle, delivery.address)
+        schedule = self.catalog.schedule_of(arrival.flow)
+        waiter = WaiterRow(
+            row.id,
+            blocked.name,
+            since=row.due,
+            filled_keys=blocked.filled_keys,
+            keep_until=fallback + MEMORY,
+            receipt=receipt,
+            ticket=arrival.flow.ticket,
+            even_in_maintenance=bool(schedule and schedule.even_in_maintenance),
+        )
+        # Written even if it is there, so that a look which is about to drop it does not.
+        self.rows.update(WaiterRow, row.id, lambda _: waiter, touch=True)
+        self.timers.after_join(blocked.name, blocked.opening, self._route(row))
+        self.parking.release([hold.seen])  # Only if its deadline is near.
+        return reply
+
+    def advance(self, name: str) -> None:
+        """Wake as many of the first waiters as their limits have places for."""
+        if look := self._look(name):
+            self.timers.after_advance(name, *look)
+
+    def on_timer(self, timer: Timer, delivery: Delivery) -> Reply:
+        """Act on a timer message. One on a FIFO queue comes at once, and waits hidden."""
+        if (early := timer.at - self.ports.clock.now()) > 0:
+            return self.waiting.hide(delivery, early)
+        self._check(timer.waitlist, Route(self.catalog.home(delivery.queue, ""), timer.job_id))
+        return Reply.ACKNOWLEDGE
+
+    def maintain(self) -> Iterator[int]:
+        """A tick's chore: look wherever a holder may have died, or a wake-up was lost."""
+
+        def check(name: str) -> None:
+            with self.bus.tolerating("checking a waitlist"):
+                self._check(name, None)
+
+        for names in chunks(self.timers.overdue(), 16):
+            yield len(self.ports.parallel(check, names))
+
+    def postpone(self, due: list[Seen[JobRow]]) -> list[Seen[JobRow]]:
+        """Move on the fallback time of jobs that are still on a waitlist. Returns the others."""
+        listed = [seen for seen in due if seen.row and seen.row.is_waitlisted]
+        kept = self.ports.parallel(self._postpone, listed)
+        for name in sorted({name for name in kept if name}):
+            self.timers.after_join(name, inf, None)
+        postponed = {seen.key for seen, name in zip(listed, kept, strict=True) if name}
+        return [seen for seen in due if seen.key not in postponed]
+
+    def unreserve(self, names: Iterable[str], job_ids: Sequence[str]) -> None:
+        """Free the places that were kept for jobs which are not coming."""
+        for name in names:
+            self.rows.update(LimitRow, name, lambda row: row and row.unreserve(*job_ids))
+
+    def _check(self, name: str, route: Route | None) -> None:
+        if look := self._look(name):
+            self.timers.after_advance(name, look[0], look[1] or route)
+        elif not self.timers.retire(name):
+            self.timers.after_advance(name, inf, route)
+
+    def _look(self, name: str) -> tuple[float, Route | None] | None:
+        """Returns when to look again and by which queue, or None if the waitlist is empty."""
+        partition, after, route = waitlist_partition(name), FIRST, None
+        for size in PAGES:
+            places = self.ports.store.places(
+                partition, after=after, before=LAST, newest_first=False, most=size
+            )
+            if not places:
+                return None if after == FIRST else (inf, route)
+            entries = self._read(name, places)
+            route = self._route(entries[0].job) if entries else route
+            if (opening := self._serve(name, entries)) is not None:
+                return opening, route
+            if len(places) < size:
+                return inf, route
+            after = places[-1]
+        return self.ports.clock.now(), route
+
+    def _read(self, name: str, places: list[str]) -> list[_Entry]:
+        """The jobs at these places that still wait. The entries of the others are dropped."""
+        found = self.rows.get_many(WaiterRow, [key_at(place) for place in places])
+        waiters = [(seen, seen.row) for seen in found if seen.row and seen.row.limit == name]
+        jobs = self.rows.get_many(JobRow, [JobRow.key(waiter.job_id) for _, waiter in waiters])
+        entries, gone = [], [seen for seen in found if seen.row is None and seen.version]
+        for (seen, waiter), job in zip(waiters, jobs, strict=True):
+            if job.row and job.row.is_waitlisted:
+                entries.append(_Entry(waiter, job.row, seen, job))
+            else:
+                gone.append(seen)
+        self.ports.parallel(self.rows.drop, gone)
+        return entries
+
+    def _serve(self, name: str, entries: list[_Entry]) -> float | None:
+        """Wake or move these waiters in order. Returns when the first that stays can start."""
+        by_id = {entry.job.id: entry for entry in entries}
+        candidates = {c.job_id: c for c in self._candidates(name, entries)}
+        now = self.ports.clock.now()
+        self._wake([(e, now) for e in entries if e.job.id not in candidates], None)
+        if not candidates:
+            return None
+        decision = self._reserve(name, list(candidates.values()))
+        missed = self._wake(
+            [(by_id[i], _send_time(candidates[i], at)) for i, at in decision.wake.items()],
+            name,
+        )
+        self._move([(by_id[job_id], other) for job_id, other in decision.move.items()])
+        if not missed:
+            return decision.opens_at
+        self.unreserve({n: None for i in missed for n in candidates[i].limits}, missed)
+        rest = [e for i, e in by_id.items() if i in candidates and i not in decision.wake]
+        return self._serve(name, [e for e in rest if e.job.id not in decision.move])
+
+    def _candidates(self, name: str, entries: list[_Entry]) -> Iterator[Candidate]:
+        """Leaves out the jobs that need no place: paused, cancelled, or changed by a deploy."""
+        controls, now = self.switchboard.current(), self.ports.clock.now()
+        stopped = cache(partial(stop_of, self.rows))
+        for entry in entries:
+            waiter, row, job = entry.waiter, entry.job, self.catalog.find(entry.job.job)
+            is_held = controls.is_paused if waiter.even_in_maintenance else controls.holds
+            ticket = waiter.ticket and replace(waiter.ticket, node="", index=0)
+            if (
+                job
+                and all(limit.key in waiter.filled_keys for limit in job.limits)
+                and name in (limits := by_row_name(job.limits, waiter.filled_keys))
+                and not is_held(row.queue, now)
+                and not stopped(ticket, spared=bool(row.generation or row.tries))
+            ):
+                yield Candidate(row.id, limits)
+
+    def _reserve(self, name: str, candidates: list[Candidate]) -> Decision:
+        """Decide whom to wake. The write to this limit's row settles any race with another look."""
+        others = sorted({other for job in candidates for other in job.limits} - {name})
+        found = self.rows.get_many(LimitRow, [LimitRow.key(other) for other in others])
+        rows = {other: seen.row or LimitRow() for other, seen in zip(others, found, strict=True)}
+        decision, blocks_all = Decision(), cache(self._blocks_all)
+
+        def reserve(limit: str, found: LimitRow | None) -> LimitRow | None:
+            nonlocal decision
+            now = self.ports.clock.now()
+            row = (found or LimitRow()).without_expired(now)
+            if limit == name:
+                decision = decide(name, candidates, rows | {name: row}, now, blocks_all)
+            woken = [c for c in candidates if c.job_id in decision.wake and limit in c.limits]
+            for job in woken:
+                row = job.limits[limit].reserve(row, job.job_id, decision.wake[job.job_id])
+            return row if woken else None
+
+        self.rows.update(LimitRow, name, partial(reserve, name))
+        for other in others:
+            if any(other in job.limits for job in candidates if job.job_id in decision.wake):
+                self.rows.update(LimitRow, other, partial(reserve, other))
+        return decision
+
+    def _blocks_all(self, this: Limit, other: Limit) -> bool:
+        """Whether `other` holds up every job that can be on the waitlist of `this`."""
+        jobs = [{limit.identity for limit in job.limits} for job in self.catalog.jobs.values()]
+        return other.fields <= this.fields and all(
+            other.identity in limits for limits in jobs if this.identity in limits
+        )
+
+    def _wake(self, entries: list[tuple[_Entry, float]], reserved_at: str | None) -> list[str]:
+        """Have each job delivered at its time. Returns the ids of those that had moved on."""
+
+        def mark(item: tuple[_Entry, float]) -> Seen[JobRow] | None:
+            entry, at = item
+            row = replace(entry.job, booked=reserved_at)
+            if (receipt := entry.waiter.receipt) is None:
+                return self.rows.swap(entry.seen_job, replace(row, parked=at, held=False))
+            if marked := self.rows.swap(entry.seen_job, row):
+                self._show(receipt, at)
+            return marked
+
+        marked = list(zip(entries, self.ports.parallel(mark, entries), strict=True))
+        woken = [(entry, seen) for (entry, _), seen in marked if seen]
+        self.parking.release([seen for entry, seen in woken if entry.waiter.receipt is None])
+        self.ports.parallel(self.rows.drop, [entry.seen_waiter for entry, _ in woken])
+        return [entry.job.id for (entry, _), seen in marked if seen is None]
+
+    def _show(self, receipt: Receipt, at: float) -> None:
+        delivery = Delivery(
+            queue=receipt.queue,
+            message_id=receipt.message_id,
+            body="",
+            sent=0,
+            receipt=receipt.handle,
+            address=receipt.address,
+        )
+        with suppress(StaleReceipt):  # It has come back by itself.
+            self.ports.queues.hide(delivery, max(ceil(at - self.ports.clock.now()), 0))
+
+    def _move(self, moves: list[tuple[_Entry, str]]) -> None:
+        def move(item: tuple[_Entry, str]) -> object:
+            entry, name = item
+            return self.rows.swap(entry.seen_waiter, replace(entry.waiter, limit=name))
+
+        self.ports.parallel(move, moves)
+        for name, entry in {name: entry for entry, name in moves}.items():
+            self.timers.after_join(name, inf, self._route(entry.job))
+
+    def _postpone(self, seen: Seen[JobRow]) -> str | None:
+        """Returns the job's waitlist, or None if the job is to be sent."""
+        assert seen.row is not None
+        now, waiter = self.ports.clock.now(), self.rows.get(WaiterRow, seen.row.id)
+        fallback = self._fallback(seen.row, now, fifo=False)
+        if waiter.row is None or fallback <= now + HORIZON:
+            return None
+        self.rows.swap(waiter, replace(waiter.row, keep_until=fallback + MEMORY))
+        self.rows.swap(seen, replace(seen.row, parked=fallback))
+        return waiter.row.limit
+
+    def _fallback(self, row: JobRow, now: float, *, fifo: bool) -> float:
+        """When the job comes back if no one wakes it, as after a rollback or at its deadline."""
+        waited = now - row.due
+        wait = min(max(waited, 15 * MINUTE), HOUR) if fifo else max(waited, HOUR)
+        deadline = lifecycle.retry_deadline(self.catalog.policy(self.catalog.find(row.job)), row)
+        return min(now + wait, deadline + 1)
+
+    def _route(self, row: JobRow) -> Route:
+        return Route(self.catalog.home(row.queue, row.job), row.id)
+
+
+def _send_time(job: Candidate, at: float) -> float:
+    """A queue's delay rounds up. Where that matters, the job comes early and sleeps instead."""
+    return at - 1 if any(limit.needs_exact_timing for limit in job.limits.values()) else at
