@@ -18,6 +18,7 @@ from stoker.engine.jobs import Jobs
 from stoker.engine.keys import Keys
 from stoker.engine.ledger import Ledger
 from stoker.engine.limiter import Limiter
+from stoker.engine.loader import Loader
 from stoker.engine.parking import Parking
 from stoker.engine.payloads import Payloads
 from stoker.engine.post import Post
@@ -89,6 +90,7 @@ class Engine:
             catalog=catalog,
             ports=ports,
             intake=intake,
+            loader=Loader(catalog, ports, rows, intake, recorder, waiting),
             ledger=Ledger(catalog, ports, rows, Screen(catalog, clock, rows, switchboard)),
             gates=Gates(ports, keys, limiter),
             limiter=limiter,

@@ -56,7 +56,8 @@ class DeadLetters(Struct):
         def end(found: JobRow | None) -> JobRow | None:
             nonlocal ended
             row, now, ended = arrival.describe(found), self.ports.clock.now(), None
-            if arrival.clashes_with(row) or row.settled or row.generation > arrival.generation:
+            is_another = found and (arrival.clashes_with(found) or arrival.may_clash_with(found))
+            if is_another or row.settled or row.generation > arrival.generation:
                 return None
             # A job that is running, finished or owed a message has not been lost, so it only parks.
             if not (row.is_finished or row.is_leased(now) or row.parked is not None):
@@ -68,7 +69,10 @@ class DeadLetters(Struct):
         seen = self.rows.update(JobRow, arrival.id, end, touch=True)
         if ended:
             self.recorder.announce(arrival, ended, ended, outcome)
-        if seen.row and arrival.clashes_with(seen.row):
+        if seen.row and not ended and arrival.may_clash_with(seen.row):
+            clash = self.intake.set_aside(arrival)
+            return clash is not None and self._end(clash, outcome)
+        if seen.row and not ended and arrival.clashes_with(seen.row):
             return self._end(arrival.as_clash(), outcome)
         if seen.row and not seen.row.held:
             self.parking.release([seen])

@@ -10,14 +10,17 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stoker.core import wire
 from stoker.core.catalog import Catalog
 from stoker.core.errors import InvalidMessage
 from stoker.core.job_row import JobRow
 from stoker.core.message import Context, Message
 from stoker.core.names import clip, quote
 from stoker.core.plans import Flow
+from stoker.core.quotas import ROW_BODY_BYTES
 from stoker.core.reading import Reading, read, read_foreign, unreadable
 from stoker.core.row import Kept
+from stoker.core.summary import read_summary
 from stoker.engine.payloads import Payloads
 from stoker.engine.rows import Rows, Seen
 from stoker.ports import Delivery
@@ -57,6 +60,8 @@ class Arrival(Struct, kw_only=True):
     generation: int = 0
     seen: Seen[JobRow] | None = None
     """The row, if it had to be read to open the delivery."""
+    is_unopened: bool = False
+    """Its payload has not been fetched, so `reading` is only of its summary."""
 
     @property
     def message(self) -> Message:
@@ -89,7 +94,12 @@ class Arrival(Struct, kw_only=True):
     def clashes_with(self, row: JobRow) -> bool:
         mine = self.reading.fingerprints
         known = self.seen is None and bool(mine and row.fingerprints)
-        return known and set(mine).isdisjoint(row.fingerprints)
+        return known and not self._shares_payload(row) and set(mine).isdisjoint(row.fingerprints)
+
+    def may_clash_with(self, row: JobRow) -> bool:
+        """Whether only the payload could tell if this is the row's call, or another with its id."""
+        is_same = self._shares_payload(row) or set(self.reading.fingerprints) & {*row.fingerprints}
+        return self.is_unopened and self.seen is None and bool(row.queue) and not is_same
 
     def as_clash(self) -> "Arrival":
         """This call under an id of its own, bound for the failed store."""
@@ -104,6 +114,8 @@ class Arrival(Struct, kw_only=True):
         """The job's row, new or not, with what this message knows of it."""
         due = 0 if self.reading.is_hopeless else self.reading.message.at
         if row and row.queue:  # A row made by cancelling has only an id.
+            if self._shares_payload(row) and not self.is_unopened:  # It may know only the summary.
+                row = replace(row, fingerprints=self.reading.fingerprints or row.fingerprints)
             return replace(row, not_before=due) if due > row.not_before else row
         return replace(
             row or JobRow(self.id, self.delivery.sent),
@@ -116,6 +128,9 @@ class Arrival(Struct, kw_only=True):
             not_before=due,
             body=self.kept,
         )
+
+    def _shares_payload(self, row: JobRow) -> bool:
+        return bool(self.kept and self.kept.blob in row.blobs)
 
 
 class Intake(Struct):
@@ -143,12 +158,48 @@ class Intake(Struct):
             foreign=consumer is not None,
             traceparent=delivery.attributes.get("traceparent", "")[:200] or None,
         )
-        return self._follow_pointer(arrival, token) if (token := arrival.flow.payload) else arrival
+        if token := arrival.flow.payload:
+            summary = read_summary(self.catalog, body, reading.job)
+            kept = Kept(body if wire.size(body) <= ROW_BODY_BYTES else "", token)
+            return replace(arrival, reading=summary, kept=kept, is_unopened=True)
+        return arrival
+
+    def load(self, arrival: Arrival) -> Arrival:
+        """An unopened arrival with its payload fetched and parsed."""
+        assert arrival.kept is not None
+        body = self.payloads.open(JobRow.key(arrival.id), arrival.kept)
+        if body is not None:
+            reading = self._read(body, arrival.queue, arrival.reading.job, foreign=arrival.foreign)
+            return replace(arrival, reading=reading, body=body, is_unopened=False)
+        # A payload goes when its job is done with, so this is most likely a late duplicate.
+        seen = self.rows.get(JobRow, arrival.id)
+        if seen.row and seen.row.body and seen.row.body.blob != arrival.kept.blob:
+            return self._from_row(arrival.delivery, seen, seen.row)
+        missing, kept = _missing(arrival.reading), seen.row and seen.row.body
+        return replace(
+            arrival, reading=missing, kept=kept, seen=seen if seen.row else None, is_unopened=False
+        )
+
+    def set_aside(self, arrival: Arrival) -> Arrival | None:
+        """An unopened call that `may_clash_with` a row, under an id of its own and bound to fail.
+
+        None if its payload is gone, which makes it a late duplicate.
+        """
+        assert arrival.kept is not None
+        assert arrival.kept.blob is not None
+        name, token = f"{arrival.id}~{arrival.kept.blob[:20]}", arrival.kept.blob
+        if not self.payloads.copy(JobRow.key(arrival.id), JobRow.key(name), token):
+            return None
+        problem = InvalidMessage(
+            f"The id {quote(arrival.id)} is taken, and this call's payload could not be opened to "
+            "see if it is a duplicate. Retry this one to run it all the same."
+        )
+        return replace(arrival, id=name, reading=replace(arrival.reading, problem=problem))
 
     def keep(self, arrival: Arrival, row: JobRow) -> JobRow:
         """The row, holding the body, so that it no longer needs the message."""
         if row.body is None and arrival.kept is None:
-            arrival.kept = self.payloads.keep(JobRow.key(row.id), arrival.body)
+            arrival.kept = self.payloads.keep_call(row.id, arrival.body, arrival.reading)
         body = row.body or arrival.kept
         return replace(row, body=body, foreign=arrival.foreign, traceparent=arrival.traceparent)
 
@@ -164,41 +215,38 @@ class Intake(Struct):
         return replace(self._from_row(delivery, seen, seen.row), generation=wake.generation)
 
     def _from_row(self, delivery: Delivery, seen: Seen[JobRow], row: JobRow) -> Arrival:
-        body = self.payloads.open(seen.key, row.body) if row.body and not row.settled else None
-        if body is None:
-            reading = _missing(row.job)
-        elif row.foreign and (consumer := self.catalog.consumers.get(row.queue)):
-            reading = read_foreign(consumer, body)
-        elif row.foreign:
-            reading = unreadable(InvalidMessage(f"No job consumes {row.queue!r}."), row.job)
+        kept = None if row.settled else row.body
+        if kept is None:
+            reading = _missing(Reading(Message(row.job)))
+        elif kept.blob:
+            reading = read_summary(self.catalog, kept.text, row.job)
         else:
-            reading = read(self.catalog, body)
+            reading = self._read(kept.text, row.queue, row.job, foreign=row.foreign)
         return Arrival(
             id=row.id,
             delivery=delivery,
             reading=reading,
             queue=row.queue or self.catalog.home(delivery.queue, row.job),
-            body=delivery.body if body is None else body,
+            body=kept.text if kept else delivery.body,
             kept=row.body,
             foreign=row.foreign,
             traceparent=row.traceparent,
             seen=seen,
+            is_unopened=bool(kept and kept.blob),
         )
 
-    def _follow_pointer(self, pointer: Arrival, token: str) -> Arrival:
-        kept = Kept(blob=token)
-        body = self.payloads.open(JobRow.key(pointer.id), kept)
-        if body is not None:
-            return replace(pointer, reading=read(self.catalog, body), body=body, kept=kept)
-        # A payload goes when its job is done with, so this is most likely a late duplicate.
-        seen = self.rows.get(JobRow, pointer.id)
-        if seen.row:
-            return self._from_row(pointer.delivery, seen, seen.row)
-        return replace(pointer, reading=_missing(pointer.reading.job))
+    def _read(self, body: str, queue: str, job: str, *, foreign: bool) -> Reading:
+        if not foreign:
+            return read(self.catalog, body)
+        if consumer := self.catalog.consumers.get(queue):
+            return read_foreign(consumer, body)
+        return unreadable(InvalidMessage(f"No job consumes {queue!r}."), job)
 
 
-def _missing(job: str) -> Reading:
-    return unreadable(InvalidMessage("The job's payload is not in the bucket."), job)
+def _missing(summary: Reading) -> Reading:
+    """It keeps the summary's workflow, so that a batch still hears of the failure."""
+    problem = InvalidMessage("The job's payload is not in the bucket.")
+    return Reading(replace(summary.message, job=summary.job), problem=problem)
 
 
 def _wake_of(delivery: Delivery) -> Wake | None:

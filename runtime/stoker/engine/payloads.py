@@ -7,8 +7,11 @@ reach nothing but the payloads of its own job.
 import re
 
 from stoker.core import wire
+from stoker.core.job_row import JobRow
 from stoker.core.quotas import PAYLOAD_BYTES, ROW_BODY_BYTES
+from stoker.core.reading import Reading
 from stoker.core.row import Kept
+from stoker.core.summary import summarize
 from stoker.ports import Ports
 
 PREFIX = "payloads/v1/"
@@ -28,6 +31,19 @@ class Payloads:
         if wire.size(text) <= ROW_BODY_BYTES:
             return Kept(text.encode(errors="replace").decode())
         return Kept(blob=self.upload(owner, text))
+
+    def keep_call(self, job_id: str, body: str, reading: Reading) -> Kept:
+        """As `keep`, with a summary of the call in the row if the body goes to the bucket."""
+        kept = self.keep(JobRow.key(job_id), body)
+        if kept.blob is None or reading.is_hopeless:
+            return kept
+        fingerprint = next(iter(reading.fingerprints), "")
+        return Kept(summarize(reading.message, fingerprint), kept.blob)
+
+    def copy(self, owner: str, new_owner: str, token: str) -> bool:
+        """Give an object a second owner without fetching it. False if it is gone."""
+        source, target = (f"{PREFIX}{key}/{token}" for key in (owner, new_owner))
+        return bool(_TOKEN.fullmatch(token)) and self._ports.blobs.copy(source, target)
 
     def open(self, owner: str, kept: Kept, most: int = PAYLOAD_BYTES + 1) -> str | None:
         """The text, or None if its object is gone. At most `most` bytes of an object are read."""

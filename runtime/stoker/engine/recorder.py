@@ -53,7 +53,8 @@ class Recorder(Struct):
         """A row that has just finished: with its body if it failed, and settled if it can be."""
         if row.state == "failed":
             row = self.intake.keep(arrival, row)
-        return row if self.follow_ups.are_owed(arrival, row) else lifecycle.settle(row)
+        is_owed = self.follow_ups.are_owed(arrival, row) or _needs_payload(arrival)
+        return row if is_owed else lifecycle.settle(row)
 
     def announce(self, arrival: Arrival, before: JobRow, row: JobRow, outcome: Outcome) -> None:
         facts = arrival.facts(row.tries)
@@ -77,3 +78,10 @@ class Recorder(Struct):
         if not outcome.additions:
             return None
         return self.workflows.keep(JobRow.key(arrival.id), outcome.additions)
+
+
+def _needs_payload(arrival: Arrival) -> bool:
+    """Whether a job that ended unopened may have follow-ups that its summary does not show."""
+    job = arrival.reading.definition
+    is_complete = bool(arrival.reading.fingerprints) or arrival.foreign
+    return arrival.is_unopened and (not is_complete or bool(job and job.on_failure))

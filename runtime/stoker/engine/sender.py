@@ -10,12 +10,13 @@ from stoker.core.catalog import Catalog
 from stoker.core.errors import InvalidCall, InvalidMessage
 from stoker.core.events import JobDispatched, JobSkipped
 from stoker.core.job_row import JobRow
-from stoker.core.message import Context, Message
+from stoker.core.message import Context, Message, fingerprint
 from stoker.core.names import is_fifo, quote
 from stoker.core.outcome import Outcome
 from stoker.core.plans import CallPlan, Flow
 from stoker.core.quotas import MAX_DELAY, MESSAGE_BYTES, PAYLOAD_BYTES
 from stoker.core.reading import Reading, read
+from stoker.core.summary import summarize
 from stoker.core.times import to_datetime
 from stoker.engine.bus import Bus
 from stoker.engine.keys import SUPERSEDED, Keys, has_own_keys
@@ -81,7 +82,7 @@ class Sender(Struct):
             return prepared
         if wire.size(body) > MESSAGE_BYTES:
             token = self.payloads.upload(JobRow.key(outbound.id), body)
-            body = Message(message.job, id=outbound.id, flow=Flow(payload=token)).encode()
+            body = summarize(message, fingerprint(message.job, message.args), token)
         due = max(message.at, now + outbound.linger)
         posting = self.post.address(queue, body, due, message_group(outbound.call.group), {})
         return Prepared(outbound.id, posting, _dispatched(outbound, message.at))
@@ -184,7 +185,7 @@ class Sender(Struct):
             not_before=at,
             # Whoever takes its keys moves this on. They must not wait until it is due.
             parked=now if has_own_keys(reading) else max(at, now),
-            body=self.payloads.keep(JobRow.key(outbound.id), body),
+            body=self.payloads.keep_call(outbound.id, body, reading),
         )
 
 

@@ -22,6 +22,7 @@ from stoker.engine.gates import Gates, Turn
 from stoker.engine.intake import Arrival, Ignored, Intake, Timer
 from stoker.engine.ledger import Hold, Ledger
 from stoker.engine.limiter import Limiter, Permits
+from stoker.engine.loader import Loader
 from stoker.engine.payloads import Payloads
 from stoker.engine.recorder import Recorder
 from stoker.engine.runner import Runner
@@ -34,6 +35,7 @@ class Worker(Struct):
     catalog: Catalog
     ports: Ports
     intake: Intake
+    loader: Loader
     ledger: Ledger
     gates: Gates
     limiter: Limiter
@@ -67,12 +69,16 @@ class Worker(Struct):
                 return Reply.ACKNOWLEDGE
             if isinstance(arrival, Timer):
                 return self.waitlists.on_timer(arrival, delivery)
-            self.bus.witness(arrival.id, arrival.message)
             now, timeout = self.ports.clock.now(), self._timeout(arrival)
             if budget.left(now) < (timeout if whole_timeout else LEAST):
                 return self.waiting.hide(delivery, 1)
             if keep_hidden:
                 self.waiting.hide(delivery, budget.lease("", timeout, now).until - now)
+            if arrival.is_unopened:
+                if isinstance(loaded := self.loader.load(arrival, budget), Reply):
+                    return loaded
+                arrival = loaded
+            self.bus.witness(arrival.id, arrival.message)
             if self._is_untracked(arrival, now):
                 return self._run_untracked(arrival, budget)
             return self._handle(arrival, budget)
