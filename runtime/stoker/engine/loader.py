@@ -78,7 +78,7 @@ class Loader(Struct):
             self._drop(seen)
             raise
         self._drop(seen)
-        return loaded
+        return self.load(loaded, budget) if loaded.is_unopened else loaded  # Its row has another.
 
     def _after_death(
         self, arrival: Arrival, seen: Seen[LoadRow], load: LoadRow, budget: Budget
