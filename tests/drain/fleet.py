@@ -34,7 +34,8 @@ class Fleet:
         """By job id. Timer messages count under None."""
         self.spans = []
         """When each attempt began and ended, in seconds from the start."""
-        self.make_engine = lambda ports: Engine(app.catalog, ports)
+        self.versions = [lambda ports: Engine(app.catalog, ports)]
+        """What makes the engine of each version that is live. An invocation gets any of them."""
         self._agenda, self._order = [], count()
         self._free, self._queue_lag = workers, queue_lag
         self._engines = {}
@@ -117,9 +118,7 @@ class Fleet:
             self._process().scheduler.tick()
 
     def _process(self):
-        """An engine of whichever version `make_engine` now stands for."""
-        make = self.make_engine
-        make = make[sum(self.deliveries.values()) % len(make)] if isinstance(make, list) else make
+        make = self.stack.ports.random.choice(self.versions)
         if make not in self._engines:
             engine = self._engines[make] = make(self._ports)
             engine.alarm.limit = lambda seconds, action: action()  # Signals know no virtual time.
