@@ -52,6 +52,13 @@ def start(row: JobRow, lease: Lease, now: float) -> JobRow:
     return replace(row, state="running", lease=lease, tries=row.tries + 1, started=now, booked=None)
 
 
+def unstart(row: JobRow) -> JobRow:
+    """Give back the try of an attempt that did not begin after all."""
+    if row.state != "running":
+        return row
+    return replace(row, state="waiting", lease=None, tries=row.tries - 1)
+
+
 def waitlist(row: JobRow, parked: float | None = None) -> JobRow:
     """A claimed job that a limit has kept out. If it is parked, its message is no longer needed."""
     if row.is_finished:

@@ -30,6 +30,13 @@ class Permits(Struct, frozen=True):
     rows: dict[str, Seen[LimitRow]] = {}
     """Each row as the job left it, which saves a read if no one else has written since."""
 
+    def except_concurrency(self) -> "Permits":
+        limits = {n: it for n, it in self.limits.items() if not isinstance(it, ConcurrencyLimit)}
+        return Permits(limits, self.was_woken, self.rows)
+
+
+NO_PERMITS = Permits({}, was_woken=False)
+
 
 class Limiter(Struct):
     """Lets a claimed job start only if all of its limits have a place for it."""
@@ -59,7 +66,7 @@ class Limiter(Struct):
     def release(self, hold: Hold, permits: Permits, result: Result) -> None:
         """Give back the permits. If the table stays out of reach, they end with the lease."""
         for name, seen in permits.rows.items():
-            if (limit := permits.limits[name]).minds(result):
+            if (limit := permits.limits.get(name)) and limit.minds(result):
                 # A permit is always there to remove, so a stale guess at the row fails safely.
                 guess = seen if isinstance(limit, ConcurrencyLimit) else None
                 change = partial(self._leave, hold, limit, result)

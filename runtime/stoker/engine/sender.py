@@ -72,6 +72,8 @@ class Sender(Struct):
             self.bus.emit(prepared.event, timed=False)
 
     def prepare(self, outbound: Outbound) -> Prepared:
+        if self._depends_on_time(outbound.call):
+            self.ports.synchronize_clock()
         now = self.ports.clock.now()
         message, queue = outbound.message(now), outbound.call.queue
         body = _encode(message)
@@ -89,10 +91,15 @@ class Sender(Struct):
 
     def transaction_item(self, outbound: Outbound) -> dict[str, Any]:
         """A parked row is a job that will be sent, so writing one is a dispatch."""
+        self.ports.synchronize_clock()
         now = self.ports.clock.now()
         body = _encode(outbound.message(now))
         row = self._parked_row(outbound, read(self.catalog, body), body, now)
         return self.ports.store.as_transaction_item(self.rows.record(JobRow.key(row.id), row))
+
+    def _depends_on_time(self, call: CallPlan) -> bool:
+        job = self.catalog.find(call.job)
+        return bool(call.delay or call.at or (job and (job.unique or job.debounce)))
 
     def _needs_row(self, outbound: Outbound, message: Message, now: float) -> bool:
         job = self.catalog.find(message.job)

@@ -21,7 +21,7 @@ from stoker.engine.follow_ups import FollowUps
 from stoker.engine.gates import Gates, Turn
 from stoker.engine.intake import Arrival, Ignored, Intake, Timer
 from stoker.engine.ledger import Hold, Ledger
-from stoker.engine.limiter import Limiter, Permits
+from stoker.engine.limiter import NO_PERMITS, Limiter, Permits
 from stoker.engine.loader import Loader
 from stoker.engine.payloads import Payloads
 from stoker.engine.recorder import Recorder
@@ -115,13 +115,29 @@ class Worker(Struct):
                 hold.change(lambda row: replace(row, lease=None))
                 return self._handle(arrival, budget)
             case ledger.Claimed(hold) if hold.row.state == "running":
-                return self._conclude(hold, ran or self._attempt(hold, budget), budget)
+                return self._conclude(hold, ran, budget) if ran else self._run(hold, budget)
             case ledger.Claimed(hold):
                 return self._run_gated(hold, budget)
 
-    def _attempt(self, hold: Hold, budget: Budget) -> Outcome:
-        self.bus.emit(JobStarted(**hold.arrival.facts(hold.row.tries)))
-        return self.runner.attempt(hold.arrival, hold.row.tries, budget, hold.lease)
+    def _run(self, hold: Hold, budget: Budget, permits: Permits = NO_PERMITS) -> Reply:
+        arrival = hold.arrival
+        if not hold.row.is_finished and self._announce_start(arrival, hold.row.tries):
+            outcome = self.runner.attempt(arrival, hold.row.tries, budget, hold.lease)
+            return self._conclude(hold, outcome, budget, permits=permits)
+        hold.change(lifecycle.unstart)
+        self.limiter.release(hold, permits, "unused")
+        self.limiter.wake_next(permits)
+        if hold.row.is_finished:
+            return self.follow_ups.settle(hold, budget)
+        return self.waiting.hide(arrival.delivery, 0)
+
+    def _announce_start(self, arrival: Arrival, attempt: int) -> bool:
+        """False if a listener timed out, so that the job should start in a new process.
+
+        That is allowed once for each message, or a listener that always hangs would block it.
+        """
+        self.bus.emit(JobStarted(**arrival.facts(attempt)))
+        return not self.alarm.replacement or arrival.delivery.receives > 1
 
     def _run_gated(self, hold: Hold, budget: Budget) -> Reply:
         match self.gates.enter(hold, budget):
@@ -137,11 +153,7 @@ class Worker(Struct):
                 return self._wait_for_limit(hold, blocked, budget)
             case Permits() as permits:
                 hold.change(lambda row: lifecycle.start(row, hold.lease, self.ports.clock.now()))
-                if hold.row.is_finished:
-                    self.limiter.release(hold, permits, "unused")
-                    self.limiter.wake_next(permits)
-                    return self.follow_ups.settle(hold, budget)
-                return self._conclude(hold, self._attempt(hold, budget), budget, permits=permits)
+                return self._run(hold, budget, permits)
 
     def _wait_for_limit(self, hold: Hold, blocked: Blocked, budget: Budget) -> Reply:
         opening = blocked.opening if blocked.opening < inf else None
@@ -165,19 +177,18 @@ class Worker(Struct):
         budget: Budget,
         *,
         ended: float | None = None,
-        permits: Permits | None = None,
+        permits: Permits = NO_PERMITS,
     ) -> Reply:
         before = hold.row
         # An outcome that is not recorded would be taken for a crash, and the job would run again.
         hold.retry_until = budget.last_write(hold.lease)
         self.recorder.record(hold, outcome, ended or self.ports.clock.now())
         # Threads that outlive a timeout are still inside the limits, until the lease ends.
-        freed = None if self.alarm.left_threads else permits
-        if freed:
-            self.limiter.release(hold, freed, _result(outcome))
+        if self.alarm.left_threads:
+            permits = permits.except_concurrency()
+        self.limiter.release(hold, permits, _result(outcome))
         self.recorder.announce(hold.arrival, before, hold.row, outcome)
-        if freed:
-            self.limiter.wake_next(freed)
+        self.limiter.wake_next(permits)
         if hold.row.is_finished:
             return self.follow_ups.settle(hold, budget, outcome.exception)
         return self.waiting.until(hold.arrival, hold.row.not_before)
@@ -207,7 +218,8 @@ class Worker(Struct):
 
     def _run_untracked(self, arrival: Arrival, budget: Budget) -> Reply:
         began, facts = self.ports.clock.now(), arrival.facts(1)
-        self.bus.emit(JobStarted(**facts))
+        if not self._announce_start(arrival, 1):
+            return self.waiting.hide(arrival.delivery, 0)
         outcome = self.runner.attempt(arrival, 1, budget, None)
         if outcome.verdict != "succeeded":
             return self._handle(arrival, budget, ran=outcome)
