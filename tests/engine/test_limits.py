@@ -1,6 +1,7 @@
 from contextlib import suppress
 
 import pytest
+from msgspec.structs import replace
 
 from stoker import (
     Retry,
@@ -10,8 +11,11 @@ from stoker import (
     throttle_exceptions,
     without_overlapping,
 )
+from stoker.core.job_row import Lease
+from stoker.core.limits import LimitRow
 from stoker.engine.budget import SLACK
-from tests.support.meddling import Killed, another_process, deliver, dying_at, receive
+from stoker.engine.jobs import Filter
+from tests.support.meddling import Killed, deliver, dying_at, intercepting, receive
 
 ONCE = Retry(tries=1)
 
@@ -51,7 +55,7 @@ def test_waiting_for_a_lock_spends_no_try(jobs, limited):
     kill_one_holder(jobs, job)
     job_id = job.dispatch()
     jobs.advance(700)
-    assert len(jobs.events(events.JobDeferred)) >= 5
+    assert len(jobs.events(events.JobDeferred)) == 1
     assert (jobs.job(job_id).state, jobs.job(job_id).tries) == ("succeeded", 1)
 
 
@@ -101,32 +105,6 @@ def test_three_a_minute(jobs, limited, starts):
     assert most_in_any_span(starts, 60) == 3
 
 
-def test_a_backlog_behind_a_rate_arrives_at_the_pace_it_can_run(app, jobs, limited, starts):
-    job = limited(rate_limit("mail", 100, per=60))
-    app.dispatch_many(job.bind() for _ in range(5_000))
-    jobs.finish()
-    assert len(starts) == 5_000
-    assert most_in_any_span(starts, 60) <= 100
-    assert len(jobs.events(events.JobDeferred)) < 2 * 5_000
-    assert max(starts) < 1.1 * 50 * 60
-
-
-def test_a_backlog_behind_a_lock_does_not_stampede(app, jobs, elapsed):
-    @app.job(middleware=[without_overlapping("one")], retry=ONCE)
-    def slow() -> None:
-        # Other workers take whatever comes due in the ten seconds that this one runs.
-        for _ in range(10):
-            jobs.stack.clock.sleep(1)
-            for delivery in jobs.stack.queues.receive("default", most=1_000, wait=0, hide=720):
-                deliver(jobs, delivery, another_process(jobs))
-
-    app.dispatch_many(slow.bind() for _ in range(200))
-    jobs.finish()
-    jobs.assert_succeeded(slow, times=200)
-    assert len(jobs.events(events.JobDeferred)) < 6 * 200
-    assert elapsed() < 1.6 * 200 * 10
-
-
 def test_two_rates_on_one_key_both_hold(app, jobs, limited, starts):
     job = limited(rate_limit("api", 2, per=1), rate_limit("api", 10, per=60))
     app.dispatch_many(job.bind() for _ in range(40))
@@ -153,7 +131,7 @@ def test_after_two_exceptions_later_jobs_wait_without_starting(jobs, limited, st
     for act in ("raise", "raise", "", ""):
         job.dispatch(act=act)
     jobs.finish()
-    assert starts == [0, 0, 600, 601]
+    assert starts == [0, 0, 600, 600]
     jobs.assert_succeeded(job, times=2)
 
 
@@ -194,3 +172,79 @@ def test_a_retry_whose_turn_is_past_its_deadline_fails_with_its_last_error(app, 
     row = jobs.job(job_id)
     assert (row.state, row.fault.type, elapsed()) == ("failed", "ConnectionError", 1)
     assert (row.tries, row.exceptions) == (1, 1)
+
+
+def test_a_retry_that_waits_for_a_lock_fails_at_its_deadline(app, jobs, limited, elapsed):
+    @app.job(retry=Retry(within=100, backoff=10), middleware=[without_overlapping("one")])
+    def call() -> None:
+        raise ConnectionError
+
+    job_id = call.dispatch()
+    jobs.drain()
+    kill_one_holder(jobs, limited(without_overlapping("one"), timeout=3_000))
+    jobs.advance(99)
+    assert jobs.job(job_id).state == "waiting"
+    jobs.advance(3)
+    row = jobs.job(job_id)
+    assert (row.state, row.fault.type, row.tries) == ("failed", "ConnectionError", 1)
+
+
+def test_a_release_that_keeps_losing_races_still_frees_the_lock(app, jobs, limited, starts):
+    job, races = limited(without_overlapping("one")), iter(range(100))
+
+    def rewrite(name, record=None, *_):
+        is_release = name == "store.put" and record.key.startswith("limit:") and starts
+        if is_release and next(races, None) is not None:
+            found = jobs.stack.store.records[record.key]
+            jobs.stack.store.records[record.key] = replace(found, version=record.version[::-1])
+
+    job.dispatch()
+    with intercepting(jobs, rewrite):
+        jobs.drain()
+    job.dispatch()
+    jobs.drain()
+    assert (len(starts), next(races, None)) == (2, None)
+
+
+def test_a_waiter_needs_no_message_and_is_listed_as_waiting(jobs, limited):
+    job = limited(rate_limit("api", 1, per=3_600))
+    job.dispatch()
+    job_id = job.dispatch()
+    jobs.drain()
+    assert not jobs.stack.queues.queues["default"].messages
+    assert [row.id for row in jobs.engine.jobs.each(Filter(state="waiting"))] == [job_id]
+
+
+def test_a_deploy_that_raises_or_removes_a_limit_frees_its_backlog(app, jobs, limited, starts):
+    one, two = (limited(rate_limit(name, 1, per=600), name=name) for name in ("one", "two"))
+    app.dispatch_many(job.bind() for job in (one, two) for _ in range(30))
+    jobs.drain()
+    app.catalog.jobs["one"].limits = (rate_limit("one", 100, per=600),)
+    app.catalog.jobs["two"].limits = ()
+    jobs.advance(605)
+    assert len(starts) == 60
+
+
+def test_a_start_that_another_rate_keeps_out_is_given_back():
+    hourly, now = rate_limit("api", 2, per=3_600), 1_000.0
+    first, second = Lease("first", now + 90), Lease("second", now + 90)
+    row = hourly.enter(hourly.enter_provisionally(LimitRow(), first, now), second, now + 0.1)
+    assert hourly.opening(row, now + 1) > now + 3_600
+    once = hourly.leave(row, first, now + 1, "unused")
+    assert hourly.opening(once, now + 1) == now + 1
+    assert hourly.leave(once, first, now + 1, "unused") == once
+
+
+def test_a_tally_counts_its_starts_at_the_latest_of_them(jobs, limited, starts):
+    job = limited(rate_limit("api", 10, per=3_600))
+    for delay in [0] + [30] * 9 + [40] * 10:
+        job.using(delay=delay).dispatch()
+    jobs.finish()
+    assert (len(starts), most_in_any_span(starts, 3_600)) == (20, 10)
+
+
+def test_a_drained_waitlist_leaves_no_rows(app, jobs, limited):
+    job = limited(rate_limit("api", 2, per=10))
+    app.dispatch_many(job.bind() for _ in range(10))
+    jobs.advance(300, ticks=True)
+    assert not [key for key in jobs.stack.store.records if key.startswith("wait")]

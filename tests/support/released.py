@@ -35,7 +35,7 @@ def _unpack():
     folder = tempfile.TemporaryDirectory(prefix="stoker-released-")
     package = Path(folder.name, PACKAGE)
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(package, filter="data")
+        files.extractall(package, [file for file in files if file.isfile()], filter="data")
     for path in package.rglob("*.py"):
         path.write_text(re.sub(r"\bfrom stoker\b", f"from {PACKAGE}", path.read_text()))
     sys.path.append(folder.name)

@@ -55,7 +55,6 @@ class LimitRow(Row, frozen=True):
 
     holders: tuple[Holder, ...] = ()
     tallies: tuple[Tally, ...] = ()
-    last_entrant: str = ""
     closed_until: float = 0
     matters_until: float = 0
 
@@ -114,6 +113,10 @@ class Limit(ABC):
     def enter(self, row: LimitRow, lease: Lease, now: float) -> LimitRow:
         """The row with one more attempt started."""
         return row
+
+    def enter_provisionally(self, row: LimitRow, lease: Lease, now: float) -> LimitRow:
+        """As `enter`, for a job that a later limit may still keep out."""
+        return self.enter(row, lease, now)
 
     @abstractmethod
     def leave(self, row: LimitRow, lease: Lease, now: float, result: Result) -> LimitRow:
@@ -186,16 +189,24 @@ class RateLimit(_Windowed):
 
     def enter(self, row: LimitRow, lease: Lease, now: float) -> LimitRow:
         tallies = _count(row.tallies, now, self.span)
-        until = now + self.span
-        return replace(row, tallies=tallies, last_entrant=lease.token, matters_until=until)
+        return replace(row, tallies=tallies, matters_until=now + self.span)
+
+    def enter_provisionally(self, row: LimitRow, lease: Lease, now: float) -> LimitRow:
+        receipt = Holder(lease.token, now, now + RESERVATION_TIME)
+        return self.enter(replace(row, holders=(*row.holders, receipt)), lease, now)
 
     def leave(self, row: LimitRow, lease: Lease, now: float, result: Result) -> LimitRow:
-        # Give back a start that another limit kept from happening, if no later one was counted.
-        if not row.tallies or row.last_entrant != lease.token:
+        """Give back a provisional start, which another limit kept from happening."""
+        mine = next((holder for holder in row.holders if holder.token == lease.token), None)
+        if mine is None:
             return row
-        *earlier, last = row.tallies
-        rest = [Tally(last.at, last.count - 1)] if last.count > 1 else []
-        return replace(row, tallies=(*earlier, *rest), last_entrant="")
+        counted = next((tally for tally in row.tallies if tally.at >= mine.since), None)
+        tallies = (Tally(t.at, t.count - (t is counted)) for t in row.tallies)
+        return replace(
+            row,
+            holders=tuple(holder for holder in row.holders if holder is not mine),
+            tallies=tuple(tally for tally in tallies if tally.count),
+        )
 
     def minds(self, result: Result) -> bool:
         return result == "unused"
@@ -250,12 +261,13 @@ def throttle_exceptions(key: str, n: int, per: Duration) -> Limit:
 def by_row_name(limits: tuple[Limit, ...], filled_keys: dict[str, str]) -> dict[str, Limit]:
     """A job's limits by the names of their rows, in the order in which to enter them.
 
-    All jobs use one order and hold nothing while they wait, so they cannot deadlock. Rates come
-    last, because a start once counted is not always given back.
+    Rates come last, and the shortest of them last of all, so that the job starts right after that
+    one has counted it.
     """
     strictest_last = sorted(limits, key=lambda limit: -limit.n)
     named = {limit.row_name(filled_keys[limit.key]): limit for limit in strictest_last}
-    return dict(sorted(named.items(), key=lambda item: (isinstance(item[1], RateLimit), item[0])))
+    order = {name: -it.per if isinstance(it, RateLimit) else -inf for name, it in named.items()}
+    return {name: named[name] for name in sorted(named, key=lambda name: (order[name], name))}
 
 
 def _reservation_token(job_id: str) -> str:

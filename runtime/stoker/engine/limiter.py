@@ -93,7 +93,8 @@ class Limiter(Struct):
         if max(openings.values(), default=now) > now:
             return max(openings.items(), key=lambda item: item[1])
         for name, limit in permits.limits.items():
-            entered = self._enter(hold, name, limit, None if seen[name].error else seen[name])
+            guess, is_last = None if seen[name].error else seen[name], name == [*seen][-1]
+            entered = self._enter(hold, name, limit, guess, is_last=is_last)
             if not isinstance(entered, Seen):
                 self.release(hold, permits, "unused")
                 self._advance(n for n in permits.rows if permits.limits[n].minds("succeeded"))
@@ -103,7 +104,7 @@ class Limiter(Struct):
         return None
 
     def _enter(
-        self, hold: Hold, name: str, limit: Limit, guess: Seen[LimitRow] | None
+        self, hold: Hold, name: str, limit: Limit, guess: Seen[LimitRow] | None, *, is_last: bool
     ) -> Seen[LimitRow] | float:
         """Returns the row with the job inside, or when the limit opens."""
         opening: float | None = None
@@ -116,7 +117,8 @@ class Limiter(Struct):
             if (opening := _opening(hold, limit, row, now)) > now:
                 return None
             opening = None
-            row = limit.enter(row.without_expired(now).unreserve(hold.row.id), hold.lease, now)
+            admit = limit.enter if is_last else limit.enter_provisionally
+            row = admit(row.without_expired(now).unreserve(hold.row.id), hold.lease, now)
             return None if row == (found or LimitRow()) else row
 
         until = self.ports.clock.now() + MAX_RACING
