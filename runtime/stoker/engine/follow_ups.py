@@ -85,7 +85,7 @@ class FollowUps(Struct):
     def _resume_later(self, hold: Hold) -> Reply:
         """Hand the rest to a new message, which SQS has not counted any deliveries against."""
         hold.change(lambda row: replace(row, lease=None))
-        return self.waiting._park(hold.arrival, held=False)
+        return self.waiting.park(hold.arrival, held=False)
 
 
 def _owes_hook(arrival: Arrival, row: JobRow) -> bool:

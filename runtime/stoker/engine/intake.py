@@ -204,7 +204,7 @@ class Intake(Struct):
         return replace(row, body=body, foreign=arrival.foreign, traceparent=arrival.traceparent)
 
     def _woken(self, delivery: Delivery, wake: Wake) -> Arrival | Timer | Ignored | None:
-        seen = self.rows.get(JobRow, wake.id)
+        seen = self.rows.get(JobRow, wake.id) if wake.id else Seen[JobRow]("")
         source = delivery.dead_letter_of or delivery.queue
         if source in self.catalog.consumers and not (seen.row and seen.row.queue == source):
             return None

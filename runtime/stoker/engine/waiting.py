@@ -38,24 +38,24 @@ class Waiting(Struct):
         if is_fifo(arrival.queue):  # Parking would let the rest of its group go first.
             return self.hide(delivery, wait)
         if wait > MAX_DELAY or delivery.receives >= MAX_RECEIVES or until > delivery.sent + MAX_AGE:
-            return self._park(arrival, held=False)
+            return self.park(arrival, held=False)
         try:
             return self.hide(delivery, wait)
         except StaleReceipt:  # Nothing is sure to bring this message back on time.
-            self._park(arrival, held=False)
+            self.park(arrival, held=False)
             return Reply.KEEP
 
     def for_resume(self, arrival: Arrival) -> Reply:
         if is_fifo(arrival.queue):
             return self.hide(arrival.delivery, MAX_DELAY)
-        return self._park(arrival, held=True)
+        return self.park(arrival, held=True)
 
     def hide(self, delivery: Delivery, wait: float) -> Reply:
         if delivery.receipt is not None:
             self.ports.queues.hide(delivery, min(max(ceil(wait), 0), MAX_HIDE))
         return Reply.KEEP
 
-    def _park(self, arrival: Arrival, *, held: bool) -> Reply:
+    def park(self, arrival: Arrival, *, held: bool) -> Reply:
         def park(found: JobRow | None) -> JobRow | None:
             row = arrival.describe(found)
             if row.settled:

@@ -27,10 +27,12 @@ _Change = Callable[[WaitlistRow | None], WaitlistRow | None]
 
 
 class Route(Struct, frozen=True):
-    """The queue for a timer message, and a job of that queue for it to name."""
+    """Where a timer message goes."""
 
     queue: str
     job_id: str
+    """Empty, so that an older worker ignores the message. On a consumed queue it must name a job
+    of that queue, or the message would be taken for data."""
 
 
 class WaitlistTimers(Struct):
@@ -79,7 +81,6 @@ class WaitlistTimers(Struct):
 
         self.rows.update(WaitlistRow, name, noting_timer)
         if timer_at and route:
-            # An older worker takes this for a duplicate wake-up of the job that it names.
             attributes = {WAKE: wire.dumps(Wake(route.job_id, -1, name, timer_at))}
             body = wire.dumps({"v": 1, "checks": name})
             group = self.ports.token() if is_fifo(route.queue) else None

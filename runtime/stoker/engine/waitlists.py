@@ -304,7 +304,8 @@ class Waitlists(Struct):
         return min(now + wait, deadline + 1)
 
     def _route(self, row: JobRow) -> Route:
-        return Route(self.catalog.home(row.queue, row.job), row.id)
+        queue = self.catalog.home(row.queue, row.job)
+        return Route(queue, row.id if queue in self.catalog.consumers else "")
 
 
 def _send_time(job: Candidate, at: float) -> float:
