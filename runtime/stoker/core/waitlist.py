@@ -60,6 +60,7 @@ class WaitlistRow(Row, frozen=True):
     kind = "waitlist"
 
     limit: str
+    created: float
     check_at: float
     """From this moment on, ticks look at the waitlist."""
     timer_at: float = 0

@@ -107,7 +107,9 @@ class Rows:
 
     def record(self, key: str, row: Row, marks: frozenset[str] = frozenset()) -> Record:
         listing, expires = row.listing, row.expires
-        shelf = listing and (shard_of(listing.shelf, key) if listing.is_sharded else listing.shelf)
+        shelf = None
+        if listing:
+            shelf = shard_of(listing.shelf, key) if listing.is_sharded else listing.shelf
         return Record(
             key=key,
             version=self._ports.token()[:16],

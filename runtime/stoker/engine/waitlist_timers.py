@@ -52,12 +52,17 @@ class WaitlistTimers(Struct):
             planned = _plan(row, opening, now, can_send=route is not None)
             return replace(planned, check_at=min(planned.check_at, row.check_at))
 
-        self._update(name, lambda row: joined(row or WaitlistRow(name, inf)), route)
+        self._update(name, lambda row: joined(row or WaitlistRow(name, now, inf)), route)
 
     def after_advance(self, name: str, opening: float, route: Route | None) -> None:
         """Plan the next look, given when the job at the head of the waitlist can start."""
         now, can_send = self.ports.clock.now(), route is not None
         self._update(name, lambda row: row and _plan(row, opening, now, can_send=can_send), route)
+
+    def age(self, name: str) -> float:
+        """How long a limit has had waiters."""
+        row = self.rows.get(WaitlistRow, name).row
+        return self.ports.clock.now() - row.created if row else 0
 
     def retire(self, name: str) -> bool:
         """Forget a waitlist that was found empty, unless a job has joined it lately."""

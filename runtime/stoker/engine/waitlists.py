@@ -19,7 +19,7 @@ from stoker.core.job_row import JobRow
 from stoker.core.limits import Limit, LimitRow, by_row_name
 from stoker.core.names import is_fifo
 from stoker.core.quotas import MEMORY
-from stoker.core.times import HOUR, MINUTE
+from stoker.core.times import DAY, HOUR, MINUTE
 from stoker.core.waitlist import Candidate, Decision, Receipt, WaiterRow, decide, waitlist_partition
 from stoker.engine.bus import Bus
 from stoker.engine.index import FIRST, LAST, key_at
@@ -74,7 +74,7 @@ class Waitlists(Struct):
         """Put a claimed job on the waitlist. None if it was cancelled meanwhile."""
         arrival, delivery, now = hold.arrival, hold.arrival.delivery, self.ports.clock.now()
         fifo = is_fifo(arrival.queue)
-        fallback = self._fallback(hold.row, now, fifo=fifo)
+        fallback = self._fallback(hold.row, self._first_wait(hold.row, blocked.name, fifo=fifo))
         if fifo:
             row = hold.change(lifecycle.waitlist)
         else:
@@ -210,7 +210,7 @@ class Waitlists(Struct):
                 job
                 and all(limit.key in waiter.filled_keys for limit in job.limits)
                 and name in (limits := by_row_name(job.limits, waiter.filled_keys))
-                and not is_held(row.queue, now)
+                and not is_held(self.catalog.home(row.queue, row.job), now)
                 and not stopped(ticket, spared=bool(row.generation or row.tries))
             ):
                 yield Candidate(row.id, limits)
@@ -289,19 +289,25 @@ class Waitlists(Struct):
         """Returns the job's waitlist, or None if the job is to be sent."""
         assert seen.row is not None
         now, waiter = self.ports.clock.now(), self.rows.get(WaiterRow, seen.row.id)
-        fallback = self._fallback(seen.row, now, fifo=False)
+        fallback = self._fallback(seen.row, max(now - seen.row.due, HOUR))
         if waiter.row is None or fallback <= now + HORIZON:
             return None
         self.rows.swap(waiter, replace(waiter.row, keep_until=fallback + MEMORY))
         self.rows.swap(seen, replace(seen.row, parked=fallback))
         return waiter.row.limit
 
-    def _fallback(self, row: JobRow, now: float, *, fifo: bool) -> float:
+    def _first_wait(self, row: JobRow, name: str, *, fifo: bool) -> float:
+        if fifo:
+            return min(max(self.ports.clock.now() - row.due, 15 * MINUTE), HOUR)
+        # A waitlist that has grown for long may be huge. Spreading its fallback times keeps the
+        # ticks that postpone them from falling behind with other parked jobs.
+        spread = min(24 * self.timers.age(name), DAY - HOUR)
+        return HOUR + self.ports.random.uniform(0, spread)
+
+    def _fallback(self, row: JobRow, wait: float) -> float:
         """When the job comes back if no one wakes it, as after a rollback or at its deadline."""
-        waited = now - row.due
-        wait = min(max(waited, 15 * MINUTE), HOUR) if fifo else max(waited, HOUR)
         deadline = lifecycle.retry_deadline(self.catalog.policy(self.catalog.find(row.job)), row)
-        return min(now + wait, deadline + 1)
+        return min(self.ports.clock.now() + wait, deadline + 1)
 
     def _route(self, row: JobRow) -> Route:
         queue = self.catalog.home(row.queue, row.job)
