@@ -8,6 +8,7 @@ import pytest
 
 from stoker import aws
 from stoker.aws import clock, system
+from stoker.core.times import HOUR
 from tests.operate.conftest import Command
 from tests.support.local import local_stack
 
@@ -65,6 +66,13 @@ def test_a_job_that_is_retried_is_due_at_once(app, stoker, flaky):
     began = time.time()
     stoker("failed", "retry", job_id)
     assert began - 30 <= app.engine.jobs.require(job_id).not_before <= time.time() + 30
+
+
+def test_a_delay_counts_from_the_right_time(app, services, machine, note):
+    began = time.time()
+    with app.link.connected(aws.connect(services.stack)):
+        job_id = note.using(delay=HOUR).dispatch("later")
+    assert began - 30 <= app.engine.jobs.require(job_id).not_before - HOUR <= time.time() + 30
 
 
 def test_a_correction_ends_when_the_clock_is_put_right(services, machine):

@@ -29,9 +29,6 @@ class Controls(Row, frozen=True):
     def holds(self, queue: str, now: float) -> bool:
         return self.is_down(now) or self.is_paused(queue, now)
 
-    def may_have_held(self, queue: str) -> bool:
-        return self.down_until is not None or queue in self.paused
-
     def held_since(self, queue: str, moment: float) -> bool:
         """Whether the queue may have been paused or down at any time after a moment."""
         ends = (self.down_until, self.paused.get(queue))
