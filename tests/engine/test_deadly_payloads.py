@@ -144,3 +144,13 @@ def test_a_failed_job_whose_body_went_to_the_bucket_can_fail_again_unopened(app,
         drain_through_deaths(jobs)
     causes = [event.fault.cause for event in jobs.events(events.JobFailed)]
     assert (causes, len(deaths)) == (["fail", "crash"], 1)
+
+
+@pytest.mark.parametrize(("links", "state"), [(0, "skipped"), (1, "failed")])
+def test_a_skipped_member_ends_its_batch_and_loses_no_later_link(app, jobs, note, links, state):
+    once = app.job(lambda text: None, name="once", unique="report")
+    once.using(delay=86_400).dispatch("first")
+    batch_id = app.batch([app.chain(once.bind(BIG), *[note.bind("next")] * links)]).dispatch()
+    with deadly(jobs, deaths := []):
+        drain_through_deaths(jobs)
+    assert (getattr(app.progress(batch_id), state), len(deaths)) == (1, 3)

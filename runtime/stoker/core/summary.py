@@ -16,15 +16,19 @@ from stoker.core.quotas import CONTEXT_BYTES
 from stoker.core.reading import Reading
 
 _FINGERPRINT = "fingerprint"
-"""The one argument of a summary that leaves out nothing that follows from a failure."""
+"""The argument of a summary that leaves out nothing that follows from a failure."""
+_LAST = "last"
+"""The argument of a summary whose job is followed by no link of a chain."""
 
 
 def summarize(message: Message, fingerprint: str, payload: str | None = None) -> str:
     """The message without its arguments and the rest of its chain."""
-    flow, args = replace(message.flow, rest=(), payload=payload), {_FINGERPRINT: fingerprint}
+    flow = replace(message.flow, rest=(), payload=payload)
+    args = {_FINGERPRINT: fingerprint, _LAST: not message.flow.rest}
     if len(wire.canonical(flow.catch)) > CONTEXT_BYTES:
-        flow, args = replace(flow, catch=None), {}
-    return replace(message, args=args if fingerprint else {}, flow=flow).encode()
+        flow, args = replace(flow, catch=None), args | {_FINGERPRINT: ""}
+    given = {name: value for name, value in args.items() if value}
+    return replace(message, args=given, flow=flow).encode()
 
 
 def read_summary(catalog: Catalog, summary: str, job: str) -> Reading:
@@ -36,8 +40,13 @@ def read_summary(catalog: Catalog, summary: str, job: str) -> Reading:
         message, flow = Message(job), Message(job).flow
     fingerprint = message.args.get(_FINGERPRINT) if isinstance(message.args, dict) else None
     return Reading(
-        replace(message, args={}, flow=flow),
+        replace(message, flow=flow),
         fingerprints=(fingerprint[:20],) if isinstance(fingerprint, str) else (),
         definition=catalog.find(message.job),
         problem=UnknownName("The job's payload could not be opened."),
     )
+
+
+def is_last_link(summary: Reading) -> bool:
+    """Whether the summary is enough for what follows even a success or a skip."""
+    return isinstance(summary.message.args, dict) and _LAST in summary.message.args

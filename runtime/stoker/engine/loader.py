@@ -14,9 +14,10 @@ from stoker.core.catalog import Catalog
 from stoker.core.errors import Contended, StackError
 from stoker.core.job_row import JobRow, Lease
 from stoker.core.names import digest
-from stoker.core.outcome import Outcome, crashed
+from stoker.core.outcome import Fault, Outcome, crashed
 from stoker.core.quotas import MEMORY
 from stoker.core.row import Row
+from stoker.core.summary import is_last_link
 from stoker.engine.budget import Budget
 from stoker.engine.intake import Arrival, Intake
 from stoker.engine.persisting import BRIEFLY, persist
@@ -29,9 +30,10 @@ EXTRA_DEATHS = 3
 """How many workers may die over a payload that is needed only for a failure's follow-ups, or to
 compare it with another call of the same id."""
 
-_DIED = (
+_DIED = Fault(
+    "crash",
     "The worker died while it opened the job's payload, most likely for lack of memory. "
-    "Give the function more, or pass a reference to the data instead."
+    "Give the function more, or pass a reference to the data instead.",
 )
 
 
@@ -102,15 +104,16 @@ class Loader(Struct):
                 clash = self.intake.set_aside(arrival)
                 self._drop(seen)
                 return clash or Reply.ACKNOWLEDGE
-            if job.settled or job.state in ("failed", "cancelled"):  # Its summary is enough.
-                self._drop(seen)
+            if job.state == "skipped" and not (job.settled or is_last_link(arrival.reading)):
+                arrival, job = self._fail_instead(arrival, job)
+            if job.settled or job.state in ("failed", "cancelled") or is_last_link(arrival.reading):
+                self._drop(seen)  # Its summary is enough for what is left to do.
                 return arrival
         return self.load(arrival, budget)
 
     def _record_crash(self, arrival: Arrival, at: float) -> JobRow:
         policy = self.catalog.policy(arrival.reading.definition)
-        outcome: Outcome = crashed(policy)
-        outcome = replace(outcome, fault=outcome.fault and replace(outcome.fault, message=_DIED))
+        outcome = replace(crashed(policy), fault=_DIED)
         before: JobRow | None = None
 
         def crash(found: JobRow | None) -> JobRow | None:
@@ -128,6 +131,19 @@ class Loader(Struct):
         if before:
             self.recorder.announce(arrival, before, row, outcome)
         return row
+
+    def _fail_instead(self, arrival: Arrival, job: JobRow) -> tuple[Arrival, JobRow]:
+        """The rest of a skipped job's chain is in its payload, which only a failed job keeps."""
+
+        def fail(row: JobRow | None) -> JobRow | None:
+            if row is None or row.settled or row.state != "skipped":
+                return None
+            return replace(row, state="failed", fault=_DIED)
+
+        seen = self.rows.update(JobRow, job.id, fail)
+        if seen.row and seen.row.state == "failed":
+            self.recorder.announce(arrival, seen.row, seen.row, Outcome("failed", _DIED))
+        return replace(arrival, seen=arrival.seen and seen), seen.row or job
 
     def _write(self, seen: Seen[LoadRow], row: LoadRow) -> Seen[LoadRow]:
         if written := self.rows.swap(seen, row, retry_until=self.ports.clock.now() + BRIEFLY):
