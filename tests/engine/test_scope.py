@@ -137,7 +137,7 @@ def test_middleware_wraps_from_the_app_inward_and_may_choose_the_outcome(app, jo
     assert [record.error for record in jobs.skipped()] == ["gone"]
 
 
-def test_each_async_attempt_has_its_own_loop_and_resources(app, jobs, story):
+def test_async_attempts_share_a_loop_but_not_their_resources(app, jobs, story):
     loops = []
 
     @app.resource()
@@ -159,8 +159,7 @@ def test_each_async_attempt_has_its_own_loop_and_resources(app, jobs, story):
 
     asyncio.run(as_an_async_test())
     assert story == ["open", "close"] * 2
-    assert len(set(loops)) == 2
-    assert all(loop.is_closed() for loop in loops)
+    assert len(set(loops)) == 1
 
 
 def test_calling_a_job_runs_its_body_with_its_resources(app, connection, story):

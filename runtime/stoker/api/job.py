@@ -1,6 +1,5 @@
 """A function that can be sent to run elsewhere."""
 
-import inspect
 from collections.abc import Callable
 from copy import copy
 from functools import update_wrapper
@@ -9,7 +8,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, 
 from stoker.api.call import Call, require_tracked
 from stoker.api.link import Link
 from stoker.api.options import Options, Using
-from stoker.core import templates
+from stoker.core import callables, templates
 from stoker.core.catalog import Definition
 from stoker.core.errors import ConfigError, InvalidCall, InvalidMessage
 from stoker.engine.runner import Failure
@@ -63,9 +62,10 @@ class Job(Generic[P, R]):
         """Run a function, with the job's arguments, once the job has failed for good."""
         if self._definition.on_failure is not None:
             raise ConfigError(f"{self.name} has a failure hook already.")
+        callables.refuse_generator(hook, f"The failure hook of {self.name}")
         names = self._definition.signature.names
         try:
-            inspect.signature(hook).bind(None, **dict.fromkeys(names))
+            callables.parameters_of(hook).bind(None, **dict.fromkeys(names))
         except TypeError as error:
             wanted = ", ".join(("failure", *names))
             raise ConfigError(
@@ -77,7 +77,7 @@ class Job(Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run the body here and now, with its resources, but no timeout, retry or middleware."""
         function = self._definition.function
-        if inspect.iscoroutinefunction(function):
+        if callables.is_async(function):
             return cast(R, self._call_async(args, kwargs))
         if current_scope():
             return cast(R, function(*args, **kwargs))

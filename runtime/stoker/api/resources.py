@@ -1,17 +1,36 @@
 """Things that jobs borrow, such as a connection."""
 
 import inspect
+import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
 from typing import Any, Generic, Literal, TypeVar, cast
 
 from stoker.core.errors import ConfigError, StokerError
-from stoker.engine.scope import Scope, current_scope
+from stoker.engine.scope import Scope, as_raised, current_scope
 
 T = TypeVar("T")
 
 Lifetime = Literal["job", "container"]
+
+
+class _AsyncSlot:
+    """Where an async resource is kept once it is made, and what will close it."""
+
+    def __init__(self, exits: AsyncExitStack | None) -> None:
+        import asyncio
+
+        self.exits = exits
+        self.lock = asyncio.Lock()
+        self.made: list[Any] = []
 
 
 class Resource(Generic[T]):
@@ -26,21 +45,21 @@ class Resource(Generic[T]):
         self._lock = threading.RLock()
         self._made: list[T] = []
         self._exits = ExitStack()
+        self._slots_by_loop: dict[Any, _AsyncSlot] = {}
         if scope not in ("job", "container"):
             raise ConfigError(f"{self.name}: scope is 'job' or 'container', not {scope!r}.")
-        if self._is_async and scope == "container":
-            raise ConfigError(
-                f"{self.name}: an async resource needs scope='job', as each job has its own loop."
-            )
 
     def get(self) -> T:
+        """The value, which is made now if this is its first use."""
         if self.overrides:
             return self.overrides[-1]
         if self._is_async:
             raise StokerError(f"{self.name} is async: use `await {self.name}.get_async()`.")
         with self._lock:
             if self._scope == "container":
-                self._made = self._made or [self._make(self._exits.enter_context)]
+                if not self._made:
+                    with self._task_lifetime():
+                        self._made.append(self._make(self._exits.enter_context))
                 return self._made[0]
             scope = self._current()
             if self not in scope.resources:
@@ -48,33 +67,59 @@ class Resource(Generic[T]):
             return cast(T, scope.resources[self])
 
     async def get_async(self) -> T:
+        """`get`, for a resource that an `async def` function makes."""
         if self.overrides or not self._is_async:
             return self.get()
+        slot = self._container_slot() if self._scope == "container" else self._job_slot()
+        async with slot.lock:
+            if not slot.made:
+                with self._task_lifetime():
+                    slot.made.append(await self._make_async(slot.exits))
+        return cast(T, slot.made[0])
+
+    def _job_slot(self) -> _AsyncSlot:
+        scope = self._current()
+        if self not in scope.resources:
+            scope.resources[self] = _AsyncSlot(scope.async_exits)
+        return cast(_AsyncSlot, scope.resources[self])
+
+    def _container_slot(self) -> _AsyncSlot:
+        """A worker has one loop. A test or a server that calls jobs directly can have others."""
         import asyncio
 
-        scope = self._current()
-        async with scope.resources.setdefault((self, "lock"), asyncio.Lock()):
-            if self not in scope.resources:
-                scope.resources[self] = await self._make_async(scope)
-        return cast(T, scope.resources[self])
+        loop = asyncio.get_running_loop()
+        with self._lock:
+            if loop not in self._slots_by_loop:
+                slots = self._slots_by_loop.items()
+                self._slots_by_loop = {one: slot for one, slot in slots if not one.is_closed()}
+                self._slots_by_loop[loop] = _AsyncSlot(AsyncExitStack())
+            return self._slots_by_loop[loop]
+
+    def _task_lifetime(self) -> AbstractContextManager[None]:
+        """Tasks that a container resource starts live as long as it does."""
+        if self._scope == "job" or "asyncio" not in sys.modules:
+            return nullcontext()
+        from stoker.engine.event_loop import persistent_tasks
+
+        return persistent_tasks()
 
     def _make(self, enter: Callable[[Any], Any]) -> T:
         if inspect.isgeneratorfunction(self._factory):
             return cast(T, enter(contextmanager(self._factory)()))
         return cast(T, self._factory())
 
-    async def _make_async(self, scope: Scope) -> Any:
+    async def _make_async(self, exits: AsyncExitStack | None) -> Any:
         if not inspect.isasyncgenfunction(self._factory):
             return await self._factory()
-        if scope.async_exits is None:
+        if exits is None:
             raise StokerError(f"{self.name} is async, so only an async job can use it.")
         manager = asynccontextmanager(self._factory)()
         value = await manager.__aenter__()
 
         async def leave(*exception: Any) -> None:  # It sees an exception, but cannot swallow it.
-            await manager.__aexit__(*exception)
+            await manager.__aexit__(*as_raised(*exception))
 
-        scope.async_exits.push_async_exit(leave)
+        exits.push_async_exit(leave)
         return value
 
     def _current(self) -> Scope:

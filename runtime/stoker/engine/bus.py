@@ -1,11 +1,12 @@
 """Telling the logs and the app's listeners what happened."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
-from inspect import iscoroutine
+from inspect import isawaitable
 
+from stoker.core import callables
 from stoker.core.catalog import Catalog, Listener
 from stoker.core.events import Event, JobDispatched, Trouble
 from stoker.core.message import Message
@@ -45,7 +46,7 @@ class Bus:
             self.trouble(doing, error, job_id)
 
     def _tell(self, listener: Listener, event: Event, *, timed: bool) -> object:
-        action = partial(copy_context().run, _hear, listener, event)
+        action = partial(copy_context().run, self._hear, listener, event)
         try:
             if not timed:
                 return action()
@@ -56,14 +57,28 @@ class Bus:
         except BaseException as error:
             if not timed and not isinstance(error, Exception):
                 raise  # The timeout of a job that is dispatching is not the listener's error.
-            name = getattr(listener, "__name__", "a listener")
-            self.trouble(f"running the listener {name}", error, getattr(event, "job_id", None))
+            self._report(listener, event, error)
             return None
 
+    def _hear(self, listener: Listener, event: Event) -> object:
+        if isawaitable(answer := listener(event)):
+            from stoker.engine import event_loop
 
-def _hear(listener: Listener, event: Event) -> object:
-    if iscoroutine(answer := listener(event)):
-        import asyncio
+            # Async code that calls `dispatch` cannot wait here, so its loop runs the listener.
+            if event_loop.start(partial(self._hear_later, listener, event, answer)):
+                return None
+            answer = event_loop.run(answer)
+        callables.require_ran(answer)
+        return answer
 
-        return asyncio.run(answer)
-    return answer
+    async def _hear_later(
+        self, listener: Listener, event: Event, answer: Awaitable[object]
+    ) -> None:
+        try:
+            callables.require_ran(await answer)
+        except Exception as error:
+            self._report(listener, event, error)
+
+    def _report(self, listener: Listener, event: Event, error: BaseException) -> None:
+        name = getattr(listener, "__name__", "a listener")
+        self.trouble(f"running the listener {name}", error, getattr(event, "job_id", None))

@@ -1,16 +1,14 @@
 """Running the user's code: in a scope of its own, and against the clock."""
 
-import sys
 from collections.abc import Callable
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import copy_context
 from copy import deepcopy
-from functools import partial
-from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from stoker.core import outcome as outcomes
+from stoker.core import tracebacks
 from stoker.core.catalog import Catalog
 from stoker.core.errors import InvalidMessage, JobTimeout
 from stoker.core.job_row import JobRow, Lease
@@ -18,16 +16,16 @@ from stoker.core.outcome import Cause, Outcome
 from stoker.core.times import to_datetime
 from stoker.engine.alarm import Alarm
 from stoker.engine.batches import Batches
-from stoker.engine.budget import Budget
+from stoker.engine.budget import RECORDING, Budget
 from stoker.engine.bus import Bus
+from stoker.engine.execution import Execution
 from stoker.engine.intake import Arrival
-from stoker.engine.scope import Attempt, CurrentBatch, Scope, adopt_context, entered
+from stoker.engine.integrations import Integrations
+from stoker.engine.scope import Attempt, CurrentBatch, Scope, adopt_context
 from stoker.ports import Ports
 
-T = TypeVar("T")
-
-CLOSING = 1
-"""The least time that middleware and resources get to close, as after a timeout."""
+REPORTING = 2
+"""The most time that an error tracker gets to send an attempt's events."""
 
 
 class Failure(Struct, frozen=True, kw_only=True):
@@ -43,7 +41,16 @@ class Failure(Struct, frozen=True, kw_only=True):
     """None unless the hook runs in the process that saw it raised."""
 
 
+class _Unreadable(Exception):
+    """The job's own message is invalid, as opposed to one that the job tried to read."""
+
+    def __init__(self, problem: InvalidMessage) -> None:
+        self.problem = problem
+
+
 class Runner(Struct):
+    """Runs attempts and failure hooks, and turns what they raise into outcomes."""
+
     catalog: Catalog
     ports: Ports
     alarm: Alarm
@@ -53,36 +60,36 @@ class Runner(Struct):
     def attempt(
         self, arrival: Arrival, number: int, budget: Budget, lease: Lease | None
     ) -> Outcome:
+        """Run the job once, inside its middleware."""
         policy = self.catalog.policy(arrival.reading.definition)
         allowed = budget.allowance(policy.timeout, lease, self.ports.clock.now())
         scope = self._scope(arrival, number)
 
-        def run() -> Outcome:
+        def call_job() -> object:
             try:
                 job, arguments = arrival.reading.call()
             except InvalidMessage as problem:
-                return outcomes.invalid(problem)
+                raise _Unreadable(problem) from None
             for middleware in (*self.catalog.middleware, *job.middleware):
                 scope.enter(contextmanager(middleware)(scope.attempt))
-            scope.call(partial(job.function, **arguments))
-            batch = scope.attempt.batch
-            return Outcome("succeeded", additions=tuple(batch.additions) if batch else ())
+            return job.function(**arguments)
 
-        try:
-            if allowed <= 0:
-                raise JobTimeout
-            return self._isolated(scope, allowed, run)
-        except KeyboardInterrupt:
-            raise
-        except JobTimeout as timeout:
-            why = budget.explain(arrival.reading.job, policy.timeout, max(allowed, 0))
-            return outcomes.timed_out(policy, why, timeout)
-        except BaseException as error:
+        def outcome_of(error: BaseException) -> Outcome:
+            if type(error) is _Unreadable:
+                return outcomes.invalid(error.problem)
+            if type(error) is JobTimeout:
+                why = budget.explain(arrival.reading.job, policy.timeout, max(allowed, 0))
+                return outcomes.timed_out(policy, why, error)
             return outcomes.raised(policy, error)
+
+        if allowed <= 0:
+            return outcome_of(JobTimeout())
+        return self._isolated(scope, allowed, budget.deadline, call_job, outcome_of)
 
     def failure_hook(
         self, arrival: Arrival, row: JobRow, exception: BaseException | None, allowed: float
     ) -> None:
+        """Run the job's failure hook. An error in it is logged, and changes nothing."""
         fault = row.fault or outcomes.Fault("fail", "")
         failure = Failure(
             job_id=row.id,
@@ -102,45 +109,50 @@ class Runner(Struct):
                 return None
             return job.on_failure and job.on_failure(failure, **arguments)
 
-        try:
-            self._isolated(scope, allowed, partial(scope.call, hook))
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
+        def outcome_of(error: BaseException) -> Outcome:
+            error = tracebacks.original(error)
             self.bus.trouble("running the failure hook", error, row.id)
+            return Outcome("failed", outcomes.Fault("exception", ""), error)
 
-    def _isolated(self, scope: Scope, allowed: float, action: Callable[[], T]) -> T:
+        deadline = self.ports.clock.now() + allowed + RECORDING
+        self._isolated(scope, allowed, deadline, hook, outcome_of)
+
+    def _isolated(
+        self,
+        scope: Scope,
+        allowed: float,
+        process_deadline: float,
+        action: Callable[[], object],
+        outcome_of: Callable[[BaseException], Outcome],
+    ) -> Outcome:
         attempt = scope.attempt
         keys = {"job_id": attempt.job_id, "job": attempt.job, "attempt": attempt.number}
 
-        def run() -> T:
+        def run() -> Outcome:
             adopt_context(attempt.context)
-            logging = self.ports.telemetry.scope(keys | {"context": attempt.context or None})
-            with self.alarm.backstop(allowed), logging, entered(scope):
-                return self._timed(scope, allowed, action)
+            integrations = Integrations(attempt, in_test=not self.ports.backstop)
+            try:
+                with self.ports.telemetry.scope(keys | {"context": attempt.context or None}):
+                    Execution(scope, integrations, self.alarm, self.bus, allowed).run(action)
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                outcome = outcome_of(error)
+            else:
+                additions = attempt.batch.additions if attempt.batch else ()
+                outcome = Outcome("succeeded", additions=tuple(additions))
+            self._report(integrations, outcome, process_deadline)
+            return outcome
 
         return copy_context().run(run)
 
-    def _timed(self, scope: Scope, allowed: float, action: Callable[[], T]) -> T:
-        """Run an action, and then close its scope in the time that is left."""
-        deadline = self.ports.clock.now() + allowed
-
-        def close(*exception: Any) -> None:
-            if scope.is_open:
-                left = max(deadline - self.ports.clock.now(), CLOSING)
-                self.alarm.limit(left, partial(scope.exits.__exit__, *exception))
-
-        try:
-            result = self.alarm.limit(allowed, action)
-        except JobTimeout:
-            with suppress(Exception):  # A timeout stands, whatever middleware makes of it.
-                close(*sys.exc_info())
-            raise
-        except BaseException:
-            close(*sys.exc_info())
-            raise
-        close(None, None, None)
-        return result
+    def _report(self, integrations: Integrations, outcome: Outcome, deadline: float) -> None:
+        is_error = outcome.fault and outcome.fault.cause in ("exception", "timeout", "fail")
+        with self.bus.tolerating("reporting a job's error"):
+            for integration in integrations:
+                # Most of the function's remaining time is kept for recording the outcome.
+                seconds = min(REPORTING, max(deadline - self.ports.clock.now(), 0) / 4)
+                integration.report(outcome.exception if is_error else None, seconds)
 
     def _scope(self, arrival: Arrival, number: int) -> Scope:
         flow = arrival.flow

@@ -1,14 +1,14 @@
 """What belongs to one attempt, and ends with it."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, contextmanager
 from contextvars import ContextVar
 from datetime import datetime
-from inspect import isawaitable
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
+from stoker.core import tracebacks
 from stoker.core.batches import Progress
 from stoker.core.errors import InvalidCall, InvalidMessage, StokerError
 from stoker.core.message import Context, check_context
@@ -84,22 +84,24 @@ class Scope:
         value = manager.__enter__()
 
         def leave(*exception: Any) -> None:
-            manager.__exit__(*exception)
+            manager.__exit__(*as_raised(*exception))
 
         self.exits.push(leave)
         self.is_open = True
         return value
 
-    def call(self, function: Callable[[], object]) -> None:
-        """Run a function. If it is async, it gets an event loop of its own."""
-        if isawaitable(result := function()):
-            import asyncio
-
-            asyncio.run(self.finish(result))
-
     async def finish(self, awaitable: Awaitable[T]) -> T:
+        """Await a job, and then close its async resources."""
         async with AsyncExitStack() as self.async_exits:
             return await awaitable
+
+
+def as_raised(*exception: Any) -> tuple[Any, Any, Any]:
+    """The arguments for an `__exit__`, with the exception that the job itself raised."""
+    if exception[1] is None:
+        return None, None, None
+    error = tracebacks.original(exception[1])
+    return type(error), error, error.__traceback__
 
 
 _scope: ContextVar[Scope | None] = ContextVar("stoker.scope", default=None)

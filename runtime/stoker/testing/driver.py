@@ -1,9 +1,10 @@
 """Playing the parts of Lambda and of time, for a test."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import UTC, datetime
+from functools import partial
 from math import inf
 from typing import Any, TypeVar
 
@@ -26,6 +27,7 @@ from stoker.testing.assertions import Assertions
 from stoker.testing.memory import MemoryStack
 
 T = TypeVar("T")
+_Guard = Callable[[], AbstractContextManager[None]]
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 VISIBILITY = 12 * MINUTE
@@ -64,7 +66,7 @@ class Harness(Assertions):
 
     def tick(self) -> None:
         """Run the scheduler once. If something is due next minute, the clock moves to it."""
-        with _outside_any_loop():
+        with _as_in_a_worker() as guarded, guarded():
             self.engine.scheduler.tick()
 
     def send(self, body: object, *, queue: str = "default", group: str | None = None) -> str:
@@ -94,9 +96,9 @@ class Harness(Assertions):
 
     def _run(self, until: float, *, stop_when_idle: bool = False) -> None:
         clock, chores_due = self.stack.clock, True
-        with _outside_any_loop():
+        with _as_in_a_worker() as guarded:
             for _ in range(self.max_deliveries):
-                if self._deliver_one():
+                if self._deliver_one(guarded):
                     continue
                 if chores_due or self._next_chore() <= clock.now():
                     self.engine.housekeeping.chores().work()
@@ -114,11 +116,13 @@ class Harness(Assertions):
                 chores_due, clock.time = chore == upcoming, max(clock.time, upcoming)
         raise AssertionError(f"Jobs were still running after {self.max_deliveries:,} deliveries.")
 
-    def _deliver_one(self) -> bool:
+    def _deliver_one(self, guarded: _Guard) -> bool:
         queues = self.stack.queues
         for queue in self.engine.catalog.queues:
             for delivery in queues.receive(queue, most=1, wait=0, hide=VISIBILITY):
-                if self.engine.worker.deliver(delivery) is Reply.ACKNOWLEDGE:
+                with guarded():
+                    reply = self.engine.worker.deliver(delivery)
+                if reply is Reply.ACKNOWLEDGE:
                     queues.delete(delivery)
                 return True
         return False
@@ -151,14 +155,27 @@ def harness(app: App, *, now: datetime = START) -> Iterator[Harness]:
 
 
 @contextmanager
-def _outside_any_loop() -> Iterator[None]:
-    """An async job starts an event loop of its own, which an async test's loop would forbid."""
+def _as_in_a_worker() -> Iterator[_Guard]:
+    """Prepare the test's thread to run jobs. Yields what to wrap each delivery in."""
+    with _outside_any_loop() as is_async_test:
+        if "django.db" in sys.modules and sys.modules["django.conf"].settings.configured:
+            from stoker.testing.django import savepoints, sharing_transactions
+
+            with sharing_transactions(is_async_test=is_async_test) as shared:
+                yield partial(savepoints, shared)
+        else:
+            yield nullcontext
+
+
+@contextmanager
+def _outside_any_loop() -> Iterator[bool]:
+    """Hide an async test's loop, which would keep Stoker's from running. True if there is one."""
     asyncio = sys.modules.get("asyncio")
     loop = asyncio and asyncio._get_running_loop()
     if asyncio and loop:
         asyncio._set_running_loop(None)
     try:
-        yield
+        yield bool(loop)
     finally:
         if asyncio and loop:
             asyncio._set_running_loop(loop)

@@ -1,0 +1,20 @@
+"""A Django project on the test's PostgreSQL, with each way of keeping connections."""
+
+import os
+
+_SERVER = {
+    "ENGINE": "django.db.backends.postgresql",
+    "HOST": "127.0.0.1",
+    "PORT": os.environ["DATABASE_PORT"],
+    "USER": "postgres",
+    "NAME": os.environ["DATABASE_NAME"],
+}
+_MIRROR = {**_SERVER, "TEST": {"MIRROR": "default"}}
+
+DATABASES = {
+    "default": _SERVER,
+    "kept": {**_MIRROR, "CONN_MAX_AGE": None},
+    "pooled": {**_MIRROR, "OPTIONS": {"pool": {"min_size": 4}}},
+}
+INSTALLED_APPS = ["tests.apps.django_project"]
+DEFAULT_AUTO_FIELD = "django.db.models.AutoField"

@@ -1,0 +1,14 @@
+import time
+
+SLEEPING = (
+    "select query from pg_stat_activity where datname = current_database()"
+    " and state = 'active' and query like '%pg_sleep%' and pid <> pg_backend_pid()"
+)
+
+
+def running_statements(database):
+    """The slow statements still running, once the server has had time to act on a cancellation."""
+    deadline = time.monotonic() + 3
+    while (running := database.query(SLEEPING)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return running
