@@ -8,11 +8,13 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
-from stoker.aws.metric_state import MetricState
+from stoker.aws.metric_state import MetricState, after_each_call
 
 _PACKAGE = "aws_lambda_powertools"
 _FORMATTER = f"{_PACKAGE}.logging.formatter"
@@ -56,17 +58,28 @@ class Isolation:
             self._metrics.reset()
 
 
-def _formatters() -> set[Any]:
-    """Every Powertools formatter in use. Any logger can gain one at any time, so none is cached."""
+def _formatters() -> list[Any]:
+    """Every Powertools formatter in use."""
     if not (kind := getattr(sys.modules.get(_FORMATTER), "LambdaPowertoolsFormatter", None)):
-        return set()
-    loggers = [logging.root, *logging.Logger.manager.loggerDict.values()]
-    return {
-        handler.formatter
-        for logger in loggers
-        for handler in getattr(logger, "handlers", ())
-        if isinstance(handler.formatter, kind)
-    }
+        return []
+    references = _watch_formatters(kind).valuerefs()  # A copy, as another thread may add one.
+    return [formatter for reference in references if (formatter := reference())]
+
+
+@cache
+def _watch_formatters(kind: type) -> WeakValueDictionary[int, Any]:
+    """Find the formatters that exist, and note each later one, which any logger can gain."""
+    formatters = WeakValueDictionary[int, Any]()
+
+    def note(formatter: Any) -> None:
+        formatters[id(formatter)] = formatter
+
+    for logger in [logging.root, *logging.Logger.manager.loggerDict.values()]:
+        for handler in getattr(logger, "handlers", ()):
+            if isinstance(handler.formatter, kind):
+                note(handler.formatter)
+    after_each_call(kind, ("__init__", "append_keys"), note)
+    return formatters
 
 
 def _reset(formatter: Any) -> None:

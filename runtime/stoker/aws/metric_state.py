@@ -1,6 +1,6 @@
 """Undoing what a job has left in the app's own Powertools metrics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, wraps
 from typing import Any
 from weakref import WeakSet
@@ -42,15 +42,21 @@ def _watch_providers() -> None:
         AmazonCloudWatchEMFProvider as Provider,
     )
 
-    for name in _WRITERS:
-        if hasattr(Provider, name):
-            setattr(Provider, name, _noted(getattr(Provider, name)))
+    after_each_call(Provider, _WRITERS, _written.add)
 
 
-def _noted(method: Callable[..., object]) -> Callable[..., object]:
-    @wraps(method)
-    def note(provider: Any, /, *args: Any, **kwargs: Any) -> object:
-        _written.add(provider)
-        return method(provider, *args, **kwargs)
+def after_each_call(kind: type, names: Iterable[str], note: Callable[[Any], None]) -> None:
+    """Patch those of the named methods that a class has, to pass their instance to `note`."""
 
-    return note
+    def noted(method: Callable[..., object]) -> Callable[..., object]:
+        @wraps(method)
+        def call(instance: Any, /, *args: Any, **kwargs: Any) -> object:
+            result = method(instance, *args, **kwargs)
+            note(instance)
+            return result
+
+        return call
+
+    for name in names:
+        if hasattr(kind, name):
+            setattr(kind, name, noted(getattr(kind, name)))
