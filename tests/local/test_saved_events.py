@@ -7,8 +7,17 @@ import pytest
 from stoker.core.errors import ConfigError
 from stoker.handlers.records import deliveries
 from stoker.local import files
+from tests.local.helpers import command
 
 RECORD = {"messageId": "1", "body": '{"job": "echo"}'}
+SCANNER = """
+from stoker import App
+
+app = App(queues=["default", "uploads"])
+
+@app.job(consumes="uploads")
+def scan(body: str) -> None: ...
+"""
 NOW = 1_800_000_000
 EMPTY_PARTS = [
     part
@@ -63,3 +72,19 @@ def test_attributes_keep_their_values_however_their_keys_are_spelled(read):
 def test_a_part_that_makes_no_sense_is_named(read, part, cause):
     with pytest.raises(ConfigError, match=f"record 1 .*{cause}"):
         read(RECORD | part)
+
+
+@pytest.mark.parametrize("queue", ["uploads", "arn:aws:sqs:eu-west-1:123456789012:prod-uploads"])
+def test_the_queue_option_takes_events_from_any_stack(tmp_path, monkeypatch, queue):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "scanner.py").write_text(SCANNER)
+    arn = "arn:aws:sqs:eu-west-1:123456789012"
+    records = [
+        {"messageId": name, "body": "a.pdf", "eventSourceARN": f"{arn}:{name}", "attributes": []}
+        for name in ("inbox", "prod-default")
+    ]
+    arguments = ("--app", "scanner:app", "run", "--json", "--queue", queue, "-")
+    result = command(*arguments, input=json.dumps({"Records": records}))
+    jobs = [(job["queue"], job["state"]) for job in json.loads(result.stdout)]
+    assert jobs == [("uploads", "succeeded")] * 2
