@@ -1,0 +1,38 @@
+"""During a deploy, either version's worker or scheduler may get any piece of work."""
+
+from collections import Counter
+from random import Random
+
+import pytest
+
+import stoker
+from stoker.testing import harness
+from tests.support.released import released
+from tests.upgrade.shop import BIG, define
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_job_runs_once_whichever_version_gets_it(seed):
+    random, new, old = Random(seed), define(stoker), define(released())
+    old.ran = new.ran
+    with harness(new.app) as jobs, old.app.link.connected(jobs.stack.ports) as old_engine:
+        shop = random.choice([new, old])
+        app, plain = shop.app, shop.plain
+        members = [shop.locked.bind(f"member {n}") for n in range(5)] + [plain.bind("big", BIG)]
+        links = [plain.bind("first"), app.batch(members, then=plain.bind("then"))]
+        named = {"id": "import"} if shop is new else {}
+        app.chain(*links, plain.using(delay=3_600).bind("last", BIG), **named).dispatch()
+        app.dispatch_many(shop.slow.bind(f"rate {n}") for n in range(5))
+
+        queues, engines = jobs.stack.queues, [jobs.engine, old_engine]
+        for _ in range(300):
+            random.choice(engines).scheduler.tick(max_sleep=0)
+            while deliveries := queues.receive("default", most=1, wait=60, hide=720):
+                if random.choice(engines).worker.deliver(deliveries[0]).value == "acknowledge":
+                    queues.delete(deliveries[0])
+            if len(new.ran) == 14:
+                break
+
+    assert Counter(Counter(new.ran).values()) == {1: 14}
+    logged = {type(event).__name__ for event in jobs.stack.telemetry.events}
+    assert not logged & {"Trouble", "JobFailed", "JobRetrying"}
