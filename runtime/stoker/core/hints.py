@@ -8,7 +8,7 @@ from msgspec import Struct
 
 # msgspec's public inspection drops other libraries' metadata. This keeps it, and also fills in
 # the type variables of generic base classes.
-from msgspec._utils import get_class_annotations
+from msgspec._utils import get_class_annotations  # type: ignore[attr-defined]
 
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
 
@@ -57,6 +57,6 @@ def fields(hint: Any) -> dict[str, Any] | None:
         return None
     has_fields = any(hasattr(cls, name) for name in ("_fields", "__total__", "__attrs_attrs__"))
     if has_fields or is_dataclass(cls) or issubclass(cls, Struct):
-        found: dict[str, Any] = get_class_annotations(hint)  # type: ignore[no-untyped-call]
+        found: dict[str, Any] = get_class_annotations(hint)
         return found
     return None

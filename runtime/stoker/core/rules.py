@@ -37,7 +37,7 @@ class Rule(NamedTuple):
     schema: Schema
 
 
-def rules_of(base: Any, metadata: Sequence[object]) -> list[Rule]:
+def rules_of(base: Any, metadata: Sequence[Any]) -> list[Rule]:
     """The rules in `Annotated[base, *metadata]`. Other tools' metadata is ignored."""
     metadata = list(_flatten(metadata))
     standard = [item for item in metadata if _comes_from(item, "annotated_types")]
@@ -124,8 +124,9 @@ def _pydantic_rule(base: Any, metadata: list[object]) -> Rule:
     from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
     outline = reduce(operator.or_, map(_outline, hints.members(hints.bare(base))))
+    hint: Any = Annotated[outline, *metadata]
     try:
-        adapter: TypeAdapter[Any] = TypeAdapter(Annotated[outline, *metadata])
+        adapter = TypeAdapter(hint)
     except Exception as error:
         raise ConfigError(f"Pydantic cannot apply its constraints: {error}") from None
 
