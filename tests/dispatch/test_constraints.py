@@ -1,5 +1,6 @@
 """Constraints in `Annotated` hold at dispatch, at the worker and in the JSON Schema."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -127,6 +128,14 @@ def test_the_schema_agrees(app, hint, good, bad):
     assert list(map(validator.is_valid, as_json)) == [True, False]
 
 
+def test_the_schema_has_a_constraint_on_an_optional_list_of_models(app):
+    class Item(pydantic.BaseModel): ...
+
+    job_taking(app, Annotated[list[Item], at.MinLen(1)] | None)
+    validator = jsonschema.Draft202012Validator(arguments_schema(app.catalog.jobs["take"]))
+    assert [validator.is_valid({"value": v}) for v in ([{}], None, [])] == [True, True, False]
+
+
 def test_the_error_gives_the_place_and_the_bound(app):
     job, _ = job_taking(app, list[Line])
     with pytest.raises(InvalidCall, match=r"'value\[1\].count'.*must be greater than 0"):
@@ -181,6 +190,16 @@ def test_what_cannot_be_enforced_is_refused_at_definition(app):
 
         @app.job
         def refund(cents: int = Field(gt=0)): ...
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs the `type` statement")
+def test_an_alias_hides_no_constraint(app):
+    names = {"PositiveInt": PositiveInt}
+    exec("type Many[T] = list[T]\ntype Counts = Many[PositiveInt] | None", names)
+    job, _ = job_taking(app, names["Counts"])
+    job.bind([1])
+    with pytest.raises(InvalidCall, match="greater than 0"):
+        job.bind([0])
 
 
 def test_other_metadata_is_ignored(app):

@@ -5,6 +5,7 @@ visits the parts of the value that have constraints from annotated-types or Pyda
 """
 
 from collections.abc import Callable, Collection, Mapping
+from copy import deepcopy
 from dataclasses import fields as dataclass_fields
 from typing import Annotated, Any, Literal, Protocol, get_args, get_origin
 
@@ -124,16 +125,19 @@ class _Union(Struct):
     def describe(self, schema: Schema, types: dict[str, Schema]) -> None:
         if "anyOf" not in schema:  # msgspec merged the members, as for two kinds of `int`.
             schema["anyOf"] = [dict(schema)]
-        options = schema["anyOf"]
-        unconstrained = [dict(option) for option in options]
-        described: list[Schema] = []
+        options, described = schema["anyOf"], []
         for hint, check in self.members:
-            (own,), _ = msgspec.json.schema_components([hint], schema_hook=lambda _: {})
-            if own in unconstrained:
-                _describe(check, option := dict(own), types)
-                options[:] = [other for other in options if other != own]
-                described.append(option)
-        options[:0] = described
+            (own,), _ = msgspec.json.schema_components([hint], schema_hook=lambda _: {"not": {}})
+            # A union has one array and one object at most, and their contents may be named apart.
+            keys = ["type"] if own.get("type") in ("array", "object") else list(own)
+            for option in options:
+                if all(option.get(key) == own[key] for key in keys):
+                    described.append((option, copy := deepcopy(option)))
+                    _describe(check, copy, types)
+                    break
+        replaced = [option for option, _ in described]
+        others = [option for option in options if option not in replaced]
+        schema["anyOf"] = [copy for _, copy in described] + others
 
 
 class _Items(Struct):
