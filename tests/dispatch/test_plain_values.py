@@ -52,7 +52,7 @@ def test_it_arrives_as_the_plain_type(app, jobs, hint, sent, plain):
 
 def test_context_and_options_take_them_too(note, jobs):
     with context(title=lazystr("Hello"), rows=np.int64(2)):
-        note.using(delay=np.int64(5)).dispatch(1)
+        note.using(id=np.int64(7), group=mark_safe("a"), delay=np.int64(5)).dispatch(1)
     jobs.finish()
     assert jobs.succeeded()[0].context == {"title": "Hello", "rows": 2}
 

@@ -11,7 +11,6 @@ from stoker.core.plans import Plan
 from stoker.core.retry import Policy
 from stoker.core.signals import Fail, Release, Skip
 from stoker.core.tracebacks import format_traceback, message_of, original, prepend_frames
-from stoker.core.tracebacks import users_frames as users_frames
 
 TRACEBACK_LENGTH = 12_000
 
