@@ -1,3 +1,5 @@
+from itertools import count
+
 import pytest
 
 from stoker import App, Retry
@@ -13,3 +15,16 @@ def app():
 def jobs(app):
     with harness(app) as running:
         yield running
+
+
+@pytest.fixture
+def run(app, jobs):
+    """Run each function as a job, in order. They are named job0, job1 and so on."""
+    numbers = count()
+
+    def run(*functions, **options):
+        for function in functions:
+            app.job(function, name=f"job{next(numbers)}", **options).dispatch()
+            jobs.drain()
+
+    return run

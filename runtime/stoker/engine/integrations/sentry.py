@@ -27,7 +27,7 @@ class SentryIntegration(Integration):
         scope.set_tag("stoker.job", attempt.job)
         scope.set_tag("stoker.job_id", attempt.job_id)
         scope.set_tag("stoker.queue", attempt.queue)
-        scope.set_tag("stoker.attempt", attempt.number)
+        scope.set_tag("stoker.attempt", str(attempt.number))
 
     @staticmethod
     def is_configured() -> bool:
