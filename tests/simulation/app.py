@@ -39,6 +39,7 @@ OPTIONS = {
     "exclusive": {"middleware": [without_overlapping("one")]},
     "paired": {"middleware": [concurrency_limit("two", 2)]},
     "rated": {"middleware": [rate_limit("rate", RATE, per=PER)]},
+    "hourly": {"middleware": [rate_limit("hourly", RATE, per=HOUR)]},
     "throttled": {"middleware": [throttle_exceptions("errors", 1, per=PER)]},
     "guarded": {
         "middleware": [
@@ -51,7 +52,7 @@ OPTIONS = {
 }
 HOOKED = ("hooked", "unique", "patient")
 PLACES = {("exclusive", "guarded"): 1, ("paired", "guarded"): 2}
-RATED = ("rated", "guarded")
+PERIODS = {("rated", "guarded"): PER, ("hourly",): HOUR}
 
 app = App(
     ["default", "other", "orders.fifo", "inbox.fifo"],

@@ -5,6 +5,7 @@ OF_WRITES = (*OF_READS, "lost answer", "repeated request", "late write")
 OF_DELIVERY = (
     "rejected entry",
     "late delivery",
+    "old message",
     "duplicate in flight",
     "duplicate after deletion",
     "lost acknowledgement",

@@ -111,10 +111,12 @@ class Platform:
             process.note(f"replies {reply.value}")
             if reply is Reply.ACKNOWLEDGE and not faults.strikes("lost acknowledgement", 0.15):
                 queues.delete(delivery)
+            elif reply is Reply.KEEP and process.invocation.is_untroubled:
+                queues.may_expire.add(delivery.message_id)
 
         if faults.strikes("duplicate in flight", 0.3):
             queues.show_in(delivery.queue, message, self.world.pick(0, 0.5, 5, 25))
         limit = inf if self._is_resident else WORKER_LIMIT
         if faults.strikes("short function", 0.2):
             limit = SHORT_LIMIT
-        self.invoke("worker", deliver, limit=limit, message=(delivery.queue, message))
+        self.invoke("worker", deliver, limit=limit, delivery=delivery)

@@ -19,6 +19,8 @@ class Attempt:
     invocation: object
     began: float
     ended: float = inf
+    lease_ends: float = inf
+    """When the fastest clock of the run takes its lease to have ended."""
     succeeded: bool = False
     raised: type | None = None
 

@@ -1,37 +1,81 @@
-"""Breaking the engine for a while, by rewriting a function. The product has no hook for it."""
+"""Planting a fault for the length of a test, by wrapping a function of the engine or a back end."""
 
-import inspect
-import textwrap
-from contextlib import ExitStack, contextmanager
-from types import CodeType
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from unittest.mock import patch
+
+from stoker.core.job_row import JobRow
+from tests.simulation.app import Stage
+
+MUTATIONS = []
 
 
+@dataclass
 class Mutation:
-    def __init__(self, rule, caught, *edits):
-        """`caught` is a seed and the violation that it shows. An edit is (function, old, new)."""
-        self.rule = rule
-        self.seed, self.violation = caught
-        self._edits = edits
+    """A rule of the protocol, a wrapper that breaks it, and the violation that must follow."""
+
+    rule: str
+    violation: str
+    target: str
+    wrapper: object
+    calls: int = 0
 
     def is_shown_by(self, violation):
         return violation is not None and violation.startswith(self.violation)
 
     @contextmanager
     def applied(self):
-        with ExitStack() as patches:
-            for function, old, new in self._edits:
-                patches.enter_context(_rewritten(function, old, new))
-            yield
+        """Route calls of the target through `wrapper(real, *arguments)`.
+
+        Yields a list that collects the errors of a wrapper which no longer fits its target.
+        """
+        try:
+            real = resolve_name(self.target)
+        except (ImportError, AttributeError) as error:
+            raise LookupError(f"{self.target} is gone. Update {self.rule!r}.") from error
+
+        def substitute(*args, **options):
+            self.calls += 1
+            try:
+                return self.wrapper(real, *args, **options)
+            except (AttributeError, TypeError) as error:  # The engine would log it and go on.
+                mismatches.append(error)
+                raise
+
+        mismatches = []
+        with patch(self.target, substitute):
+            yield mismatches
 
 
-@contextmanager
-def _rewritten(function, old, new):
-    source = textwrap.dedent(inspect.getsource(function))
-    assert old in source, f"{function.__qualname__} no longer says {old!r}. Update its mutation."
-    module = compile(source.replace(old, new, 1), function.__code__.co_filename, "exec")
-    original = function.__code__
-    [function.__code__] = [value for value in module.co_consts if isinstance(value, CodeType)]
-    try:
-        yield
-    finally:
-        function.__code__ = original
+def breaks(rule, violation, target):
+    """Register a wrapper around the function with the dotted name `target`."""
+
+    def register(wrapper):
+        MUTATIONS.append(Mutation(rule, violation, target, wrapper))
+        return wrapper
+
+    return register
+
+
+def breaks_writes(rule, violation):
+    """Register a function that alters job rows as they are written.
+
+    It gets the row as it was read, or None, and the new row. It returns another row, or None to
+    leave this write alone.
+    """
+
+    def register(alter):
+        @breaks(rule, violation, "stoker.engine.rows.Rows.swap")
+        def swap(real, rows, seen, row):
+            altered = alter(seen.row, row) if isinstance(row, JobRow) else None
+            return real(rows, seen, altered or row)
+
+        return alter
+
+    return register
+
+
+def process():
+    """The simulated process that made the call."""
+    return Stage.run.current

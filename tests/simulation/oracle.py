@@ -95,6 +95,8 @@ class Oracle:
         if world.trace is not None:
             about = [getattr(event, name, None) for name in ("job_id", "reason", "doing", "fault")]
             process.note(" ".join(map(str, ["logs", type(event).__name__, *filter(None, about)])))
+        if exception and isinstance(event, events.Trouble):
+            process.invocation.errors.append(type(exception))
         if exception and not isinstance(exception, EXPECTED):
             world.require(False, "the engine raised", repr(exception))
         if isinstance(event, events.JobTimedOut):
@@ -114,6 +116,8 @@ class Oracle:
         attempt = Attempt(given.number, generation, step, process.invocation, world.time)
         if job:
             starts.check(self, job, attempt)
+            if job.row and job.row.lease:
+                attempt.lease_ends = job.row.lease.until - self.run.faults.skew
             job.attempts.append(attempt)
         if process.name.startswith("scheduler"):
             world.saw("inline run")
@@ -125,6 +129,7 @@ class Oracle:
             raise
         finally:
             attempt.ended = world.time
+            world.require(world.time <= attempt.lease_ends, "an attempt outlasted its lease", job)
             world.saw(f"job: {call.kind}")
             world.saw(f"attempt: {step}")
             process.note(f"ENDS {call.tag}")

@@ -3,6 +3,7 @@
 from math import inf
 
 from stoker import Fail, Release, Skip
+from stoker.core.quotas import MAX_AGE
 from stoker.core.times import DAY
 from tests.simulation import app
 
@@ -25,7 +26,7 @@ def job_stored(oracle, job, row):
         if row.state == "failed":
             oracle.run.operator.notice_failure(job)
     if row.settled and row.state == "cancelled" and job.cancel_asked:
-        is_prompt = world.time < job.finished + DAY
+        is_prompt = world.time < job.finished + DAY or world.counts["old message"]
         world.require(is_prompt, "a cancellation was slow to be followed up", job)
     if job.call.kind == "unique until started" and _awaits_start(row):
         rivals = [other for other in oracle.like(job) if other.row and _awaits_start(other.row)]
@@ -74,7 +75,8 @@ def _failure(oracle, job, row):
     if row.fault.cause == "invalid":
         if "Retry this one" in row.fault.message:
             return row.generation and job.call.queue.endswith(".fifo") and "as its key is taken"
-        waits_long = job.call.kind == "patient" or (last and last.raised is Release)
+        waits_long = job.call.kind == "patient" or bool(last and last.raised is Release)
+        waits_long |= oracle.world.time > job.began + MAX_AGE - DAY
         return job.call.queue.endswith(".fifo") and waits_long and "as FIFO cannot wait"
     return len(job.current_attempts()) + job.harms >= app.TRIES and "out of tries"
 

@@ -27,12 +27,18 @@ class Invocation:
     """It met a fault of its own. A duplicate, or another's fault, is no harm."""
     completed: bool = False
     ended: float = inf
-    message: object = None
+    delivery: object = None
+    errors: list = field(default_factory=list)
+    """The types of the exceptions that it logged."""
+
+    @property
+    def is_untroubled(self):
+        return not (self.harmed or self.errors or any(job.harms for job in self.jobs))
 
 
 class Process:
     def __init__(self, run, role):
-        self.run, self.world = run, run.world
+        self.run, self.world, self.role = run, run.world, role
         self.name = f"{role} {len(run.processes) + 1}"
         self.skew = run.world.random.uniform(-1, 1) * run.faults.skew
         self.dead = False
@@ -50,7 +56,7 @@ class Process:
         if self.skew:
             self.world.saw("clock skew")
 
-    def invoke(self, action, then=None, *, limit=inf, message=None):
+    def invoke(self, action, then=None, *, limit=inf, delivery=None):
         """Start `action(budget)`. However it ends, `then` gets the invocation."""
 
         def main():
@@ -63,7 +69,7 @@ class Process:
             if then and not self.world.violation:
                 then(invocation)
 
-        self.invocation = invocation = Invocation(self.world.time, message=message)
+        self.invocation = invocation = Invocation(self.world.time, delivery=delivery)
         self._ends_at = self.world.time + limit
         self._greenlet = greenlet(main, parent=self.run.hub)
         self._greenlet.gr_context = self._context

@@ -5,7 +5,7 @@ from math import inf
 
 import stoker
 from stoker.core import wire
-from stoker.core.times import DAY, rfc3339
+from stoker.core.times import DAY, HOUR, rfc3339
 from stoker.ports import Outgoing
 from tests.simulation.workload import Workload
 
@@ -28,6 +28,8 @@ class Producers:
             acts.append(pick(self._chain, self._batch, self._batch))
         if world.chance(0.15):
             acts.append(pick(*oddities))
+        if world.chance(0.04):
+            acts.append(self._bursts)
         if world.chance(0.12):
             self.run.operator.schedule = self.workload.schedule().tag
         span = pick(0.1, 5, 40)
@@ -40,8 +42,13 @@ class Producers:
         call.key = other.key
         self._dispatch([call], lambda calls: calls[0].dispatch(), "dispatch")
 
-    def _single(self, context):
-        call = self.workload.call(context)
+    def _bursts(self, context):
+        """Fill a rate's window, and come back just as its first start leaves it."""
+        for moment in (0, 20, HOUR + 5, HOUR + 6):
+            self.world.after(moment, partial(self._single, context, "hourly"))
+
+    def _single(self, context, kind=None):
+        call = self.workload.call(context, kind)
         self._dispatch([call], lambda calls: calls[0].dispatch(), "dispatch")
 
     def _parent(self, context):

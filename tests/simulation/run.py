@@ -69,8 +69,8 @@ class Run:
         world, invocation = self.world, process.invocation
         job = invocation.jobs[-1] if invocation.jobs else None
         process.note("is held up")
-        if invocation.message and world.chance(0.5):
-            self.queues.show_in(*invocation.message, 0)
+        if invocation.delivery and world.chance(0.5):
+            self.queues.redeliver(invocation.delivery)
         if world.chance(0.5):
             self.platform.do_chores()
         if job and self.operator.cancels and world.chance(0.3):
@@ -104,3 +104,17 @@ def sweep(seeds):
             if run.world.violation:
                 failures[seed] = run.world.violation
     return counts, failures
+
+
+def first_to_catch(mutation, seeds):
+    """The first seed that shows a planted fault's violation, or None."""
+    with in_miniature(), mutation.applied() as mismatches:
+        for seed in seeds:
+            violation = Run(seed).play().world.violation
+            if mismatches:
+                raise LookupError(f"{mutation.target} has changed.") from mismatches[0]
+            if mutation.is_shown_by(violation):
+                return seed
+    if not mutation.calls:
+        raise LookupError(f"Nothing calls {mutation.target}. Update {mutation.rule!r}.")
+    return None

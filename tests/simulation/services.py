@@ -7,6 +7,7 @@ import msgspec
 
 from stoker.core.catalog import DEAD_QUEUES
 from stoker.core.names import is_fifo
+from stoker.core.quotas import RETENTION
 from stoker.core.times import DAY
 from stoker.testing.memory.queues import MemoryQueues
 from stoker.testing.memory.storage import MemoryStore
@@ -60,6 +61,8 @@ class Queues(MemoryQueues):
         super().__init__(run.world, run.app.catalog.queues)
         self._run, self._world, self._faults = run, run.world, run.faults
         self._generations = {}
+        self.may_expire = set()
+        """The ids of messages whose expiry would be the engine's own doing, or harmless."""
 
     def add(self, queue, entry):
         message_id = super().add(queue, entry)
@@ -67,8 +70,20 @@ class Queues(MemoryQueues):
             self._generations[message_id] = self._run.oracle.accepted(job_id_of(message))
             if self._faults.strikes("late delivery", 0.2):
                 self.show_in(queue, message, entry.delay + self._world.pick(1, 20, 200))
+            elif self._faults.strikes("old message", 0.15):
+                self.show_in(queue, message, RETENTION - self._world.pick(3, 8, 25, 600, DAY))
         self._run.platform.poll_soon()
         return message_id
+
+    def receive(self, queue, **options):
+        """No worker can save a message that it never gets, so SQS spares those here."""
+        oldest = self._world.time + options["wait"] - RETENTION + 1
+        for message in self.queues[queue].messages.values():
+            if message.sent < oldest and message.id not in self.may_expire:
+                message.sent = oldest
+        deliveries = super().receive(queue, **options)
+        self.may_expire -= {delivery.message_id for delivery in deliveries}
+        return deliveries
 
     def hide(self, delivery, seconds):
         super().hide(delivery, seconds)
@@ -98,9 +113,14 @@ class Queues(MemoryQueues):
             self.queues[queue].show_at(message, self._world.time + seconds)
             self._run.platform.poll_soon()
 
+    def redeliver(self, delivery):
+        if message := self.queues[delivery.queue].messages.get(delivery.message_id):
+            self.show_in(delivery.queue, message, 0)
+
     def _haunt(self, queue, message):
         self._world.note("SQS", f"FAULT {message.id} is back after its deletion")
         message.visible = self._world.time
+        self.may_expire.add(message.id)
         self.queues[queue].add(message)
         self._run.platform.poll_soon()
         if self._world.chance(0.5):  # Nothing says that it will come yet again.

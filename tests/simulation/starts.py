@@ -75,10 +75,12 @@ def _within_limits(oracle, job, attempt):
     for kinds, places in app.PLACES.items():
         if kind in kinds and sum(j.is_running for j in jobs if j.call.kind in kinds) >= places:
             return "a concurrency limit was exceeded"
-    if kind in app.RATED:
+    for kinds, period in app.PERIODS.items():
+        if kind not in kinds:
+            continue
         # A start is counted at some moment between its delivery and its body.
-        since = attempt.began - app.PER + oracle.tolerance
-        rated = [attempt, *(a for j in jobs if j.call.kind in app.RATED for a in j.attempts)]
+        since = attempt.began - period + oracle.tolerance
+        rated = [attempt, *(a for j in jobs if j.call.kind in kinds for a in j.attempts)]
         if sum(a.invocation.began > since for a in rated) > app.RATE:
             return "a rate limit was exceeded"
     return None

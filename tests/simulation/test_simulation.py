@@ -7,12 +7,12 @@ import pytest
 
 from tests.simulation.app import JOBS
 from tests.simulation.faults import FAULTS
+from tests.simulation.mutation import Mutation
 from tests.simulation.rules import MUTATIONS
-from tests.simulation.run import Run, in_miniature, sweep
+from tests.simulation.run import Run, first_to_catch, in_miniature, sweep
 from tests.simulation.workload import SETBACKS
 
 SEEDS = 3_000
-SEARCH = 20_000
 ROOT = Path(__file__).parents[2]
 
 FEATURES = [
@@ -64,11 +64,13 @@ def test_a_seed_tells_the_same_story_in_any_interpreter():
 
 @pytest.mark.parametrize("mutation", MUTATIONS, ids=lambda mutation: mutation.rule)
 def test_breaking_a_rule_is_caught(mutation):
-    """A change to the engine's calls moves every later choice, so this searches on if it must."""
+    seed = first_to_catch(mutation, range(SEEDS))
+    assert seed is not None, f"No seed of {SEEDS:,} showed that {mutation.violation}."
     with in_miniature():
-        with mutation.applied():
-            runs = (Run(seed).play() for seed in range(mutation.seed, mutation.seed + SEARCH))
-            caught = next((r for r in runs if mutation.is_shown_by(r.world.violation)), None)
-            assert caught, f"No seed of {SEARCH:,} showed that {mutation.violation}."
-            assert mutation.violation in Run(caught.seed, tracing=True).play().story()
-        assert Run(caught.seed).play().world.violation is None
+        assert Run(seed).play().world.violation is None
+
+
+def test_a_planted_fault_whose_target_is_gone_says_so():
+    mutation = Mutation("A rule", "a job was lost", "stoker.engine.rows.Rows.gone", print)
+    with pytest.raises(LookupError, match=r"Rows\.gone is gone"):
+        first_to_catch(mutation, range(1))

@@ -1,0 +1,96 @@
+"""Faults planted in the path of one delivery: the claim, the attempt and its record."""
+
+from types import SimpleNamespace
+
+from msgspec.structs import replace
+
+from stoker.core.job_row import JobRow
+from stoker.core.lifecycle import Standing
+from stoker.core.quotas import MEMORY
+from stoker.engine.budget import BACKSTOP, SKEW
+from stoker.engine.ledger import LeaseLost
+from stoker.engine.waiting import Reply
+from tests.simulation.mutation import breaks, breaks_writes, process
+from tests.simulation.rules.targets import ADMIT, TABLE_PUT, WRITE
+
+
+def mistakes(standing, other):
+    """A wrapper that takes one standing of a job for another."""
+
+    def admit(real, *args):
+        return other if (found := real(*args)) is standing else found
+
+    return admit
+
+
+breaks("A duplicate that finds a live lease is not acknowledged", "a job was lost", ADMIT)(
+    mistakes(Standing.LEASED, Standing.SETTLED)
+)
+breaks("A delivery that comes early is not acknowledged", "a job was lost", ADMIT)(
+    mistakes(Standing.EARLY, Standing.SETTLED)
+)
+breaks("Tries are counted at the claim", "an attempt spent no try", ADMIT)(
+    mistakes(Standing.CRASHED, Standing.READY)
+)
+breaks("A redelivery resumes the follow-ups", "a batch never finished", ADMIT)(
+    mistakes(Standing.UNSETTLED, Standing.SETTLED)
+)
+
+
+@breaks("The claim checks a stored not_before", "a job ran early", ADMIT)
+def ignore_backoff(real, row, now):
+    return real(replace(row, not_before=min(row.not_before, row.first_due)), now)
+
+
+@breaks_writes("The lease outlasts the attempt", "an attempt outlasted its lease")
+def shorten_lease(before, row):
+    return row.lease and replace(row, lease=replace(row.lease, until=process().now() + 5))
+
+
+@breaks("A live lease keeps other workers out", "two attempts overlap", ADMIT)
+def ignore_lease(real, row, now):
+    return Standing.READY if row.state == "running" and row.is_leased(now) else real(row, now)
+
+
+@breaks(
+    "An attempt's time allows for the hard kill and for clock skew",
+    "an attempt outlasted its lease",
+    "stoker.engine.budget.Budget.allowance",
+)
+def allow_whole_lease(real, budget, timeout, lease, now):
+    longer = lease and replace(lease, until=lease.until + BACKSTOP + SKEW)
+    return real(budget, timeout, longer, now)
+
+
+@breaks(
+    "A worker whose write is refused does not acknowledge",
+    "a job was lost",
+    "stoker.engine.worker.Worker.deliver",
+)
+def acknowledge_lost_lease(real, *args, **options):
+    reply = real(*args, **options)
+    return Reply.ACKNOWLEDGE if LeaseLost in process().invocation.errors else reply
+
+
+@breaks("A lease holder goes on after a refused write", "a success ran again without cause", WRITE)
+def give_up_when_refused(real, rows, seen, row):
+    written = real(rows, seen, row)
+    if not written and isinstance(row, JobRow) and row.state == "succeeded":
+        raise LeaseLost
+    return written
+
+
+@breaks("A finished row outlives its messages", "a job has two outcomes", TABLE_PUT)
+def expire_jobs_early(real, table, record, replacing):
+    if record.key.startswith("job:") and record.expires:
+        record = replace(record, expires=record.expires - MEMORY // 2)
+    return real(table, record, replacing)
+
+
+@breaks(
+    "An attempt has a context of its own",
+    "something scoped passed to the next job",
+    "stoker.engine.runner.copy_context",
+)
+def share_context(real):
+    return SimpleNamespace(run=lambda action, *args: action(*args))

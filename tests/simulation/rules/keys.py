@@ -1,0 +1,48 @@
+"""Faults planted in unique and debounced jobs."""
+
+from msgspec.structs import replace
+
+from stoker.core.quotas import MEMORY
+from tests.simulation.mutation import breaks, breaks_writes, process
+from tests.simulation.rules.targets import TABLE_PUT
+
+
+@breaks_writes("A keyed job is written first, parked", "a job was lost")
+def create_unparked(before, row):
+    is_keyed = before is None and row.job.startswith(("unique", "debounced"))
+    return is_keyed and replace(row, parked=None)
+
+
+@breaks("A failed send undoes nothing", "a job was lost", "stoker.engine.parking.Parking.release")
+def drop_unsent_job(real, parking, parked):
+    sent = real(parking, parked)
+    if process().role == "producer" and process().invocation.errors:
+        for seen in parked:
+            process().engine.rows.drop(seen)
+    return sent
+
+
+@breaks(
+    "A job frees only its own unique key",
+    "two jobs with one unique key",
+    "stoker.engine.keys.Keys.free",
+)
+def free_any_key(real, keys, reading, row):
+    for job in list(process().run.oracle.jobs.values()):
+        real(keys, reading, job.row or row)
+
+
+@breaks(
+    "A debounce key is compared once due, after the claim",
+    "a debounced call ran though",
+    "stoker.engine.keys.Keys.has_won",
+)
+def always_win(real, *args):
+    return True
+
+
+@breaks("A debounce key is kept after the run", "an old debounced call ran", TABLE_PUT)
+def expire_debounce_keys_early(real, table, record, replacing):
+    if record.key.startswith("debounce:"):
+        record = replace(record, expires=record.expires - MEMORY + 5)
+    return real(table, record, replacing)

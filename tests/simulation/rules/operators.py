@@ -1,0 +1,63 @@
+"""Faults planted in manual retry and cancellation."""
+
+from msgspec.structs import replace
+
+from stoker.core import lifecycle
+from stoker.core.job_row import JobRow
+from tests.simulation.mutation import breaks, breaks_writes, process
+from tests.simulation.rules.targets import READ, REVIVE, WRITE
+
+
+@breaks("A manual retry is one swap to parked", "a job was lost", WRITE)
+def retry_without_parking(real, rows, seen, row):
+    if isinstance(seen.row, JobRow) and row.generation > seen.row.generation:
+        written = real(rows, seen, replace(row, parked=None))
+        return written and replace(written, row=row)
+    return real(rows, seen, row)
+
+
+@breaks("A manual retry waits until the failure is settled", "a chain's catch was dropped", READ)
+def take_failure_for_settled(real, rows, kind, name):
+    seen = real(rows, kind, name)
+    if process().role == "operator" and isinstance(seen.row, JobRow) and seen.row.state == "failed":
+        return replace(seen, row=replace(seen.row, settled=True))
+    return seen
+
+
+@breaks("A manual retry has fresh tries", "a job ran with no try left", REVIVE)
+def keep_tries(real, row, now):
+    return replace(real(row, now), tries=row.tries)
+
+
+@breaks("A manual retry begins the next generation", "a job has two outcomes", REVIVE)
+def keep_generation(real, row, now):
+    return replace(real(row, now), generation=row.generation)
+
+
+@breaks_writes(
+    "Cancelling leaves the row unsettled, with its lease and parking", "a batch never finished"
+)
+def settle_when_cancelling(before, row):
+    return process().role == "operator" and row.state == "cancelled" and lifecycle.settle(row)
+
+
+@breaks("Cancelling creates a missing row", "a cancelled job ran", WRITE)
+def cancel_only_known_jobs(real, rows, seen, row):
+    if process().role == "operator" and isinstance(row, JobRow) and seen.row is None:
+        return replace(seen, row=row)
+    return real(rows, seen, row)
+
+
+@breaks_writes("The first outcome stands", "a job has two outcomes")
+def overwrite_cancellation(before, row):
+    has_just_run = before and len(row.history) > len(before.history)
+    return has_just_run and before.is_finished and replace(row, state="succeeded")
+
+
+@breaks(
+    "A finished row is due at once",
+    "a cancellation was slow to be followed up",
+    "stoker.core.lifecycle.finish",
+)
+def keep_due_time(real, row, *args):
+    return replace(real(row, *args), parked=row.parked)

@@ -1,0 +1,139 @@
+"""Faults planted in parking, wake-ups and dead letters."""
+
+from msgspec.structs import replace
+
+from stoker.core import wire
+from stoker.core.job_row import PARKED, JobRow
+from stoker.core.names import digest
+from stoker.core.quotas import MAX_AGE
+from stoker.engine.index import just_after
+from stoker.engine.intake import WAKE, Wake
+from stoker.engine.rows import Seen
+from tests.simulation.mutation import breaks, breaks_writes, process
+from tests.simulation.rules.targets import READ, WRITE
+from tests.simulation.services import job_id_of
+
+
+def parks(before, row):
+    return isinstance(row, JobRow) and row.parked is not None and not (before and before.parked)
+
+
+def unparks(before, row):
+    was_parked = isinstance(before, JobRow) and before.parked is not None
+    return was_parked and row == replace(before, parked=None, held=False)
+
+
+@breaks_writes("A job is stored before its message is acknowledged", "a job was lost")
+def acknowledge_first(before, row):
+    if parks(before, row) and (delivery := process().invocation.delivery):
+        process().engine.ports.queues.delete(delivery)
+
+
+@breaks("A row is un-parked only at the version held before sending", "a job was lost", WRITE)
+def unpark_any_version(real, rows, seen, row):
+    written = real(rows, seen, row)
+    if not written and unparks(seen.row, row) and (latest := rows.get(JobRow, row.id)).row:
+        return real(rows, latest, replace(latest.row, parked=None, held=False))
+    return written
+
+
+@breaks_writes("Un-parking keeps not_before", "a job ran early")
+def forget_not_before(before, row):
+    return unparks(before, row) and replace(row, not_before=0)
+
+
+@breaks("A claim never un-parks", "a job was lost", "stoker.engine.ledger.Hold.__init__")
+def unpark_at_claim(real, hold, *args, **options):
+    real(hold, *args, **options)
+    hold.row = replace(hold.row, parked=None, held=False)
+
+
+@breaks("A worker parks by writing, even if the row is parked", "a job was lost", WRITE)
+def trust_parked_row(real, rows, seen, row):
+    is_parked_again = isinstance(seen.row, JobRow) and seen.row.parked and row.parked
+    if is_parked_again and process().role == "worker" and row.lease == seen.row.lease:
+        return Seen(seen.key)
+    return real(rows, seen, row)
+
+
+@breaks("A producer parks only by creating the row", "a job has two outcomes", WRITE)
+def overwrite_row(real, rows, seen, row):
+    if process().role == "producer" and parks(seen.row, row):
+        seen = rows.get(JobRow, row.id)
+    return real(rows, seen, row)
+
+
+@breaks(
+    "A producer that is refused the row sends the message",
+    "a batch never finished",
+    "stoker.engine.sender.Sender.prepare",
+)
+def send_nothing_when_refused(real, sender, outbound):
+    has_row = JobRow.key(outbound.id) in process().run.table.records
+    prepared = real(sender, outbound)
+    return replace(prepared, posting=None) if has_row else prepared
+
+
+@breaks(
+    "Ticks list all that is due, and keep no cursor",
+    "the work never ends",
+    "tests.simulation.services.Table.places",
+)
+def list_from_last_minute(real, table, shelf, *, after, **bounds):
+    if shelf.startswith(PARKED):
+        after = max(after, just_after(process().now() - 60))
+    return real(table, shelf, after=after, **bounds)
+
+
+@breaks(
+    "Each FIFO send has a fresh deduplication id",
+    "a job was lost",
+    "tests.simulation.services.Queues.add",
+)
+def deduplicate_by_content(real, queues, queue, entry):
+    by_content = entry.deduplication and digest(entry.body)
+    return real(queues, queue, replace(entry, deduplication=by_content))
+
+
+@breaks(
+    "A FIFO message never parks for a wait", "FIFO order was broken", "stoker.engine.waiting.is_fifo"
+)
+def wait_as_on_standard_queue(real, queue):
+    return False
+
+
+@breaks(
+    "A job is parked if its wait would outlast its message",
+    "a job was lost",
+    "stoker.engine.waiting.Waiting.until",
+)
+def ignore_message_age(real, waiting, arrival, *args, **options):
+    younger = replace(arrival.delivery, sent=arrival.delivery.sent + MAX_AGE)
+    return real(waiting, replace(arrival, delivery=younger), *args, **options)
+
+
+@breaks(
+    "A dead letter of an earlier generation is only deleted",
+    "a job failed without cause",
+    "tests.simulation.services.Queues.dead_letter",
+)
+def pass_for_latest_generation(real, queues, queue, message):
+    job = process().run.oracle.jobs.get(job_id_of(message))
+    if job and job.generation:
+        wake = wire.dumps(Wake(job.id, job.generation))
+        message.entry = replace(message.entry, attributes={WAKE: wake})
+    real(queues, queue, message)
+
+
+@breaks("A dead letter does not fail a job that is leased", "a job failed without cause", READ)
+def hide_lease_from_ticks(real, rows, kind, name):
+    seen = real(rows, kind, name)
+    if process().role == "scheduler" and isinstance(seen.row, JobRow):
+        return replace(seen, row=replace(seen.row, lease=None))
+    return seen
+
+
+@breaks_writes("An unsettled job is parked before its dead letter is deleted", "a job was lost")
+def leave_unsettled_job_unparked(before, row):
+    is_dead_letter = process().role == "scheduler" and before and parks(before, row)
+    return is_dead_letter and replace(row, parked=None)

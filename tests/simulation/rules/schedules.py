@@ -1,0 +1,22 @@
+"""Faults planted in the sending of slots."""
+
+from tests.simulation.mutation import breaks, process
+
+
+@breaks(
+    "A slot's job has the slot for its id",
+    "a slot made two jobs",
+    "stoker.core.schedule.Schedule.job_id",
+)
+def derive_id_from_tick(real, schedule, slot):
+    return f"{real(schedule, slot)}/{process().invocation.began}"
+
+
+@breaks(
+    "A watermark moves only past slots that were sent",
+    "a slot was lost",
+    "stoker.engine.bulk.Bulk.send",
+)
+def ignore_unsent_slots(real, *args, **options):
+    unsent = real(*args, **options)
+    return [] if process().role == "scheduler" else unsent

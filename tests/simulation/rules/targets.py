@@ -1,0 +1,8 @@
+"""The dotted names that several planted faults wrap."""
+
+ADMIT = "stoker.core.lifecycle.admit"
+READ = "stoker.engine.rows.Rows.get"
+WRITE = "stoker.engine.rows.Rows.swap"
+PROCEED = "stoker.engine.workflows.Workflows.proceed"
+REVIVE = "stoker.core.lifecycle.revive"
+TABLE_PUT = "tests.simulation.services.Table.put"
