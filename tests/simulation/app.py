@@ -54,11 +54,6 @@ HOOKED = ("hooked", "unique", "patient")
 PLACES = {("exclusive", "guarded"): 1, ("paired", "guarded"): 2}
 PERIODS = {("rated", "guarded"): PER, ("hourly",): HOUR}
 
-app = App(
-    ["default", "other", "orders.fifo", "inbox.fifo"],
-    timeout=TIMEOUT,
-    retry=Retry(tries=TRIES, backoff=BACKOFF),
-)
 leftover = ContextVar("leftover", default=None)
 
 
@@ -70,8 +65,7 @@ class Mishap(Exception):
     pass
 
 
-@app.resource()
-def connection():
+def connect():
     state = {"attempt": current_attempt(), "open": True}
     try:
         yield state
@@ -125,7 +119,8 @@ def _act(process, step):
 
 
 def _check_scope(world, process, call, attempt):
-    last, process.connection = getattr(process, "connection", None), connection.get()
+    last = getattr(process, "connection", None)
+    process.connection = process.version.connection.get()
     is_clean = (
         leftover.get() is None
         and not (last and last["open"])
@@ -141,7 +136,33 @@ def _check_scope(world, process, call, attempt):
         world.saw("warm process")
 
 
-JOBS = {name: app.job(perform, name=name, **options) for name, options in OPTIONS.items()}
-JOBS["consumer"] = app.job(consume, name="consumer", consumes="inbox.fifo")
-for name in HOOKED:
-    JOBS[name].on_failure(hook)
+class Version:
+    """The app as one deploy defines it. It has one queue for mail, under either of two names."""
+
+    def __init__(self, mail, renamed=()):
+        self.mail = mail
+        self.app = app = App(
+            ["default", "other", mail, "orders.fifo", "inbox.fifo"],
+            timeout=TIMEOUT,
+            retry=Retry(tries=TRIES, backoff=BACKOFF),
+        )
+        self.connection = app.resource()(connect)
+        self.jobs = {"consumer": app.job(consume, name="consumer", consumes="inbox.fifo")}
+        for kind, options in OPTIONS.items():
+            names = (
+                {"name": f"new {kind}", "aliases": [kind]} if kind in renamed else {"name": kind}
+            )
+            self.jobs[kind] = app.job(perform, **names, **options)
+        for kind in HOOKED:
+            self.jobs[kind].on_failure(hook)
+
+
+# A unique or debounce key belongs to its job's name, so those jobs keep theirs.
+KEYLESS = [kind for kind in OPTIONS if not kind.startswith(("unique", "debounced"))]
+FIRST, SECOND = Version("mail"), Version("post", renamed=KEYLESS)
+QUEUES = (*FIRST.app.catalog.queues, SECOND.mail)
+
+
+def version():
+    """The version that the calling process runs."""
+    return Stage.run.current.version if Stage.run.current else FIRST

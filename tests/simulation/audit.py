@@ -33,7 +33,7 @@ def audit(run):
         parallel=in_turn,
         backstop=False,
     )
-    engine = Engine(run.app.catalog, ports)
+    engine = Engine(run.version.app.catalog, ports)
     failed = {row.id: row for row in engine.jobs.each(Filter(state="failed"))}
     bodies = {job_id: engine.jobs.body(row) or "" for job_id, row in failed.items()}
     for job in oracle.jobs.values():
@@ -90,6 +90,7 @@ def _is_undisturbed(oracle):
     run = oracle.run
     delays = any(call.delay for call in oracle.calls.values())
     is_calm = not (run.faults.struck or run.faults.skew or run.faults.slowest > 0.1)
+    is_calm &= not (run.faults.send_time or oracle.world.counts["poisonous payload"])
     return is_calm and not (run.operator.has_acted or delays)
 
 

@@ -14,8 +14,9 @@ OF_DELIVERY = (
     "dead letter",
 )
 OF_TICKS = ("lost tick", "doubled tick")
+OF_ATTEMPTS = ("brownout",)
 CLIMATE = ("ambush", "clock skew", "lagging index", "short function")
-FAULTS = (*OF_WRITES, *OF_DELIVERY, *OF_TICKS, *CLIMATE)
+FAULTS = (*OF_WRITES, *OF_DELIVERY, *OF_TICKS, *OF_ATTEMPTS, *CLIMATE)
 
 SKEW = 2
 STORM_CALLS = 800
@@ -34,6 +35,8 @@ class Faults:
         self.skew = SKEW if "clock skew" in self.kinds else 0
         self.lag = world.pick(1, 20, 90) if "lagging index" in self.kinds else 0
         self.slowest = world.pick(0.01, 0.1, 1)
+        self.send_time = 0
+        """What each message adds to a send. It lets a dozen stand for hundreds of thousands."""
         self._rate = world.pick(0.03, 0.08, 0.2)
         self._of_reads = [kind for kind in self.kinds if kind in OF_READS]
         self._of_writes = [kind for kind in self.kinds if kind in OF_WRITES]

@@ -7,10 +7,12 @@ from stoker.core.job_row import PARKED
 from stoker.core.times import DAY, MINUTE
 from stoker.engine.parking import HORIZON
 from stoker.engine.waiting import Reply
+from tests.simulation.app import QUEUES
 from tests.simulation.process import Process
 
 VISIBILITY = 720
 WORKER_LIMIT, SHORT_LIMIT, SCHEDULER_LIMIT = 120, 15, 180
+BRIEF_LIMIT = 30
 
 
 class Platform:
@@ -18,14 +20,22 @@ class Platform:
         self.run, self.world, self.faults = run, run.world, run.faults
         self._is_resident = run.world.chance(0.2)
         self._max_sleep = run.world.pick(MINUTE, MINUTE, 10)
-        self._lines = [(name, run.queues.queues[name]) for name in run.app.catalog.queues]
+        self._lines = [(name, run.queues.queues[name]) for name in QUEUES]
         self._warm = {}
         self._poll_at = inf
         self._ticks_lost_until = 0
+        self._worker_limit, self._scheduler_limit = WORKER_LIMIT, SCHEDULER_LIMIT
+        self.tick_outage = 0
+        """For how long ticks stop, once the first has run."""
+
+    def slow_down(self):
+        """Make sends slow and functions brief, so that sending 16 jobs outlasts a function."""
+        self.faults.send_time = 2
+        self._worker_limit = self._scheduler_limit = BRIEF_LIMIT
 
     def invoke(self, role, action, then=None, **options):
         """Run `action(process, budget)` in a warm process if one is idle, else in a new one."""
-        idle = self._warm.setdefault(role, [])
+        idle = self._warm.setdefault((role, self.run.version), [])
         process = idle.pop() if idle else Process(self.run, role)
 
         def done(invocation):
@@ -48,9 +58,12 @@ class Platform:
         world = self.world
         if world.time > world.began + DAY:
             self.run.table.expire(share=0.3)
+        if self.tick_outage and self.run.oracle.slots.have_begun():
+            self._ticks_lost_until, self.tick_outage = world.time + self.tick_outage, 0
         if self._next_chore() <= world.time:
             if self.faults.strikes("lost tick", 0.3):
-                self._ticks_lost_until = world.time + world.pick(1, 1, 200)
+                until = world.time + world.pick(1, 1, 200)
+                self._ticks_lost_until = max(self._ticks_lost_until, until)
             if world.time >= self._ticks_lost_until:
                 self._tick()
             if self.faults.strikes("doubled tick", 0.4):
@@ -65,14 +78,14 @@ class Platform:
         self.invoke(
             "scheduler",
             lambda process, _: process.engine.housekeeping.chores().work(),
-            limit=SCHEDULER_LIMIT,
+            limit=self._scheduler_limit,
         )
 
     def _tick(self):
         def tick(process, budget):
             process.engine.scheduler.tick(budget, self._max_sleep)
 
-        self.invoke("scheduler", tick, limit=SCHEDULER_LIMIT)
+        self.invoke("scheduler", tick, limit=self._scheduler_limit)
 
     def _next_chore(self):
         if self.run.oracle.slots.are_owed():
@@ -116,7 +129,7 @@ class Platform:
 
         if faults.strikes("duplicate in flight", 0.3):
             queues.show_in(delivery.queue, message, self.world.pick(0, 0.5, 5, 25))
-        limit = inf if self._is_resident else WORKER_LIMIT
+        limit = inf if self._is_resident else self._worker_limit
         if faults.strikes("short function", 0.2):
             limit = SHORT_LIMIT
         self.invoke("worker", deliver, limit=limit, delivery=delivery)

@@ -6,9 +6,13 @@ A workflow's state is worked out here from the outcomes of its jobs, without the
 from dataclasses import dataclass, field
 from math import inf
 
-from tests.simulation.app import JOBS, app
+from tests.simulation.app import version
 
 GOES_ON = {"succeeded", "skipped"}
+POISON = "poison" * 500
+"""The padding of a call that kills every process which downloads it."""
+LAST_CHANCE = 12
+"""A back end that returns this long before a lease or a function ends is in time for a record."""
 
 
 @dataclass(eq=False)
@@ -23,6 +27,14 @@ class Attempt:
     """When the fastest clock of the run takes its lease to have ended."""
     succeeded: bool = False
     raised: type | None = None
+
+    @property
+    def had_time_to_record(self):
+        """Whether its worker lived on, and its faults were over well within its lease."""
+        invocation = self.invocation
+        deadline = min(self.lease_ends, invocation.deadline) - LAST_CHANCE
+        is_spared = not invocation.died and invocation.troubled_until < deadline
+        return is_spared or not invocation.harmed
 
 
 @dataclass(eq=False)
@@ -42,6 +54,8 @@ class Job:
     attempts: list = field(default_factory=list)
     invocations: list = field(default_factory=list)
     hooks: int = 0
+    victims: int = 0
+    """How many processes its payload has killed."""
     retries: int = 0
     dead_generation: int = -1
     cancel_asked: bool = False
@@ -106,7 +120,8 @@ class Call:
         return {"tag": self.tag, "key": self.key, "padding": self.padding}
 
     def bind(self):
-        job = JOBS[self.kind].using(queue=self.queue, delay=self.delay, group=self.group)
+        queue = version().mail if self.queue == "mail" else self.queue
+        job = version().jobs[self.kind].using(queue=queue, delay=self.delay, group=self.group)
         return job.bind(**self.arguments())
 
     def outcomes(self):
@@ -123,7 +138,7 @@ class Chain:
 
     def bind(self):
         links = (link.bind() for link in self.links)
-        return app.chain(*links, catch=self.catch and self.catch.bind())
+        return version().app.chain(*links, catch=self.catch and self.catch.bind())
 
     def outcomes(self):
         reached = []
@@ -157,7 +172,7 @@ class Batch:
 
     def bind(self):
         callbacks = {"then": self.then, "catch": self.catch, "finally_": self.finally_}
-        return app.batch(
+        return version().app.batch(
             (member.bind() for member in self.members),
             allow_failures=self.allow_failures,
             name=self.name,

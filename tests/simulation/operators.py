@@ -14,6 +14,7 @@ class Operator:
         self.has_acted = False
         self.schedule = None
         self.cancels = run.world.chance(0.3)
+        self.deploys = run.world.chance(0.1)
         self._retries_left = run.world.pick(0, 2, 4)
 
     def plan(self):
@@ -21,9 +22,10 @@ class Operator:
         odds = {
             self.cancel: 0.7 * self.cancels,
             self._cancel_batch: 0.2,
-            self._pause: 0.1,
-            self._down: 0.05,
+            self._pause: 0.4 if self.deploys else 0.1,
+            self._down: 0.4 if self.deploys else 0.05,
             self._clear: 0.05,
+            self.run.deploy: 0.4 * self.deploys,
             self._pause_schedule: 0.25 * bool(self.schedule),
         }
         for act, probability in odds.items():
@@ -70,9 +72,12 @@ class Operator:
 
     def _pause(self):
         queue = self._busy_queue()
-        self._hold(
-            "pause", queue, lambda e: e.queues.pause(queue), lambda e: e.queues.resume(queue)
-        )
+
+        def resume(engine):
+            if queue in engine.catalog.queues:  # A renamed queue's pause goes with its name.
+                engine.queues.resume(queue)
+
+        self._hold("pause", queue, lambda engine: engine.queues.pause(queue), resume)
 
     def _down(self):
         self._hold("maintenance", None, lambda e: e.queues.down(), lambda e: e.queues.up())
@@ -90,7 +95,10 @@ class Operator:
             if invocation.completed:
                 pause[1] = self.world.time
                 self.world.saw(feature)
-            self.world.after(self.world.pick(20, 60, 250), insist)
+            lasting = self.world.pick(20, 60, 250)
+            if self.deploys:
+                self.world.after(self.world.random.uniform(0, lasting), self.run.deploy)
+            self.world.after(lasting, insist)
 
         def insist(invocation=None):
             pause[2] = min(pause[2], self.world.time)
@@ -101,7 +109,8 @@ class Operator:
 
     def _busy_queue(self):
         used = [call.queue for call in self.oracle.calls.values() if not call.is_loose]
-        return self.world.pick("default", *used)
+        queue = self.world.pick("default", *used)
+        return queue if queue in self.run.version.app.catalog.queues else "default"
 
     def _act(self, what, action, then=None):
         def act(process, budget):

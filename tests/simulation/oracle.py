@@ -12,8 +12,8 @@ from stoker.core.errors import Contended
 from stoker.core.job_row import JobRow
 from stoker.engine.ledger import LeaseLost
 from tests.simulation import outcomes, starts
-from tests.simulation.app import Mishap
-from tests.simulation.model import Attempt, Job
+from tests.simulation.app import TRIES, Mishap
+from tests.simulation.model import POISON, Attempt, Job
 from tests.simulation.slots import Slots
 
 EXPECTED = (StackError, LeaseLost, Contended, Mishap, Release, Fail, Skip, JobTimeout)
@@ -60,7 +60,11 @@ class Oracle:
             self.expect(job_id, call, slot and slot.at)
         if message.flow.carried:
             self.world.saw("relayed report")
-        if (job := self.jobs.get(job_id)) and job not in process.invocation.jobs:
+        if job := self.jobs.get(job_id):
+            self._involve(process, job)
+
+    def _involve(self, process, job):
+        if job not in process.invocation.jobs:
             process.invocation.jobs.append(job)
             job.invocations.append(process.invocation)
 
@@ -133,6 +137,20 @@ class Oracle:
             world.saw(f"job: {call.kind}")
             world.saw(f"attempt: {step}")
             process.note(f"ENDS {call.tag}")
+            if not process.dead and self.run.faults.strikes("brownout", 0.25):
+                self.run.fail_for("table", world.pick(0.2, 2, 8, 20))
+
+    def poisoned(self, process, payload):
+        """A process has downloaded a payload that kills it."""
+        world = self.world
+        world.saw("poisonous payload")
+        world.require(process.role == "worker", f"a payload killed the {process.role}")
+        for job in self.jobs.values():
+            if job.call.padding == POISON and job.call.tag in payload:
+                self._involve(process, job)
+                job.victims += 1
+                most = TRIES * (job.generation + 1) + self.run.faults.struck
+                world.require(job.victims <= most, "a payload killed with no try spent", job)
 
     def hook_started(self, failure):
         self.world.saw("failure hook")

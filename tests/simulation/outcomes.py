@@ -67,9 +67,10 @@ def _failure(oracle, job, row):
     last = _last(job)
     if job.is_running:
         return None
+    if last and last.succeeded and last.had_time_to_record:
+        return None
     if row.fault.cause == "dead letter":
-        is_unfinished = not (last and last.succeeded and not last.invocation.harmed)
-        return job.dead_generation == row.generation and is_unfinished and "as a dead letter"
+        return job.dead_generation == row.generation and "as a dead letter"
     if last and last.raised is Fail:
         return "by its own choice"
     if row.fault.cause == "invalid":
@@ -78,7 +79,8 @@ def _failure(oracle, job, row):
         waits_long = job.call.kind == "patient" or bool(last and last.raised is Release)
         waits_long |= oracle.world.time > job.began + MAX_AGE - DAY
         return job.call.queue.endswith(".fifo") and waits_long and "as FIFO cannot wait"
-    return len(job.current_attempts()) + job.harms >= app.TRIES and "out of tries"
+    cause = "of its payload" if job.victims else "out of tries"
+    return len(job.current_attempts()) + job.harms >= app.TRIES and cause
 
 
 def _skip(oracle, job, row):
@@ -99,7 +101,8 @@ def _cancellation(oracle, job, row):
     batch = job.call.batch
     if job.cancel_asked:
         return "by id"
-    if job.call.queue in oracle.cleared:
+    is_rerouted = job.call.queue == "mail" and oracle.run.version is not app.FIRST
+    if job.call.queue in oracle.cleared or (is_rerouted and "default" in oracle.cleared):
         return "by clearing"
     return batch and batch.may_stop() and "by its batch"
 

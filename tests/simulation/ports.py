@@ -5,8 +5,9 @@ from functools import partial
 
 from stoker.core.errors import StaleReceipt
 from stoker.ports import Ports
+from tests.simulation.model import POISON
 
-WRITES = {"put", "delete", "mark", "send", "hide"}
+WRITES = {"put", "delete", "mark", "send", "hide", "copy"}
 
 
 class Remote:
@@ -28,9 +29,22 @@ class Remote:
         return call
 
 
+class RemoteBlobs(Remote):
+    def get(self, key, **options):
+        data, process = self.__getattr__("get")(key, **options), self._process
+        if data and POISON in (payload := data.decode()):
+            process.run.oracle.poisoned(process, payload)
+            process.die("runs out of memory")
+        return data
+
+
 class RemoteQueues(Remote):
     def send(self, queue, entries):
         process, send = self._process, self.__getattr__("send")
+        is_known = queue in process.version.app.catalog.queues
+        process.world.require(is_known, "a job was sent to a queue that is gone", queue)
+        if seconds := process.run.faults.send_time * len(entries):
+            process.sleep(seconds)
         if not process.run.faults.strikes("rejected entry", 0.1):
             return send(queue, entries)
         rejected = process.world.random.randrange(len(entries))
@@ -77,7 +91,7 @@ def ports_of(process):
     return Ports(
         queues=RemoteQueues(process, "queues", run.queues),
         store=Remote(process, "table", run.table),
-        blobs=Remote(process, "bucket", run.bucket),
+        blobs=RemoteBlobs(process, "bucket", run.bucket),
         clock=process,
         telemetry=Logs(process),
         random=random,

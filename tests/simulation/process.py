@@ -15,16 +15,20 @@ from stoker.engine.budget import Budget
 from tests.simulation.ports import ports_of
 from tests.support.meddling import Killed
 
-MOST_CALLS = 30_000
+MOST_CALLS = 12_000
 
 
 @dataclass(eq=False)
 class Invocation:
     began: float
+    deadline: float
     jobs: list = field(default_factory=list)
     """Those that it has sent or been given."""
     harmed: bool = False
     """It met a fault of its own. A duplicate, or another's fault, is no harm."""
+    died: bool = False
+    troubled_until: float = 0
+    """When the last fault of its calls was over."""
     completed: bool = False
     ended: float = inf
     delivery: object = None
@@ -44,7 +48,8 @@ class Process:
         self.dead = False
         self.invocation = None
         self.log_keys = {}
-        self.engine = engine = Engine(run.app.catalog, ports_of(self))
+        self.version = run.version
+        self.engine = engine = Engine(self.version.app.catalog, ports_of(self))
         # The real alarm uses signals, which belong to the whole interpreter.
         engine.alarm.limit, engine.alarm.backstop = self._limit, self._backstop
         engine.bus.witness = lambda job_id, message: run.oracle.witness(self, job_id, message)
@@ -69,8 +74,8 @@ class Process:
             if then and not self.world.violation:
                 then(invocation)
 
-        self.invocation = invocation = Invocation(self.world.time, delivery=delivery)
         self._ends_at = self.world.time + limit
+        self.invocation = invocation = Invocation(self.world.time, self._ends_at, delivery=delivery)
         self._greenlet = greenlet(main, parent=self.run.hub)
         self._greenlet.gr_context = self._context
         self.world.after(0, self._resume)
@@ -105,20 +110,24 @@ class Process:
             self.run.ambush(self)
             self.sleep(faults.slowest * world.pick(3, 8, 15))
             self.invocation.harmed |= faults.slowest > 0.1
+            self.invocation.troubled_until = world.time
         fault = faults.of_call(writes=writes)
         if fault == "outage":
-            self.run.down_until[service] = world.time + world.pick(5, 40, 200)
+            self.run.fail_for(service, world.pick(5, 40, 200))
         if world.time < self.run.down_until[service]:
             fault = "throttling"
         if fault is None:
             return self._perform(what, action)
         self.invocation.harmed = True
         self.note(f"FAULT {fault}: {what}")
-        return self._suffer(fault, what, action)
+        try:
+            return self._suffer(fault, what, action)
+        finally:
+            self.invocation.troubled_until = max(world.time, self.run.down_until[service])
 
     def die(self, how):
         self.note(how)
-        self.dead = self.invocation.harmed = True
+        self.dead = self.invocation.harmed = self.invocation.died = True
         raise Killed
 
     def note(self, text):
@@ -159,7 +168,7 @@ class Process:
             self._perform(f"(late) {what}", action)
 
     def _resume(self):
-        self.run.current, self.run.app.link._engine = self, self.engine
+        self.run.current, self.version.app.link._engine = self, self.engine
         self._greenlet.switch()
 
     def _limit(self, seconds, action):

@@ -7,6 +7,7 @@ import stoker
 from stoker.core import wire
 from stoker.core.times import DAY, HOUR, rfc3339
 from stoker.ports import Outgoing
+from tests.simulation.app import version
 from tests.simulation.workload import Workload
 
 
@@ -30,7 +31,13 @@ class Producers:
             acts.append(pick(*oddities))
         if world.chance(0.04):
             acts.append(self._bursts)
-        if world.chance(0.12):
+        if world.chance(0.015):
+            self.run.platform.slow_down()
+            if world.chance(0.5):
+                acts.append(self._crowd)
+            else:
+                self._backlog()
+        elif world.chance(0.12):
             self.run.operator.schedule = self.workload.schedule().tag
         span = pick(0.1, 5, 40)
         for number, act in enumerate(acts):
@@ -48,7 +55,7 @@ class Producers:
             self.world.after(moment, partial(self._single, context, "hourly"))
 
     def _single(self, context, kind=None):
-        call = self.workload.call(context, kind)
+        call = self.workload.maybe_poison(self.workload.call(context, kind))
         self._dispatch([call], lambda calls: calls[0].dispatch(), "dispatch")
 
     def _parent(self, context):
@@ -56,7 +63,7 @@ class Producers:
 
     def _bulk(self, context):
         calls = [self.workload.call(context) for _ in range(self.world.pick(2, 3))]
-        self._dispatch(calls, self.run.app.dispatch_many, "dispatch_many")
+        self._dispatch(calls, lambda bound: version().app.dispatch_many(bound), "dispatch_many")
 
     def _item(self, context):
         def commit(calls):
@@ -78,17 +85,17 @@ class Producers:
 
     def _untracked(self, context):
         call = self._loose(context, "untracked")
-        self._send_loose(call, call.bind())
+        self._send_loose(call)
 
     def _clash(self, context):
         for call in (self._loose(context), self._loose(context)):
-            self._send_loose(call, call.bind().using(id="shared"))
+            self._send_loose(call, id="shared")
         self.world.saw("one id for two calls")
 
     def _reuse(self, context):
         call = self._loose(context)
         call.script = ["fail"]
-        send = partial(self._send_loose, call, call.bind().using(id="reused"))
+        send = partial(self._send_loose, call, id="reused")
         send()
         self.world.after(17 * DAY, send)
         self.world.saw("id used again")
@@ -105,6 +112,14 @@ class Producers:
 
     def _batch(self, context):
         self._workflow(self.workload.batch(context), context)
+
+    def _crowd(self, context):
+        self._workflow(self.workload.crowd(context), context)
+        self.world.saw("more members than one function can send")
+
+    def _backlog(self):
+        self.run.platform.tick_outage = self.workload.backlog()
+        self.world.saw("more slots than one function can send")
 
     def _workflow(self, workflow, context):
         def send():
@@ -148,16 +163,17 @@ class Producers:
         call.script = [step for step in call.script if step != "skip"]
         return call
 
-    def _send_loose(self, call, bound):
+    def _send_loose(self, call, **options):
         def send():
-            bound.dispatch()
+            call.bind().using(**options).dispatch()
             self.returned.add(call.tag)
 
         self._produce(send, call.context)
 
     def _put(self, call, body):
         self.world.note("outsider", f"sends {body[:100]}")
-        return self.run.queues.add(call.queue, Outgoing(body=body, group=call.group))
+        queue = self.run.version.mail if call.queue == "mail" else call.queue
+        return self.run.queues.add(queue, Outgoing(body=body, group=call.group))
 
     def _join_line(self, calls):
         for position, call in enumerate(calls):

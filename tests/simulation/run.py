@@ -8,7 +8,7 @@ from unittest.mock import patch
 from greenlet import getcurrent
 
 from stoker.testing.memory.storage import MemoryBlobs
-from tests.simulation.app import Stage, app
+from tests.simulation.app import FIRST, SECOND, Stage
 from tests.simulation.audit import audit
 from tests.simulation.faults import Faults
 from tests.simulation.lambdas import Platform
@@ -20,6 +20,7 @@ from tests.simulation.world import World
 
 SMALL = {
     "stoker.core.batches.FAN_OUT": 2,
+    "stoker.engine.bulk.WINDOW_CALLS": 2,
     "stoker.engine.index.SHARDS": 2,
     "stoker.engine.payloads.ROW_BODY_BYTES": 900,
     "stoker.engine.sender.MESSAGE_BYTES": 2_500,
@@ -39,7 +40,7 @@ def in_miniature():
 
 class Run:
     def __init__(self, seed, *, tracing=False):
-        self.seed, self.app, self.hub = seed, app, getcurrent()
+        self.seed, self.version, self.hub = seed, FIRST, getcurrent()
         self.world = World(seed, tracing=tracing)
         self.faults = Faults(self.world)
         self.oracle = Oracle(self)
@@ -63,6 +64,18 @@ class Run:
         if not world.violation:
             audit(self)
         return self
+
+    def fail_for(self, service, seconds):
+        """Make every call to a service fail for a while."""
+        self.world.note(service, f"FAULT fails for {seconds} s")
+        self.down_until[service] = max(self.down_until[service], self.world.time + seconds)
+
+    def deploy(self):
+        """Rename a queue and most jobs. Invocations that are under way finish on the old code."""
+        if self.version is FIRST:
+            self.world.note("", "DEPLOY")
+            self.world.saw("deploy")
+            self.version = SECOND
 
     def ambush(self, process):
         """Have others go for the very job that a process is in the middle of."""

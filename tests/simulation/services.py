@@ -11,6 +11,7 @@ from stoker.core.quotas import RETENTION
 from stoker.core.times import DAY
 from stoker.testing.memory.queues import MemoryQueues
 from stoker.testing.memory.storage import MemoryStore
+from tests.simulation.app import QUEUES
 
 
 class Table(MemoryStore):
@@ -58,7 +59,7 @@ class Table(MemoryStore):
 
 class Queues(MemoryQueues):
     def __init__(self, run):
-        super().__init__(run.world, run.app.catalog.queues)
+        super().__init__(run.world, QUEUES)
         self._run, self._world, self._faults = run, run.world, run.faults
         self._generations = {}
         self.may_expire = set()

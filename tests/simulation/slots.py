@@ -6,6 +6,7 @@ import msgspec
 
 from stoker.core.schedule import GRACE, Schedule, SchedulerRow
 from stoker.core.timetable import Every
+from tests.simulation.app import FIRST, SECOND
 
 
 class Ending(Every):
@@ -19,7 +20,7 @@ class Ending(Every):
 
 class Slots:
     def __init__(self, oracle):
-        self.schedules = oracle.run.app.catalog.schedules = {}
+        self.schedules = FIRST.app.catalog.schedules = SECOND.app.catalog.schedules = {}
         self._oracle, self._world = oracle, oracle.world
         self._state = None
         self._first_minute = None
@@ -28,6 +29,9 @@ class Slots:
     def add(self, call, every, lasting, **options):
         timetable = Ending(every, self._world.time + lasting)
         self.schedules[call.tag] = Schedule(call.tag, call.bind().plan(), timetable, **options)
+
+    def have_begun(self):
+        return self._state is not None
 
     def are_owed(self):
         return any(

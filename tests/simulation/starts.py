@@ -18,7 +18,7 @@ def _not_twice(oracle, job, attempt):
         return "two attempts overlap"
     if "succeeded" in job.outcomes:
         return "a recorded success ran again"
-    if any(past.succeeded and not past.invocation.harmed for past in job.attempts):
+    if any(past.succeeded and past.had_time_to_record for past in job.attempts):
         return "a success ran again without cause"
     if job.cancelled < attempt.invocation.began:
         return "a cancelled job ran"
@@ -54,7 +54,8 @@ def _tries_add_up(oracle, job, attempt):
 def _not_paused(oracle, job, attempt):
     for queue, since, until in oracle.pauses:
         is_inside = since + FRESH < attempt.invocation.began and attempt.began < until
-        if is_inside and queue in (None, job.call.queue):
+        is_rerouted = queue == "mail" and oracle.run.version is not app.FIRST
+        if is_inside and queue in (None, job.call.queue) and not is_rerouted:
             return "a job ran while paused"
     return None
 

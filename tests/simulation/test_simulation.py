@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulation.app import JOBS
+from tests.simulation.app import FIRST
 from tests.simulation.faults import FAULTS
 from tests.simulation.mutation import Mutation
 from tests.simulation.rules import MUTATIONS
@@ -24,13 +24,15 @@ FEATURES = [
     *("chain link", "chain catch", "added member", "relayed report", "failure hook"),
     *(f"batch {end}" for end in ("then", "catch", "finally_", "succeeded", "failed", "cancelled")),
     *("slot", "missed slot", "inline run", "schedule pause", "pause", "maintenance"),
+    *("deploy", "poisonous payload", "failed: of its payload"),
+    *(f"more {things} than one function can send" for things in ("members", "slots")),
     *("manual retry", "wait for a unique key", "succeeded: by its body"),
     *("failed: out of tries", "failed: by its own choice"),
     *("failed: as a dead letter", "failed: as FIFO cannot wait", "failed: as its key is taken"),
     *("skipped: by its own choice", "skipped: debounced"),
     *("skipped: as not unique", "skipped: as a slot overlaps"),
     *("cancelled: by id", "cancelled: by clearing", "cancelled: by its batch"),
-    *(f"job: {kind}" for kind in JOBS),
+    *(f"job: {kind}" for kind in FIRST.jobs),
     *(f"attempt: {step}" for step in SETBACKS),
 ]
 

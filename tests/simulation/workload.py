@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from stoker.core.times import DAY, HOUR
 from tests.simulation.app import OPTIONS
-from tests.simulation.model import GOES_ON, Batch, Call, Chain
+from tests.simulation.model import GOES_ON, POISON, Batch, Call, Chain
 
 KINDS = [kind for kind in (*OPTIONS, "consumer") if kind != "untracked"]
 SETBACKS = (
@@ -13,6 +13,7 @@ SETBACKS = (
     *("skip", "crash", "hang", "ignore the timeout"),
 )
 MOST_CALLS = 9
+CROWD = 16
 
 
 class Workload:
@@ -26,11 +27,13 @@ class Workload:
         self._fifo = pick(0, 0, 0.3, 1)
         self._large = pick(0, 0, 0.5)
         self._delays = pick(0, 0, 0.5)
+        self._poison = 0.5 * run.world.chance(0.04)
+        self._queue = "mail" if run.operator.deploys else "default"
 
     def call(self, context, kind=None, *, batch=None, may_wait=True):
         world, kind = self.world, kind or self.world.pick(*self.kinds)
         tag = f"<{len(self.oracle.calls) + 1}>"
-        call = Call(tag, kind, "default", self._script(), world.pick(0.01, 0.01, 2, 8, 18))
+        call = Call(tag, kind, self._queue, self._script(), world.pick(0.01, 0.01, 2, 8, 18))
         call.context, call.batch, self.oracle.calls[tag] = context, batch, call
         if kind == "consumer":
             call.queue, call.group = "inbox.fifo", "a"
@@ -42,6 +45,30 @@ class Workload:
         elif may_wait and world.chance(self._delays):
             call.delay = world.pick(8, 40, 1_000, HOUR, 20 * DAY)
         return call
+
+    def maybe_poison(self, call):
+        """Only for a call that travels in no other call's message."""
+        if call.kind != "consumer" and self.world.chance(self._poison):
+            call.padding = POISON
+        return call
+
+    def crowd(self, context):
+        """A batch whose one member adds more members than a brief function can send."""
+        batch = self._empty_batch(context, None)
+        batch.members.append(adder := self.call(context, "plain", batch=batch))
+        adder.additions = [
+            self._trivial(self.call(context, "plain", batch=batch)) for _ in range(CROWD)
+        ]
+        for added in adder.additions:
+            added.allowed = lambda: "succeeded" in adder.outcomes()
+        return batch
+
+    def backlog(self):
+        """A schedule that will have more slots to catch up than a brief function can send."""
+        call = self._trivial(self.call({}, "plain"))
+        call.queue = "default"
+        self.oracle.slots.add(call, every=60, lasting=60 * (CROWD + 4), missed="all", overlap=True)
+        return 60 * (CROWD + 3)
 
     def parent(self, context):
         call = self.call(context, "plain")
@@ -66,11 +93,7 @@ class Workload:
         return chain
 
     def batch(self, context, depth=0, outer=None):
-        world = self.world
-        callbacks = [self.call(context, "plain") if world.chance(0.5) else None for _ in range(3)]
-        name = f"batch {len(self.oracle.batches) + 1}"
-        batch = Batch(name, [], world.chance(0.4), *callbacks, outer)
-        self.oracle.batches[batch.name] = batch
+        world, batch = self.world, self._empty_batch(context, outer)
         for _ in range(
             world.pick(0, 1, 2, 2, 2, 3, 3, 3, 3, 5) if depth == 0 else world.pick(1, 2)
         ):
@@ -79,7 +102,16 @@ class Workload:
             elif self._nests(depth + 1):
                 batch.members.append(self.batch(context, depth + 1, batch))
             else:
-                batch.members.append(self._member(context, batch))
+                member = self._member(context, batch)
+                batch.members.append(member if depth else self.maybe_poison(member))
+        return batch
+
+    def _empty_batch(self, context, outer):
+        world = self.world
+        callbacks = [self.call(context, "plain") if world.chance(0.5) else None for _ in range(3)]
+        name = f"batch {len(self.oracle.batches) + 1}"
+        batch = Batch(name, [], world.chance(0.4), *callbacks, outer)
+        self.oracle.batches[batch.name] = batch
         conditions = (batch.is_clear, batch.has_failure, batch.has_ended)
         for callback, condition in zip(callbacks, conditions, strict=True):
             if callback:
@@ -89,7 +121,7 @@ class Workload:
     def schedule(self):
         world = self.world
         call = self.call({}, world.pick("plain", "hooked", "exclusive"), may_wait=False)
-        call.key = call.tag
+        call.key, call.queue = call.tag, call.queue.replace("mail", "default")
         call.script = [step for step in call.script if step != "release for long"]
         self.oracle.slots.add(
             call,
@@ -107,6 +139,11 @@ class Workload:
             call.additions = [self._member(context, batch) for _ in range(self.world.pick(1, 1, 3))]
             for added in call.additions:
                 added.allowed = lambda: "succeeded" in call.outcomes()
+        return call
+
+    def _trivial(self, call):
+        call.queue, call.group, call.padding, call.delay = self._queue, None, "", 0
+        call.script, call.duration = [], 0.01
         return call
 
     def _nests(self, depth):

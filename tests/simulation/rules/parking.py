@@ -96,7 +96,9 @@ def deduplicate_by_content(real, queues, queue, entry):
 
 
 @breaks(
-    "A FIFO message never parks for a wait", "FIFO order was broken", "stoker.engine.waiting.is_fifo"
+    "A FIFO message never parks for a wait",
+    "FIFO order was broken",
+    "stoker.engine.waiting.is_fifo",
 )
 def wait_as_on_standard_queue(real, queue):
     return False
