@@ -7,7 +7,6 @@ import msgspec
 from msgspec.structs import asdict
 
 from stoker.core.limits import LimitRow
-from stoker.core.quotas import MEMORY
 from stoker.core.times import DAY
 from stoker.engine import Engine
 from stoker.engine.follow_ups import HOOK_STARTS
@@ -17,7 +16,9 @@ from stoker.testing.memory import MemoryTelemetry, in_turn
 from tests.simulation import app
 from tests.simulation.model import GOES_ON, Call
 
-PERMANENT = ("controls:", "scheduler:", "sweep:")
+PERMANENT = ("controls:", "scheduler:", "sweep:", "held-queues:")
+LONGEST_MEMORY = 200 * DAY
+"""A chain's trail is kept for 90 days after its last link is due, and links are delayed here."""
 
 
 def audit(run):
@@ -144,7 +145,7 @@ def _audit_litter(run, engine, failed):
         engine.jobs.forget(job_id)
     world.time += DAY
     engine.batches.prune(world.time)
-    world.time += MEMORY + 21 * DAY  # A debounce key outlasts the longest delay of its calls.
+    world.time += LONGEST_MEMORY
     run.table.expire(share=1)
     if run.bucket.objects:
         world.saw("swept payload")

@@ -39,7 +39,9 @@ class Platform:
         process = idle.pop() if idle else Process(self.run, role)
 
         def done(invocation):
-            if not process.dead:
+            if process.engine.alarm.replacement:
+                self.world.saw("replaced process")
+            elif not process.dead:
                 idle.append(process)
             self.run.oracle.invocation_ended(invocation)
             if then:

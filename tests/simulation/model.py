@@ -106,6 +106,9 @@ class Call:
     """It has no job of its own to follow, and need only succeed or reach the failed store."""
     has_succeeded: bool = False
     jobs: list = field(default_factory=list)
+    cancel_asked: bool = False
+    """An earlier link of its chain was to be cancelled."""
+    cancelled: float = inf
 
     def allowed(self):
         """How many jobs it may have made by now. A workflow replaces this."""
@@ -135,10 +138,17 @@ class Call:
 class Chain:
     links: list
     catch: Call | None
+    id: str | None = None
+    """Known once it has been dispatched, unless it is part of a batch."""
 
-    def bind(self):
+    def bind(self, **options):
         links = (link.bind() for link in self.links)
-        return version().app.chain(*links, catch=self.catch and self.catch.bind())
+        return version().app.chain(*links, catch=self.catch and self.catch.bind(), **options)
+
+    def ask_to_cancel(self, first):
+        """Cancelling a link that has ended stops the chain at a later one."""
+        for link in self.links[self.links.index(first) :]:
+            link.cancel_asked = True
 
     def outcomes(self):
         reached = []
@@ -162,6 +172,7 @@ class Batch:
     catch: Call | None
     finally_: Call | None
     outer: "Batch | None"
+    id: str | None = None
     row: object = None
     results: list = field(default_factory=list)
     cancel_asked: bool = False
@@ -170,12 +181,13 @@ class Batch:
     def allowed(self):
         return 1
 
-    def bind(self):
+    def bind(self, **options):
         callbacks = {"then": self.then, "catch": self.catch, "finally_": self.finally_}
         return version().app.batch(
             (member.bind() for member in self.members),
             allow_failures=self.allow_failures,
             name=self.name,
+            **options,
             **{name: call.bind() for name, call in callbacks.items() if call},
         )
 

@@ -6,6 +6,7 @@ from math import inf
 
 from stoker import Refused
 from stoker.core.times import DAY
+from tests.simulation.model import Chain
 
 
 class Operator:
@@ -42,6 +43,11 @@ class Operator:
             if job.call.kind.startswith("unique"):
                 world.after(max(delay - 2, 0), partial(self.run.producers.rival, job.call))
 
+    def notice_dispatch(self, workflow):
+        if isinstance(workflow, Chain) and self.world.chance(0.3):
+            delay = self.world.random.uniform(0, self.world.pick(1, 10, 60))
+            self.world.after(delay, partial(self._cancel_chain, workflow))
+
     def retry(self, job):
         job.retries += 1
         self._act(f"retries {job}", lambda engine: engine.jobs.retry(job.id))
@@ -53,7 +59,25 @@ class Operator:
 
         if job := job or (self.oracle.jobs and self.world.pick(*self.oracle.jobs.values())):
             job.cancel_asked = True
+            for chain in self.oracle.chains:
+                if job.call in chain.links and not job.call.batch:
+                    chain.ask_to_cancel(job.call)
             self._act(f"cancels {job}", cancel)
+
+    def _cancel_chain(self, chain):
+        def cancel(engine):
+            try:
+                engine.jobs.cancel(chain.id)
+            except Refused:
+                self.world.require(chain.outcomes(), "a running chain could not be cancelled")
+                return
+            self.world.saw("chain cancelled")
+            for link in chain.links:
+                if not link.outcomes():
+                    link.cancelled = min(link.cancelled, self.world.time)
+
+        chain.ask_to_cancel(chain.links[0])
+        self._act(f"cancels the chain {chain.id}", cancel)
 
     def _cancel_batch(self):
         def cancel(engine):

@@ -101,6 +101,8 @@ def _cancellation(oracle, job, row):
     batch = job.call.batch
     if job.cancel_asked:
         return "by id"
+    if job.call.cancel_asked:
+        return "with its chain"
     is_rerouted = job.call.queue == "mail" and oracle.run.version is not app.FIRST
     if job.call.queue in oracle.cleared or (is_rerouted and "default" in oracle.cleared):
         return "by clearing"

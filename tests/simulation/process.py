@@ -99,6 +99,7 @@ class Process:
             self.die("is killed at its time limit")
         if wake >= self._alarm_at:
             self._fired, self._alarm_at = self._fired + 1, self._alarm_at + 1
+            self.engine.alarm.request_replacement("A timeout interrupted the app's code.")
             raise JobTimeout
 
     def call(self, service, what, action, *, writes=False):

@@ -122,11 +122,25 @@ class Producers:
         self.world.saw("more slots than one function can send")
 
     def _workflow(self, workflow, context):
-        def send():
-            workflow.bind().dispatch()
-            self.whole.append(workflow)
+        options = {"id": f"workflow-{context['request']}"} if self.world.chance(0.4) else {}
+        first_version = self.run.version
 
-        self._produce(send, context)
+        def send():
+            workflow.id = workflow.bind(**options).dispatch()
+            self.whole.append(workflow)
+            self.run.operator.notice_dispatch(workflow)
+
+        def resend():
+            if version() is first_version:  # With its jobs renamed, it is another workflow.
+                self.world.saw("same workflow id again")
+                send()
+
+        def again(invocation):
+            if options and self.world.chance(0.4 if invocation.completed else 0.8):
+                delay = self.world.pick(0, 3, 30, 1_000)
+                self.world.after(delay, partial(self._produce, resend, context))
+
+        self._produce(send, context, again)
 
     def _dispatch(self, calls, send, feature, *, is_direct=True):
         jobs = [self.oracle.expect(f"id-{call.tag[1:-1]}", call) for call in calls]

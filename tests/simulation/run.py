@@ -21,6 +21,8 @@ from tests.simulation.world import World
 SMALL = {
     "stoker.core.batches.FAN_OUT": 2,
     "stoker.engine.bulk.WINDOW_CALLS": 2,
+    "stoker.engine.catch_up.ROUND": 2,
+    "stoker.engine.held_queues._PAGE": 2,
     "stoker.engine.index.SHARDS": 2,
     "stoker.engine.payloads.ROW_BODY_BYTES": 900,
     "stoker.engine.sender.MESSAGE_BYTES": 2_500,

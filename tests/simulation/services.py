@@ -37,6 +37,17 @@ class Table(MemoryStore):
         return gone
 
     def places(self, shelf, **bounds):
+        self._update_index()
+        places = self._listed.places(shelf, **bounds)
+        if self._unlisted and places != super().places(shelf, **bounds):
+            self._run.world.saw("lagging index")
+        return places
+
+    def shelves(self, **bounds):
+        self._update_index()
+        return self._listed.shelves(**bounds)
+
+    def _update_index(self):
         known_until = self._run.world.time - self._run.faults.lag
         while self._unlisted and self._unlisted[0][0] <= known_until:
             _, key, record = self._unlisted.popleft()
@@ -44,10 +55,6 @@ class Table(MemoryStore):
                 self._listed.delete(key, old.version)
             if record:
                 self._listed.put(record, None)
-        places = self._listed.places(shelf, **bounds)
-        if self._unlisted and places != super().places(shelf, **bounds):
-            self._run.world.saw("lagging index")
-        return places
 
     def expire(self, share):
         """DynamoDB deletes expired rows when it gets round to them."""

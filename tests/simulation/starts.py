@@ -22,6 +22,8 @@ def _not_twice(oracle, job, attempt):
         return "a success ran again without cause"
     if job.cancelled < attempt.invocation.began:
         return "a cancelled job ran"
+    if job.call.cancelled < attempt.invocation.began:
+        return "a link of a cancelled chain ran"
     if job.call.batch and job.call.batch.was_cancelled_by(attempt.invocation.began):
         return "a member of a cancelled batch ran"
     return None

@@ -16,7 +16,7 @@ SEEDS = 3_000
 ROOT = Path(__file__).parents[2]
 
 FEATURES = [
-    *("old receipt honoured", "killed at its time limit", "warm process"),
+    *("old receipt honoured", "killed at its time limit", "warm process", "replaced process"),
     *("dispatch", "dispatch_many", "transaction item", "plain JSON", "job from a job"),
     *("same id again", "one id for two calls", "id used again", "unreadable message"),
     *("parked", "held", "large payload", "swept payload", "FIFO order", "max_wait"),
@@ -24,6 +24,7 @@ FEATURES = [
     *("chain link", "chain catch", "added member", "relayed report", "failure hook"),
     *(f"batch {end}" for end in ("then", "catch", "finally_", "succeeded", "failed", "cancelled")),
     *("slot", "missed slot", "inline run", "schedule pause", "pause", "maintenance"),
+    *("same workflow id again", "chain cancelled", "cancelled: with its chain"),
     *("deploy", "poisonous payload", "failed: of its payload"),
     *(f"more {things} than one function can send" for things in ("members", "slots")),
     *("manual retry", "wait for a unique key", "succeeded: by its body"),

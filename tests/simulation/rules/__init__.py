@@ -1,15 +1,11 @@
 """The rules of the protocol, each with a planted fault that breaks it."""
 
-from tests.simulation.mutation import MUTATIONS
-from tests.simulation.rules import delivery, keys, limits, operators, parking, schedules, workflows
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = [
-    "MUTATIONS",
-    "delivery",
-    "keys",
-    "limits",
-    "operators",
-    "parking",
-    "schedules",
-    "workflows",
-]
+from tests.simulation.mutation import MUTATIONS
+
+for module in iter_modules(__path__, f"{__name__}."):
+    import_module(module.name)
+
+__all__ = ["MUTATIONS"]

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
+from stoker import StackError
 from stoker.core.job_row import JobRow
 from stoker.core.lifecycle import Standing
 from stoker.core.quotas import MEMORY
@@ -78,6 +79,18 @@ def give_up_when_refused(real, rows, seen, row):
     if not written and isinstance(row, JobRow) and row.state == "succeeded":
         raise LeaseLost
     return written
+
+
+@breaks(
+    "A worker keeps trying to record an outcome", "a success ran again without cause", WRITE
+)
+def give_up_at_first_error(real, rows, seen, row):
+    try:
+        return real(rows, seen, row)
+    except StackError:
+        if isinstance(row, JobRow) and row.state == "succeeded":
+            raise LeaseLost from None
+        raise
 
 
 @breaks("A finished row outlives its messages", "a job has two outcomes", TABLE_PUT)

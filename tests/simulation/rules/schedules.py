@@ -20,3 +20,13 @@ def derive_id_from_tick(real, schedule, slot):
 def ignore_unsent_slots(real, *args, **options):
     unsent = real(*args, **options)
     return [] if process().role == "scheduler" else unsent
+
+
+@breaks(
+    "Late slots are sent in rounds, and a tick stops between them",
+    "the work never ends",
+    "stoker.engine.catch_up.CatchUp._take_round",
+)
+def take_every_slot(real, catch_up):
+    while slots := list(real(catch_up)):
+        yield from slots

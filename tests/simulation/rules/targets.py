@@ -3,6 +3,6 @@
 ADMIT = "stoker.core.lifecycle.admit"
 READ = "stoker.engine.rows.Rows.get"
 WRITE = "stoker.engine.rows.Rows.swap"
-PROCEED = "stoker.engine.workflows.Workflows.proceed"
+FOLLOW = "stoker.engine.workflows.Workflows.follow"
 REVIVE = "stoker.core.lifecycle.revive"
 TABLE_PUT = "tests.simulation.services.Table.put"

@@ -3,9 +3,8 @@
 from msgspec.structs import replace
 
 from stoker.core.job_row import JobRow
-from stoker.core.names import digest
 from tests.simulation.mutation import breaks, process
-from tests.simulation.rules.targets import PROCEED, WRITE
+from tests.simulation.rules.targets import FOLLOW, TABLE_PUT, WRITE
 
 
 @breaks("The outcome is recorded before its follow-ups", "a job was made before it was due", WRITE)
@@ -25,12 +24,33 @@ def count_every_report(real, table, key, mark):
     return real(table, key, f"{anyone}:{mark.partition(':')[2]}")
 
 
-@breaks("A follow-up's id derives from its parent", "a job was made twice", PROCEED)
-def derive_id_from_time(real, workflows, cause, *args, **options):
-    return real(workflows, digest(cause, process().now()), *args, **options)
+@breaks("A follow-up's id derives from its parent", "a job was made twice", FOLLOW)
+def derive_id_from_time(real, workflows, row, *args):
+    return real(workflows, replace(row, created=process().now()), *args)
 
 
-@breaks("A follow-up's id derives from the generation", "a chain's catch was dropped", PROCEED)
-def derive_id_from_job_alone(real, workflows, cause, *args, **options):
-    jobs = process().invocation.jobs
-    return real(workflows, jobs[0].id if jobs else cause, *args, **options)
+@breaks("A follow-up's id derives from the generation", "a chain's catch was dropped", FOLLOW)
+def ignore_generation(real, workflows, row, *args):
+    return real(workflows, replace(row, generation=0), *args)
+
+
+@breaks("A long follow-up resumes from its saved position", "the work never ends", TABLE_PUT)
+def lose_positions(real, table, record, replacing):
+    return record.key.startswith("position:") or real(table, record, replacing)
+
+
+@breaks("A batch with an id is sent once", "a batch was made twice", "stoker.App.batch")
+@breaks("A chain with an id is sent once", "a job was made twice", "stoker.App.chain")
+def ignore_id(real, *args, id=None, **options):
+    return real(*args, **options)
+
+
+@breaks(
+    "Cancelling a chain finds the link that it has reached",
+    "a running chain could not be cancelled",
+    "stoker.engine.chains.Chains.reached",
+)
+def stay_at_first_link(real, chains, link_id, *args):
+    link = real(chains, link_id, *args)
+    row = chains.rows.get(JobRow, link_id).row
+    return replace(link, id=link_id, row=row, left=0) if link and row else link
