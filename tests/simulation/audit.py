@@ -16,7 +16,7 @@ from stoker.testing.memory import MemoryTelemetry, in_turn
 from tests.simulation import app
 from tests.simulation.model import GOES_ON, Call
 
-PERMANENT = ("controls:", "scheduler:", "sweep:", "held-queues:")
+PERMANENT = ("controls:", "scheduler:", "sweep:", "held-queues:", "scan:")
 LONGEST_MEMORY = 200 * DAY
 """A chain's trail is kept for 90 days after its last link is due, and links are delayed here."""
 

@@ -22,6 +22,8 @@ SMALL = {
     "stoker.core.batches.FAN_OUT": 2,
     "stoker.engine.bulk.WINDOW_CALLS": 2,
     "stoker.engine.catch_up.ROUND": 2,
+    "stoker.engine.fan_out.NODES_PER_ROUND": 2,
+    "stoker.engine.fan_out.WINDOW_CALLS": 2,
     "stoker.engine.held_queues._PAGE": 2,
     "stoker.engine.index.SHARDS": 2,
     "stoker.engine.payloads.ROW_BODY_BYTES": 900,
