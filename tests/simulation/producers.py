@@ -31,6 +31,8 @@ class Producers:
             acts.append(pick(*oddities))
         if world.chance(0.04):
             acts.append(self._bursts)
+        if world.chance(0.06):
+            acts.append(self._rush)
         if world.chance(0.015):
             self.run.platform.slow_down()
             if world.chance(0.5):
@@ -53,6 +55,12 @@ class Producers:
         """Fill a rate's window, and come back just as its first start leaves it."""
         for moment in (0, 20, HOUR + 5, HOUR + 6):
             self.world.after(moment, partial(self._single, context, "hourly"))
+
+    def _rush(self, context):
+        """Send more jobs than their limit admits, so that a line forms."""
+        kind = self.world.pick("exclusive", "paired", "paired", "rated", "throttled", "guarded")
+        for _ in range(5):
+            self.world.after(self.world.random.uniform(0, 3), partial(self._single, context, kind))
 
     def _single(self, context, kind=None):
         call = self.workload.maybe_poison(self.workload.call(context, kind))

@@ -85,6 +85,8 @@ class Workload:
             for _ in range(world.pick(2, 2, 3))
         ]
         chain = Chain(links, self.call(context, "plain") if world.chance(0.5) else None)
+        if chain.catch and isinstance(links[0], Call) and world.chance(0.2):
+            links[0].script = ["fail", "fail"]  # So that a manual retry fails too.
         for before, link in pairwise(links):
             link.allowed = partial(_goes_on, before)
         if chain.catch:

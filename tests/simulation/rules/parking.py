@@ -9,6 +9,7 @@ from stoker.core.quotas import MAX_AGE
 from stoker.engine.index import just_after
 from stoker.engine.intake import WAKE, Wake
 from stoker.engine.rows import Seen
+from tests.simulation.app import Stage
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import READ, WRITE
 from tests.simulation.services import job_id_of
@@ -120,7 +121,7 @@ def ignore_message_age(real, waiting, arrival, *args, **options):
     "tests.simulation.services.Queues.dead_letter",
 )
 def pass_for_latest_generation(real, queues, queue, message):
-    job = process().run.oracle.jobs.get(job_id_of(message))
+    job = Stage.run.oracle.jobs.get(job_id_of(message))
     if job and job.generation:
         wake = wire.dumps(Wake(job.id, job.generation))
         message.entry = replace(message.entry, attributes={WAKE: wake})
