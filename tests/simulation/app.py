@@ -52,6 +52,15 @@ OPTIONS = {
 }
 HOOKED = ("hooked", "unique", "patient")
 PLACES = {("exclusive", "guarded"): 1, ("paired", "guarded"): 2}
+LIMITED = {
+    "exclusive": 0,
+    "paired": 0,
+    "rated": PER,
+    "throttled": PER,
+    "guarded": PER,
+    "hourly": HOUR,
+}
+"""For how long after an attempt each job's limits can stay closed."""
 PERIODS = {("rated", "guarded"): PER, ("hourly",): HOUR}
 
 leftover = ContextVar("leftover", default=None)

@@ -31,6 +31,8 @@ class Faults:
         self.kinds = [kind for kind in FAULTS if world.chance(share)]
         self.left = world.pick(2, 5, 10, 20)
         self.struck = 0
+        self.last_trouble = 0
+        """When a fault last struck, or an invocation last ended badly."""
         self.calls = 0
         self.skew = SKEW if "clock skew" in self.kinds else 0
         self.lag = world.pick(1, 20, 90) if "lagging index" in self.kinds else 0
@@ -60,5 +62,6 @@ class Faults:
 
     def _strike(self, kind):
         self.struck += 1
+        self.last_trouble = self.world.time
         self.world.saw(kind)
         return kind

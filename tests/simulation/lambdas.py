@@ -5,10 +5,12 @@ from math import inf
 from stoker.core.catalog import DEAD_QUEUES
 from stoker.core.job_row import PARKED
 from stoker.core.times import DAY, MINUTE
+from stoker.core.waitlist import WAITLISTS
 from stoker.engine.parking import HORIZON
 from stoker.engine.waiting import Reply
 from tests.simulation.app import QUEUES
 from tests.simulation.process import Process
+from tests.simulation.services import job_id_of
 
 VISIBILITY = 720
 WORKER_LIMIT, SHORT_LIMIT, SCHEDULER_LIMIT = 120, 15, 180
@@ -94,9 +96,9 @@ class Platform:
             return 0
         shelves = self.run.table.index.items()
         moments = [
-            float(places[0].partition("#")[0]) - HORIZON
+            float(places[0].partition("#")[0]) - (0 if shelf.startswith(WAITLISTS) else HORIZON)
             for shelf, places in shelves
-            if places and shelf.startswith((PARKED, "held:"))
+            if places and shelf.startswith((PARKED, "held:", WAITLISTS))
         ]
         letters = (self.run.queues.queues[name].first() for name in DEAD_QUEUES)
         return min([*moments, *(letter.visible for letter in letters if letter)], default=inf)
@@ -122,6 +124,7 @@ class Platform:
 
         def deliver(process, budget):
             process.note(f"receives {delivery.message_id} of {delivery.queue}")
+            self.run.oracle.involve(process, job_id_of(message))
             reply = process.engine.worker.deliver(delivery, budget, keep_hidden=self._is_resident)
             process.note(f"replies {reply.value}")
             if reply is Reply.ACKNOWLEDGE and not faults.strikes("lost acknowledgement", 0.15):

@@ -53,6 +53,8 @@ class Job:
     finished: float = inf
     attempts: list = field(default_factory=list)
     invocations: list = field(default_factory=list)
+    blocked: float = inf
+    """Since when it has waited for a limit."""
     hooks: int = 0
     victims: int = 0
     """How many processes its payload has killed."""

@@ -67,9 +67,9 @@ def breaks_writes(rule, violation):
 
     def register(alter):
         @breaks(rule, violation, "stoker.engine.rows.Rows.swap")
-        def swap(real, rows, seen, row):
+        def swap(real, rows, seen, row, **options):
             altered = alter(seen.row, row) if isinstance(row, JobRow) else None
-            return real(rows, seen, altered or row)
+            return real(rows, seen, altered or row, **options)
 
         return alter
 

@@ -11,6 +11,7 @@ from stoker.core.batches import BatchRow
 from stoker.core.errors import Contended
 from stoker.core.job_row import JobRow
 from stoker.engine.ledger import LeaseLost
+from stoker.engine.loader import EXTRA_DEATHS
 from tests.simulation import outcomes, starts
 from tests.simulation.app import TRIES, Mishap
 from tests.simulation.model import POISON, Attempt, Job
@@ -60,11 +61,11 @@ class Oracle:
             self.expect(job_id, call, slot and slot.at)
         if message.flow.carried:
             self.world.saw("relayed report")
-        if job := self.jobs.get(job_id):
-            self._involve(process, job)
+        self.involve(process, job_id)
 
-    def _involve(self, process, job):
-        if job not in process.invocation.jobs:
+    def involve(self, process, job_id):
+        """From now on, any harm to this invocation can affect the job."""
+        if (job := self.jobs.get(job_id)) and job not in process.invocation.jobs:
             process.invocation.jobs.append(job)
             job.invocations.append(process.invocation)
 
@@ -80,6 +81,8 @@ class Oracle:
 
     def invocation_ended(self, invocation):
         self.harms += invocation.harmed
+        if invocation.harmed:
+            self.run.faults.last_trouble = self.world.time
 
     def stored(self, record):
         kind = record.key.partition(":")[0]
@@ -109,6 +112,8 @@ class Oracle:
             self.slots.skipped(event)
         elif isinstance(event, events.JobDeferred) and " limit " in event.reason:
             world.saw(f"wait for a {event.reason.split()[1]} limit")
+            if job := self.jobs.get(event.job_id):
+                job.blocked = min(job.blocked, world.time)
         elif isinstance(event, events.JobDeferred) and "unique key" in event.reason:
             world.saw("wait for a unique key")
 
@@ -123,6 +128,7 @@ class Oracle:
             if job.row and job.row.lease:
                 attempt.lease_ends = job.row.lease.until - self.run.faults.skew
             job.attempts.append(attempt)
+            job.blocked = inf
         if process.name.startswith("scheduler"):
             world.saw("inline run")
         try:
@@ -147,9 +153,8 @@ class Oracle:
         world.require(process.role == "worker", f"a payload killed the {process.role}")
         for job in self.jobs.values():
             if job.call.padding == POISON and job.call.tag in payload:
-                self._involve(process, job)
                 job.victims += 1
-                most = TRIES * (job.generation + 1) + self.run.faults.struck
+                most = (TRIES + EXTRA_DEATHS) * (job.generation + 1) + self.run.faults.struck
                 world.require(job.victims <= most, "a payload killed with no try spent", job)
 
     def hook_started(self, failure):

@@ -14,7 +14,7 @@ def job_stored(oracle, job, row):
         world.saw("manual retry")
         is_next = row.generation == job.generation + 1 and before.state == "failed"
         world.require(is_next and row.generation <= job.retries, "a job was retried twice", job)
-        job.finished = inf
+        job.finished = job.blocked = inf
     elif before and before.is_finished:
         world.require(row.state == before.state, "a job has two outcomes", job)
     elif row.is_finished:

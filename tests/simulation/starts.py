@@ -1,8 +1,10 @@
 """What must be true whenever a job's body starts. All of it is judged in true time."""
 
+from math import inf
+
 from stoker import Release
 from stoker.core.quotas import MEMORY
-from stoker.core.times import DAY
+from stoker.core.times import DAY, MINUTE
 from stoker.engine.switchboard import FRESH
 from tests.simulation import app
 
@@ -89,6 +91,22 @@ def _within_limits(oracle, job, attempt):
     return None
 
 
+def _not_beside_an_idle_limit(oracle, job, attempt):
+    """A waiter starts soon after a place opens. After a fault, a tick may have to wake it."""
+    run, faults = oracle.run, oracle.run.faults
+    if job.blocked == inf or oracle.world.counts["old message"]:
+        return None
+    limited = [other for other in oracle.jobs.values() if other.call.kind in app.LIMITED]
+    ends = [min(a.ended, attempt.began) for other in limited for a in other.attempts]
+    idle = attempt.began - max(job.blocked, faults.last_trouble, *ends)
+    is_calm = not (faults.last_trouble or faults.lag or faults.send_time or run.operator.has_acted)
+    patience = 15 if is_calm and faults.slowest <= 0.1 else 30 * MINUTE
+    oracle.world.saw("woken from a waitlist")
+    if idle > app.LIMITED[job.call.kind] + patience:
+        return "a job waited beside an idle limit"
+    return None
+
+
 def _alone_with_its_key(oracle, job, attempt):
     if job.call.kind == "unique":
         rivals = oracle.like(job)
@@ -140,6 +158,7 @@ RULES = (
     _not_paused,
     _in_order,
     _within_limits,
+    _not_beside_an_idle_limit,
     _alone_with_its_key,
     _first_with_its_key,
     _debounced,

@@ -25,7 +25,7 @@ FEATURES = [
     *(f"batch {end}" for end in ("then", "catch", "finally_", "succeeded", "failed", "cancelled")),
     *("slot", "missed slot", "inline run", "schedule pause", "pause", "maintenance"),
     *("same workflow id again", "chain cancelled", "cancelled: with its chain"),
-    *("deploy", "poisonous payload", "failed: of its payload"),
+    *("deploy", "woken from a waitlist", "poisonous payload", "failed: of its payload"),
     *(f"more {things} than one function can send" for things in ("members", "slots")),
     *("manual retry", "wait for a unique key", "succeeded: by its body"),
     *("failed: out of tries", "failed: by its own choice"),

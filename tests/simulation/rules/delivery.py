@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from stoker import StackError
 from stoker.core.job_row import JobRow
 from stoker.core.lifecycle import Standing
 from stoker.core.quotas import MEMORY
@@ -74,23 +73,16 @@ def acknowledge_lost_lease(real, *args, **options):
 
 
 @breaks("A lease holder goes on after a refused write", "a success ran again without cause", WRITE)
-def give_up_when_refused(real, rows, seen, row):
-    written = real(rows, seen, row)
+def give_up_when_refused(real, rows, seen, row, **options):
+    written = real(rows, seen, row, **options)
     if not written and isinstance(row, JobRow) and row.state == "succeeded":
         raise LeaseLost
     return written
 
 
-@breaks(
-    "A worker keeps trying to record an outcome", "a success ran again without cause", WRITE
-)
-def give_up_at_first_error(real, rows, seen, row):
-    try:
-        return real(rows, seen, row)
-    except StackError:
-        if isinstance(row, JobRow) and row.state == "succeeded":
-            raise LeaseLost from None
-        raise
+@breaks("A worker keeps trying to record an outcome", "a success ran again without cause", WRITE)
+def give_up_at_first_error(real, rows, seen, row, **options):
+    return real(rows, seen, row)
 
 
 @breaks("A finished row outlives its messages", "a job has two outcomes", TABLE_PUT)

@@ -3,27 +3,61 @@
 from msgspec.structs import replace
 
 from stoker.core.limits import LimitRow
+from stoker.engine.limiter import NO_PERMITS
+from stoker.engine.waiting import Reply
 from tests.simulation.mutation import breaks, breaks_writes
 from tests.simulation.rules.targets import WRITE
 
+WAITLISTS = "stoker.engine.waitlists.Waitlists"
+IDLE = "a job waited beside an idle limit"
+
 
 @breaks("A job frees only its own place in a limit", "a concurrency limit was exceeded", WRITE)
-def free_every_place(real, rows, seen, row):
+def free_every_place(real, rows, seen, row, **options):
     if isinstance(seen.row, LimitRow) and len(row.holders) < len(seen.row.holders):
         row = replace(row, holders=())
-    return real(rows, seen, row)
+    return real(rows, seen, row, **options)
 
 
 @breaks("Starts that share a tally count from the latest", "a rate limit was exceeded", WRITE)
-def keep_first_time(real, rows, seen, row):
+def keep_first_time(real, rows, seen, row, **options):
     if isinstance(seen.row, LimitRow) and seen.row.tallies and row.tallies:
         *earlier, last = row.tallies
         if last.count > 1:
             row = replace(row, tallies=(*earlier, replace(last, at=seen.row.tallies[-1].at)))
-    return real(rows, seen, row)
+    return real(rows, seen, row, **options)
 
 
 @breaks_writes("Waiting for a limit spends no try", "waiting spent a try")
 def count_wait_as_try(before, row):
     was_turned_away = before and before.lease and not row.lease and before.state == "waiting"
     return was_turned_away and not row.is_finished and replace(row, tries=row.tries + 1)
+
+
+@breaks("Whoever frees a place wakes the next job", IDLE, f"{WAITLISTS}.advance")
+def wake_nobody(real, waitlists, name):
+    pass
+
+
+@breaks("A timer wakes the jobs that wait for a rate", IDLE, f"{WAITLISTS}.on_timer")
+def ignore_timers(real, waitlists, timer, delivery):
+    return Reply.ACKNOWLEDGE
+
+
+@breaks("Ticks wake a waitlist whose holder died", IDLE, f"{WAITLISTS}.maintain")
+def skip_waitlists(real, waitlists):
+    return iter(())
+
+
+@breaks_writes("A job on a waitlist is parked, so that it outlives its entry", "a job was lost")
+def leave_waiter_unparked(before, row):
+    return row.is_waitlisted and replace(row, parked=None)
+
+
+@breaks(
+    "A woken job still needs a permit",
+    "a concurrency limit was exceeded",
+    "stoker.engine.limiter.Limiter.acquire",
+)
+def trust_reservation(real, limiter, hold, budget):
+    return NO_PERMITS if hold.row.is_woken else real(limiter, hold, budget)

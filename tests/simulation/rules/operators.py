@@ -9,11 +9,11 @@ from tests.simulation.rules.targets import READ, REVIVE, WRITE
 
 
 @breaks("A manual retry is one swap to parked", "a job was lost", WRITE)
-def retry_without_parking(real, rows, seen, row):
+def retry_without_parking(real, rows, seen, row, **options):
     if isinstance(seen.row, JobRow) and row.generation > seen.row.generation:
-        written = real(rows, seen, replace(row, parked=None))
+        written = real(rows, seen, replace(row, parked=None), **options)
         return written and replace(written, row=row)
-    return real(rows, seen, row)
+    return real(rows, seen, row, **options)
 
 
 @breaks("A manual retry waits until the failure is settled", "a chain's catch was dropped", READ)
@@ -42,10 +42,10 @@ def settle_when_cancelling(before, row):
 
 
 @breaks("Cancelling creates a missing row", "a cancelled job ran", WRITE)
-def cancel_only_known_jobs(real, rows, seen, row):
+def cancel_only_known_jobs(real, rows, seen, row, **options):
     if process().role == "operator" and isinstance(row, JobRow) and seen.row is None:
         return replace(seen, row=row)
-    return real(rows, seen, row)
+    return real(rows, seen, row, **options)
 
 
 @breaks_writes("The first outcome stands", "a job has two outcomes")

@@ -31,10 +31,10 @@ def acknowledge_first(before, row):
 
 
 @breaks("A row is un-parked only at the version held before sending", "a job was lost", WRITE)
-def unpark_any_version(real, rows, seen, row):
-    written = real(rows, seen, row)
+def unpark_any_version(real, rows, seen, row, **options):
+    written = real(rows, seen, row, **options)
     if not written and unparks(seen.row, row) and (latest := rows.get(JobRow, row.id)).row:
-        return real(rows, latest, replace(latest.row, parked=None, held=False))
+        return real(rows, latest, replace(latest.row, parked=None, held=False), **options)
     return written
 
 
@@ -50,18 +50,18 @@ def unpark_at_claim(real, hold, *args, **options):
 
 
 @breaks("A worker parks by writing, even if the row is parked", "a job was lost", WRITE)
-def trust_parked_row(real, rows, seen, row):
+def trust_parked_row(real, rows, seen, row, **options):
     is_parked_again = isinstance(seen.row, JobRow) and seen.row.parked and row.parked
     if is_parked_again and process().role == "worker" and row.lease == seen.row.lease:
         return Seen(seen.key)
-    return real(rows, seen, row)
+    return real(rows, seen, row, **options)
 
 
 @breaks("A producer parks only by creating the row", "a job has two outcomes", WRITE)
-def overwrite_row(real, rows, seen, row):
+def overwrite_row(real, rows, seen, row, **options):
     if process().role == "producer" and parks(seen.row, row):
         seen = rows.get(JobRow, row.id)
-    return real(rows, seen, row)
+    return real(rows, seen, row, **options)
 
 
 @breaks(

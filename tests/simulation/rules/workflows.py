@@ -8,10 +8,10 @@ from tests.simulation.rules.targets import FOLLOW, TABLE_PUT, WRITE
 
 
 @breaks("The outcome is recorded before its follow-ups", "a job was made before it was due", WRITE)
-def record_only_when_settling(real, rows, seen, row):
+def record_only_when_settling(real, rows, seen, row, **options):
     if isinstance(row, JobRow) and row.state == "succeeded" and not row.settled:
         return replace(seen, row=row)
-    return real(rows, seen, row)
+    return real(rows, seen, row, **options)
 
 
 @breaks(

@@ -1,0 +1,21 @@
+"""Faults planted in the opening of payloads."""
+
+from stoker.engine.intake import Arrival
+from tests.simulation.mutation import breaks, process
+from tests.simulation.rules.targets import TABLE_PUT
+
+
+@breaks("A worker writes before it fetches a payload", "a payload killed with no try", TABLE_PUT)
+def lose_load_rows(real, table, record, replacing):
+    return record.key.startswith("load:") or real(table, record, replacing)
+
+
+@breaks(
+    "A tick never opens a payload",
+    "a payload killed the scheduler",
+    "stoker.engine.intake.Intake.open",
+)
+def open_dead_letters(real, intake, delivery):
+    arrival = real(intake, delivery)
+    is_unopened = isinstance(arrival, Arrival) and arrival.is_unopened
+    return intake.load(arrival) if is_unopened and process().role == "scheduler" else arrival
