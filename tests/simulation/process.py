@@ -109,9 +109,10 @@ class Process:
         world.require(faults.calls < MOST_CALLS, "the work never ends")
         if faults.strikes("ambush", 0.15 if writes else 0.03):
             self.run.ambush(self)
-            self.sleep(faults.slowest * world.pick(3, 8, 15))
+            seconds = faults.slowest * world.pick(3, 8, 15)
             self.invocation.harmed |= faults.slowest > 0.1
-            self.invocation.troubled_until = world.time
+            self.invocation.troubled_until = world.time + seconds
+            self.sleep(seconds)
         fault = faults.of_call(writes=writes)
         if fault == "outage":
             self.run.fail_for(service, world.pick(5, 40, 200))
@@ -121,6 +122,7 @@ class Process:
             return self._perform(what, action)
         self.invocation.harmed = True
         self.note(f"FAULT {fault}: {what}")
+        self.invocation.troubled_until = inf
         try:
             return self._suffer(fault, what, action)
         finally:
