@@ -92,7 +92,9 @@ class Oracle:
             outcomes.batch_stored(self, _BATCH_ROW.decode(record.data))
         elif kind == "unique":
             holder = self.jobs[msgspec.json.decode(record.data)["holder"]]
-            if holder.outcomes:  # A slow producer's key, for a job that has ended, holds nothing.
+            # A slow producer's key, for a job that has ended, holds nothing. Nor does the key of
+            # a job whose arguments no worker can read, which it would take to delete the row.
+            if holder.outcomes or holder.call.padding == POISON:
                 self.idle_keys.add(record.version)
         elif kind == "scheduler":
             self.slots.stored(record)

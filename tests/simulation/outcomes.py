@@ -15,6 +15,12 @@ def job_stored(oracle, job, row):
         is_next = row.generation == job.generation + 1 and before.state == "failed"
         world.require(is_next and row.generation <= job.retries, "a job was retried twice", job)
         job.finished = job.blocked = inf
+    elif job.victims and before and (before.state, row.state) == ("skipped", "failed"):
+        # The rest of its chain cannot be read, and only a failed job keeps its payload.
+        is_link = any(job.call in chain.links[:-1] for chain in oracle.chains)
+        world.require(is_link, "a job has two outcomes", job)
+        job.outcomes[-1] = "failed"
+        oracle.run.operator.notice_failure(job)
     elif before and before.is_finished:
         world.require(row.state == before.state, "a job has two outcomes", job)
     elif row.is_finished:

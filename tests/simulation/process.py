@@ -15,7 +15,7 @@ from stoker.engine.budget import Budget
 from tests.simulation.ports import ports_of
 from tests.support.meddling import Killed
 
-MOST_CALLS = 12_000
+MOST_CALLS = 30_000
 
 
 @dataclass(eq=False)

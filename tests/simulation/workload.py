@@ -87,6 +87,8 @@ class Workload:
         chain = Chain(links, self.call(context, "plain") if world.chance(0.5) else None)
         if chain.catch and isinstance(links[0], Call) and world.chance(0.2):
             links[0].script = ["fail", "fail"]  # So that a manual retry fails too.
+        if depth == 0 and isinstance(links[0], Call):
+            self.maybe_poison(links[0])
         for before, link in pairwise(links):
             link.allowed = partial(_goes_on, before)
         if chain.catch:
