@@ -1,0 +1,12 @@
+"""The shop's pages."""
+
+from django.contrib import admin
+from django.urls import path
+from shop import views
+
+urlpatterns = [
+    path("", views.place_order, name="place-order"),
+    path("orders/<uuid:order_id>/", views.show_order, name="order"),
+    path("prices/", views.upload_prices, name="prices"),
+    path("admin/", admin.site.urls),
+]
