@@ -78,7 +78,7 @@ def invoke():
                 timeout=90,
                 check=False,
             )
-            lines = [json.loads(line) for line in process.stdout.splitlines()]
+            lines = [json.loads(line) for line in process.stdout.splitlines() if line]
             return SimpleNamespace(
                 process=process,
                 lines=lines,
