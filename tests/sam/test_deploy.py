@@ -194,12 +194,15 @@ def test_the_doctor_finds_what_was_changed_by_hand(outputs, client, command, fin
     client("sqs").set_queue_attributes(
         QueueUrl=outputs["DefaultQueueUrl"], Attributes={"VisibilityTimeout": "30"}
     )
+    quiet = {"LogFormat": "JSON", "ApplicationLogLevel": "WARN"}
+    long_worker = aws_lambda.get_event_source_mapping(UUID=ids["shop-long"])["FunctionArn"]
+    aws_lambda.update_function_configuration(FunctionName=long_worker, LoggingConfig=quiet)
     sick = command("doctor", "--json")
 
     assert sick.exit_code == 1
     assert {(it["where"], it["check"]) for it in json.loads(sick.stdout)} == {
         ("the stack shop", check)
-        for check in ("consumer", "batch size", "partial failures", "visibility")
+        for check in ("consumer", "batch size", "partial failures", "visibility", "log level")
     }
 
 
