@@ -54,7 +54,7 @@ async def grouped():
         group.create_task(sync_to_async(save)())
 
 with harness(app) as jobs:
-    for each in (plain, threaded, wrapped):
+    for each in (plain, threaded, wrapped, grouped):
         each.dispatch()
     jobs.drain()
     failures = jobs.events(JobFailed)
@@ -69,7 +69,7 @@ def functions(frames, file):
 def test_a_django_error_shows_the_job_and_the_function_that_queried():
     logged = json.loads(subprocess.check_output([sys.executable, "-c", DJANGO_APP]))
     assert {job: functions(frames, "<string>") for job, frames in logged.items()} == {
-        job: {job, "save"} for job in ("plain", "threaded", "wrapped")
+        job: {job, "save"} for job in ("plain", "threaded", "wrapped", "grouped")
     }
     assert "caused by OperationalError" in logged["wrapped"]
     assert "secret" not in json.dumps(logged)

@@ -168,7 +168,7 @@ def _sqs_event(given: list[dict[str, Any]] | None) -> SqsEvent:
 
 def _tidy_record(given: dict[str, Any]) -> dict[str, Any]:
     """A record as Lambda writes it, whichever language saved it."""
-    record = _tidy(given, _RECORD_FIELDS)
+    record: dict[str, Any] = _tidy(given, _RECORD_FIELDS)
     if "attributes" in record:
         record["attributes"] = _tidy(record["attributes"], _SYSTEM_ATTRIBUTES)
     if isinstance(attributes := _tidy(record.get("messageAttributes"), ()), dict):
