@@ -4,14 +4,18 @@ import asyncio
 import subprocess
 import sys
 import textwrap
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 from sqlalchemy import create_engine, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
 from stoker.core.events import Trouble
+from stoker.testing import Harness
+from stoker.testing.memory import MemoryStack
 from tests.apps.support import running_statements
 
 STALL = "insert into notes select 'late' from pg_sleep(60)"
@@ -102,12 +106,25 @@ def test_a_transaction_that_a_job_leaves_open_is_rolled_back(jobs, database, sho
     assert notes(database) == ["next"]
 
 
-def test_so_is_that_of_a_core_connection(app, jobs, database, engine):
+def test_a_core_connections_transaction_is_rolled_back_too(app, jobs, database, engine):
     with engine.connect() as connection:
         app.job(lambda: connection.execute(text(insert("uncommitted"))), name="a").dispatch()
         app.job(lambda: connection.commit(), name="b").dispatch()
         jobs.drain()
     jobs.assert_nothing_failed()
+    assert notes(database) == []
+
+
+def test_a_worker_also_ends_a_transaction_that_began_at_import(app, database, engine):
+    session = Session(engine)
+    session.execute(text("select 1"))
+    stack = MemoryStack(app.catalog.queues, 0)
+    with app.link.connected(replace(stack.ports, backstop=True)) as worker, ExitStack() as exits:
+        app.job(lambda: session.execute(text(insert("uncommitted"))), name="a").dispatch()
+        app.job(lambda: session.commit(), name="b").dispatch()
+        jobs = Harness(worker, stack, exits)
+        jobs.drain()
+    assert len(jobs.succeeded()) == 2
     assert notes(database) == []
 
 
@@ -157,7 +174,8 @@ def test_a_statement_is_cancelled_even_if_the_job_imported_the_library(database)
         @app.job(timeout=600)
         def job():
             import signal
-            from sqlalchemy import create_engine, text
+            from msgspec.structs import replace
+from sqlalchemy import create_engine, text
 
             with create_engine({database.url("postgresql+psycopg")!r}).begin() as connection:
                 signal.setitimer(signal.ITIMER_REAL, 0.5)  # However long the imports took.

@@ -10,18 +10,19 @@ import gc
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from math import inf
 from time import CLOCK_MONOTONIC, clock_gettime
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 from weakref import WeakSet
 
 from stoker.core.errors import JobTimeout
 from stoker.core.signals import Fail, Release, Skip
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 _UNWINDING = 0.5
 """How long cancelled tasks, and threads whose statements were cancelled, get to finish."""
@@ -116,7 +117,7 @@ class _Loop(asyncio.SelectorEventLoop):
         self._thread_calls: set[Future[Any]] = set()
         self._executor: ThreadPoolExecutor | None = None
 
-    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:  # type: ignore[override]
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         context = options.get("context")
         is_persistent = _is_persistent.get() if context is None else context.get(_is_persistent)
         if not is_persistent and _is_pool_maintenance(coro):
@@ -131,7 +132,9 @@ class _Loop(asyncio.SelectorEventLoop):
     def set_default_executor(self, executor: Any) -> None:
         self._executor = executor
 
-    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:
+    def run_in_executor(
+        self, executor: Executor | None, func: Callable[[*Ts], T], *args: *Ts
+    ) -> asyncio.Future[T]:
         if executor is None:
             executor = self._executor = self._executor or ThreadPoolExecutor(None, "asyncio")
         call = executor.submit(func, *args)

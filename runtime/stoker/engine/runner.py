@@ -6,6 +6,7 @@ from contextvars import copy_context
 from copy import deepcopy
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stoker.core import outcome as outcomes
 from stoker.core import tracebacks
@@ -83,7 +84,7 @@ class Runner(Struct):
             return outcomes.raised(policy, error)
 
         if allowed <= 0:
-            return outcome_of(JobTimeout())
+            return replace(outcome_of(JobTimeout()), duration=0)
         return self._isolated(scope, allowed, budget.deadline, call_job, outcome_of)
 
     def failure_hook(
@@ -131,18 +132,23 @@ class Runner(Struct):
         def run() -> Outcome:
             adopt_context(attempt.context)
             integrations = Integrations(attempt, in_test=not self.ports.backstop)
-            try:
-                with self.ports.telemetry.scope(keys | {"context": attempt.context or None}):
-                    Execution(scope, integrations, self.alarm, self.bus, allowed).run(action)
-            except KeyboardInterrupt:
-                raise
-            except BaseException as error:
-                outcome = outcome_of(error)
-            else:
-                additions = attempt.batch.additions if attempt.batch else ()
-                outcome = Outcome("succeeded", additions=tuple(additions))
-            self._report(integrations, outcome, process_deadline)
-            return outcome
+            with self.ports.telemetry.scope(keys | {"context": attempt.context or None}):
+                execution = Execution(scope, integrations, self.alarm, self.bus, allowed)
+                began = self.ports.clock.now()
+                try:
+                    execution.run(action)
+                except KeyboardInterrupt:
+                    raise
+                except BaseException as error:
+                    ended, outcome = self.ports.clock.now(), outcome_of(error)
+                else:
+                    additions = tuple(attempt.batch.additions if attempt.batch else ())
+                    ended, outcome = (
+                        self.ports.clock.now(),
+                        Outcome("succeeded", additions=additions),
+                    )
+                self._report(integrations, outcome, process_deadline)
+            return replace(outcome, duration=ended - began)
 
         return copy_context().run(run)
 

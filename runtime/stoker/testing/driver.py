@@ -18,8 +18,10 @@ from stoker.core.controls import Controls
 from stoker.core.job_row import PARKED, JobRow
 from stoker.core.names import is_fifo
 from stoker.core.times import DAY, MINUTE, Duration, moment, seconds, to_datetime
+from stoker.core.waitlist import WAITLISTS
 from stoker.engine import Engine
 from stoker.engine.index import shards
+from stoker.engine.intake import WAKE, Wake
 from stoker.engine.parking import HORIZON
 from stoker.engine.waiting import Reply
 from stoker.ports import Outgoing
@@ -106,6 +108,8 @@ class Harness(Assertions):
                     if self._next_message() <= clock.now():
                         continue
                 chore = self._next_chore()
+                if stop_when_idle and chore == inf and self._has_only_timers():
+                    return
                 # A chore that is still due has failed, and a tick would try again in a minute.
                 upcoming = min(
                     self._next_message(), chore if chore > clock.now() else clock.now() + MINUTE
@@ -131,6 +135,19 @@ class Harness(Assertions):
         firsts = (self.stack.queues.queues[name].first() for name in self.engine.catalog.queues)
         return min((first.visible for first in firsts if first), default=inf)
 
+    def _has_only_timers(self) -> bool:
+        """Whether every message left is a waitlist's timer, which runs no job."""
+        queues = (self.stack.queues.queues[name] for name in self.engine.catalog.queues)
+        wakes = (m.entry.attributes.get(WAKE) for queue in queues for m in queue.messages.values())
+        return all(wake and msgspec.json.decode(wake, type=Wake).waitlist for wake in wakes)
+
+    def _next_waitlist_check(self) -> float:
+        """A tick looks at an overdue waitlist each minute."""
+        index, now = self.stack.store.index, self.stack.clock.now()
+        places = (place for name in shards(WAITLISTS) for place in index.get(name, ()))
+        checks = (float(place.partition("#")[0]) for place in places)
+        return min((at if at > now else (now // MINUTE + 1) * MINUTE for at in checks), default=inf)
+
     def _next_chore(self) -> float:
         stack, now = self.stack, self.stack.clock.now()
         places = [shard[0] for name in shards(PARKED) if (shard := stack.store.index.get(name))]
@@ -142,6 +159,7 @@ class Harness(Assertions):
             *(float(place.partition("#")[0]) - HORIZON + 1 for place in places),
             *(letter.visible for letter in dead if letter),
             *(at for at in resumptions if at > now),
+            self._next_waitlist_check() if places else inf,
         )
         return min(moments, default=inf)
 
