@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 
 from stoker.core.events import Trouble
 from stoker.testing import Harness
+from stoker.testing.driver import START
 from stoker.testing.memory import MemoryStack
 from tests.apps.support import running_statements
 
@@ -118,13 +119,13 @@ def test_a_core_connections_transaction_is_rolled_back_too(app, jobs, database, 
 def test_a_worker_also_ends_a_transaction_that_began_at_import(app, database, engine):
     session = Session(engine)
     session.execute(text("select 1"))
-    stack = MemoryStack(app.catalog.queues, 0)
+    stack = MemoryStack(app.catalog.queues, START.timestamp())
     with app.link.connected(replace(stack.ports, backstop=True)) as worker, ExitStack() as exits:
         app.job(lambda: session.execute(text(insert("uncommitted"))), name="a").dispatch()
         app.job(lambda: session.commit(), name="b").dispatch()
         jobs = Harness(worker, stack, exits)
         jobs.drain()
-    assert len(jobs.succeeded()) == 2
+    assert len(jobs.succeeded()) == 2, jobs.events()
     assert notes(database) == []
 
 
@@ -149,7 +150,7 @@ def test_a_statement_in_a_thread_of_an_async_job_is_cancelled(app, jobs, databas
 
 
 def test_a_sqlite_statement_is_interrupted(app, jobs):
-    count = "with recursive n(i) as (select 1 union all select i + 1 from n where i < 1e8)"
+    count = "with recursive n(i) as (select 1 union all select i + 1 from n where i < 3e7)"
     finished = []
 
     @app.job(timeout=0.3)
@@ -174,8 +175,7 @@ def test_a_statement_is_cancelled_even_if_the_job_imported_the_library(database)
         @app.job(timeout=600)
         def job():
             import signal
-            from msgspec.structs import replace
-from sqlalchemy import create_engine, text
+            from sqlalchemy import create_engine, text
 
             with create_engine({database.url("postgresql+psycopg")!r}).begin() as connection:
                 signal.setitimer(signal.ITIMER_REAL, 0.5)  # However long the imports took.

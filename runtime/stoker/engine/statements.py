@@ -69,11 +69,7 @@ class Statements:
 
     @contextmanager
     def cancelled_after(self, seconds: float) -> Iterator[None]:
-        """Also cancel from a thread, if a statement could keep the signal from being handled."""
-        blocks_signals = "psycopg2" in sys.modules or "sqlite3" in sys.modules
-        if not blocks_signals and threading.current_thread() is threading.main_thread():
-            yield
-            return
+        """Also cancel from a thread: psycopg2 and sqlite3 hold signals back while they execute."""
         done, self._cancelled_on_alarm = threading.Event(), False
 
         def watch() -> None:
