@@ -29,6 +29,7 @@ class MetricState:
         """Before a job and not after it, so a handler under `log_metrics` still finds the job's."""
         for provider in self._left:
             provider.clear_metrics()
+            provider.timestamp = None  # Up to Powertools 3.42.0, clearing keeps it.
         _written.clear()
         for name, values in self._shared.items():
             values.clear()
