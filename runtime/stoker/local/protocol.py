@@ -81,7 +81,12 @@ class Emitted(Struct, frozen=True, tag=True):
 
     @classmethod
     def of(cls, event: events.Event) -> Self:
-        return cls(type(event).__name__, msgspec.to_builtins(event, enc_hook=_summarise))
+        # Not by an `enc_hook`, which msgspec skips for an exception that is also a dataclass.
+        fields = {
+            name: _summarise(value) if isinstance(value, BaseException) else value
+            for name, value in msgspec.structs.asdict(event).items()
+        }
+        return cls(type(event).__name__, msgspec.to_builtins(fields))
 
     def event(self) -> events.Event:
         kind: type[events.Event] = getattr(events, self.kind)
