@@ -2,9 +2,13 @@
 
 import json
 import logging
+import subprocess
+import sys
+import textwrap
 import threading
 import time
 from copy import copy
+from pathlib import Path
 
 import pytest
 import sentry_sdk
@@ -142,3 +146,26 @@ def test_a_transport_that_hangs_does_not_hold_up_the_outcome(run, jobs, sentry, 
     jobs.assert_failed("job0", error="ZeroDivisionError")
     assert not returned
     released.set()
+
+
+def test_with_the_sdks_defaults_which_import_django_without_configuring_it():
+    program = """
+        import sys
+        import sentry_sdk
+        from stoker import App, Retry
+        from stoker.core.events import Trouble
+        from stoker.testing import harness
+        from tests.apps.test_sentry import Buffered, errors
+
+        transport = Buffered()
+        sentry_sdk.init("http://key@127.0.0.1:9/1", transport=transport)
+        assert "django.db" in sys.modules
+        app = App(retry=Retry(tries=1))
+        with harness(app) as jobs:
+            app.job(lambda: 1 / 0, name="job").dispatch()
+            jobs.drain()
+            assert not jobs.events(Trouble)
+        assert errors(transport) == ["ZeroDivisionError"]
+    """
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    subprocess.run(command, cwd=Path(__file__).parents[2], check=True, timeout=300)
