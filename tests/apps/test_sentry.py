@@ -139,11 +139,17 @@ def test_what_a_successful_job_captures_is_flushed(run, sentry):
 
 
 def test_a_transport_that_hangs_does_not_hold_up_the_outcome(run, jobs, sentry, monkeypatch):
-    released, returned = threading.Event(), []
+    flushing, released, returned = threading.Event(), threading.Event(), []
+
+    def hang(*_, **__):
+        flushing.set()
+        returned.append(released.wait(30))
+
     monkeypatch.setattr(runner, "REPORTING", 0.05)
-    monkeypatch.setattr(sentry, "flush", lambda *_, **__: returned.append(released.wait(30)))
+    monkeypatch.setattr(sentry, "flush", hang)
     run(lambda: 1 / 0)
     jobs.assert_failed("job0", error="ZeroDivisionError")
+    assert flushing.wait(30)
     assert not returned
     released.set()
 

@@ -7,11 +7,15 @@ even if the job was the first to import its database library. Async drivers are 
 but they cancel their statement themselves when their task is cancelled.
 """
 
+import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from math import inf
+from time import CLOCK_MONOTONIC, clock_gettime
 from traceback import walk_stack
 from types import FrameType
 from typing import Any
@@ -19,6 +23,7 @@ from typing import Any
 _CANCEL_TIMEOUT = 0.5
 _SIGNAL_DELAY = 0.05
 _REPEAT = 1
+_IDLE = 30
 
 _EXECUTORS: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("psycopg.connection", "Connection"): lambda connection: connection,
@@ -70,19 +75,19 @@ class Statements:
     @contextmanager
     def cancelled_after(self, seconds: float) -> Iterator[None]:
         """Also cancel from a thread: psycopg2 and sqlite3 hold signals back while they execute."""
-        done, self._cancelled_on_alarm = threading.Event(), False
+        self._cancelled_on_alarm = False
 
-        def watch() -> None:
-            if not done.wait(seconds + _SIGNAL_DELAY) and not self._cancelled_on_alarm:
+        def cancel_unless_just_done() -> None:
+            if not self._cancelled_on_alarm:  # Or this would hit the job's own clean-up.
                 self.cancel()
-            while not done.wait(_REPEAT):
-                self.cancel()
+            self._cancelled_on_alarm = False
 
-        threading.Thread(target=watch, name="stoker-statements", daemon=True).start()
+        timer = _timer_of(os.getpid())
+        timer.start(cancel_unless_just_done, seconds + _SIGNAL_DELAY)
         try:
             yield
         finally:
-            done.set()
+            timer.stop(cancel_unless_just_done)
 
     def _connections(self) -> Iterator[Any]:
         for thread, top in sys._current_frames().items():
@@ -95,3 +100,44 @@ class Statements:
                 if connection_of := _EXECUTORS.get((str(module), kind)):
                     with suppress(Exception):  # It is still connecting, or has closed.
                         yield connection_of(frame.f_locals["self"])
+
+
+class _Timer:
+    """Calls a function after a delay, and then each second until it is stopped.
+
+    One thread serves every attempt, since starting one for each costs more than a short job does.
+    """
+
+    def __init__(self) -> None:
+        self._due: dict[Callable[[], None], float] = {}
+        self._wakes_at = inf
+        self._changed = threading.Condition()
+        threading.Thread(target=self._run, name="stoker-statements", daemon=True).start()
+
+    def start(self, function: Callable[[], None], delay: float) -> None:
+        with self._changed:
+            self._due[function] = clock_gettime(CLOCK_MONOTONIC) + delay
+            if self._due[function] < self._wakes_at:
+                self._changed.notify()
+
+    def stop(self, function: Callable[[], None]) -> None:
+        """Once this returns, the function is not running and will not be called."""
+        with self._changed:
+            del self._due[function]
+
+    def _run(self) -> None:
+        with self._changed:
+            while True:
+                for function, at in self._due.items():
+                    if at <= clock_gettime(CLOCK_MONOTONIC):
+                        function()
+                        self._due[function] = clock_gettime(CLOCK_MONOTONIC) + _REPEAT
+                now = clock_gettime(CLOCK_MONOTONIC)
+                self._wakes_at = min(self._due.values(), default=now + _IDLE)
+                self._changed.wait(self._wakes_at - now)
+
+
+@cache
+def _timer_of(pid: int) -> _Timer:
+    """Each process has its own, because a fork does not inherit threads."""
+    return _Timer()
