@@ -1,6 +1,7 @@
 """Pinning and installing, with the real uv and a folder of small packages for an index."""
 
 import io
+import shutil
 import sys
 import tarfile
 import zipfile
@@ -78,6 +79,7 @@ def depend(root, requirement):
 
 def install(root, machine="x86_64"):
     platform = f"{machine}-manylinux_2_34"
+    shutil.rmtree(root / "out", ignore_errors=True)
     dependencies.install(root, root / "out", sys.executable, platform, itself=False)
     return root / "out"
 

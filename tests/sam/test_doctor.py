@@ -281,10 +281,10 @@ def test_a_stack_that_has_never_ticked_is_a_finding_until_it_does(doctor):
         (("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "No AWS credentials were found"),
     ],
 )
-def test_a_missing_stack_region_or_credentials_gets_one_sentence(command, unset, says):
+def test_a_missing_stack_region_or_credentials_gets_one_line(command, unset, says):
     with local_stack(sample) as services:
         env = {"AWS_ENDPOINT_URL": services.endpoint} | dict.fromkeys(unset)
         result = CliRunner(env=env).invoke(stoker, ["--stack", "nowhere", *command.split()])
 
     assert result.exit_code == 1
-    assert re.fullmatch(rf"Error: {says}[^.]*\.\n", result.stderr)
+    assert re.fullmatch(rf"Error: {says}.*\.\n", result.stderr)
