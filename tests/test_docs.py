@@ -16,7 +16,7 @@ from stoker.cli.root import stoker
 from stoker.testing import harness
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(?:<!-- tested in (\S+) -->\n+)?```(\w*)\n(.*?)^```$", re.M | re.S)
 
 

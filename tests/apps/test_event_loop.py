@@ -1,10 +1,11 @@
 """What async jobs, hooks and listeners share, and what they must not leave to each other."""
 
 import asyncio
+import socket
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from psycopg_pool import AsyncConnectionPool
@@ -112,6 +113,19 @@ def test_a_job_that_resists_cancellation_has_still_timed_out(
     jobs.assert_failed("job0", error="ran past its timeout")
     jobs.assert_succeeded("job1")
     assert bool(replacements) == replaced
+
+
+def test_a_timeout_on_a_raw_stream_costs_the_process(run, jobs, replacements):
+    async def ask():
+        reader, writer = await asyncio.open_connection(sock=ours)
+        with closing(writer):
+            await asyncio.wait_for(reader.readline(), 60)
+
+    ours, theirs = socket.socketpair()
+    with theirs:
+        run(ask, timeout=0.2)
+    jobs.assert_failed(None, error="timeout")
+    assert ["socket" in reason for reason in replacements] == [True]
 
 
 def test_a_stray_task_ends_with_its_job(run, jobs, story, replacements):

@@ -48,8 +48,14 @@ def run(
     """
     with _borrowed_loop() as loop:
         suspects = WeakSet(loop.cancelled)
+
+        def time_out() -> None:
+            if any(map(_is_on_raw_socket, loop.leftovers())):
+                on_damage("A job timed out on a socket, where the next job could read its reply.")
+            on_timeout()
+
         try:
-            return loop.supervise(awaitable, _now() + timeout, on_timeout)
+            return loop.supervise(awaitable, _now() + timeout, time_out)
         except (Fail, Release, Skip):
             raise
         except BaseException:
@@ -258,6 +264,16 @@ def _shut_down() -> None:
 def _is_pool_maintenance(coroutine: Any) -> bool:
     frame = getattr(coroutine, "cr_frame", None)
     return frame is not None and frame.f_globals.get("__name__", "").startswith(_POOLS)
+
+
+def _is_on_raw_socket(task: asyncio.Task[Any]) -> bool:
+    """Whether a task waits on a stream or a socket, which a cancellation leaves open."""
+    awaited: Any = task.get_coro()
+    while frame := getattr(awaited, "cr_frame", None):
+        if frame.f_globals.get("__name__") in ("asyncio.streams", "asyncio.selector_events"):
+            return True
+        awaited = awaited.cr_await
+    return False
 
 
 def _must_finish(task: asyncio.Task[Any]) -> bool:
