@@ -8,6 +8,7 @@ from django.db import connections, transaction
 
 from stoker.core.events import Trouble
 from tests.apps.django_project.jobs import app, stall, stall_async, texts, write, write_async
+from tests.apps.django_project.settings import HAS_POOLS
 from tests.apps.support import running_statements
 from tests.support.postgres import Database
 
@@ -32,7 +33,8 @@ def database(jobs):
     yield Database(int(settings["PORT"]), settings["NAME"])
     asyncio.run(sync_to_async(connections.close_all)())
     connections.close_all()
-    connections["pooled"].close_pool()
+    if HAS_POOLS:
+        connections["pooled"].close_pool()
     assert not jobs.events(Trouble)
 
 
@@ -51,6 +53,7 @@ def test_a_dropped_connection_costs_no_attempt(jobs, database, job, alias):
     assert texts() == ["a", "b", "c"]
 
 
+@pytest.mark.skipif(not HAS_POOLS, reason="Django has pools from 5.1")
 @both_kinds
 def test_a_dropped_pool_costs_one_attempt(jobs, database, job):
     connections["pooled"].pool.open(wait=True)
