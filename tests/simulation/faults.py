@@ -14,9 +14,9 @@ OF_DELIVERY = (
     "dead letter",
 )
 OF_TICKS = ("lost tick", "doubled tick")
-OF_ATTEMPTS = ("brownout",)
+AT_BAD_MOMENTS = ("brownout", "stall before a start", "stall after a wake-up")
 CLIMATE = ("ambush", "clock skew", "lagging index", "short function")
-FAULTS = (*OF_WRITES, *OF_DELIVERY, *OF_TICKS, *OF_ATTEMPTS, *CLIMATE)
+FAULTS = (*OF_WRITES, *OF_DELIVERY, *OF_TICKS, *AT_BAD_MOMENTS, *CLIMATE)
 
 SKEW = 2
 STORM_CALLS = 800

@@ -110,6 +110,8 @@ class Oracle:
             world.require(False, "the engine raised", repr(exception))
         if isinstance(event, events.JobTimedOut):
             process.invocation.harmed = True  # It may have had no time left to start the body.
+        elif isinstance(event, events.JobStarted):
+            self._maybe_delay_start(process, self.jobs.get(event.job_id))
         elif isinstance(event, events.SlotSkipped):
             self.slots.skipped(event)
         elif isinstance(event, events.JobDeferred) and " limit " in event.reason:
@@ -164,6 +166,12 @@ class Oracle:
         if job := self.jobs.get(failure.job_id):
             job.hooks += 1
             self.world.require(job.row.state == "failed", "a hook ran without a failure", job)
+
+    def _maybe_delay_start(self, process, job):
+        """Use up most of a lease, which matters most to an attempt that will not end by itself."""
+        will_hang = job and job.call.script[:1] in (["hang"], ["ignore the timeout"])
+        if self.run.faults.strikes("stall before a start", 0.5 if will_hang else 0.03):
+            process.stall(self.world.pick(35, 35, 55))
 
     def _job_stored(self, row):
         world = self.world

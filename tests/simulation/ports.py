@@ -46,7 +46,10 @@ class RemoteQueues(Remote):
         if seconds := process.run.faults.send_time * len(entries):
             process.sleep(seconds)
         if not process.run.faults.strikes("rejected entry", 0.1):
-            return send(queue, entries)
+            rejected = send(queue, entries)
+            if entries[0].attributes and process.run.faults.strikes("stall after a wake-up", 0.4):
+                process.stall(process.world.pick(3, 25))
+            return rejected
         rejected = process.world.random.randrange(len(entries))
         process.note(f"FAULT SQS rejects entry {rejected}")
         if rest := [*entries[:rejected], *entries[rejected + 1 :]]:

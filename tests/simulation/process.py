@@ -16,6 +16,7 @@ from tests.simulation.ports import ports_of
 from tests.support.meddling import Killed
 
 MOST_CALLS = 30_000
+STALLS = (3, 15, 45, 55, 55, 100)
 
 
 @dataclass(eq=False)
@@ -128,6 +129,14 @@ class Process:
         finally:
             self.invocation.troubled_until = max(world.time, self.run.down_until[service])
 
+    def stall(self, seconds):
+        """Stand still between two calls, while SQS may give the message to another worker."""
+        self.note(f"FAULT stalls for {seconds} s")
+        if self.invocation.delivery and self.world.chance(0.5):
+            self.run.queues.redeliver(self.invocation.delivery)
+        self.invocation.harmed, self.invocation.troubled_until = True, self.world.time + seconds
+        self.sleep(seconds)
+
     def die(self, how):
         self.note(how)
         self.dead = self.invocation.harmed = self.invocation.died = True
@@ -145,7 +154,7 @@ class Process:
     def _suffer(self, fault, what, action):
         world = self.world
         if fault == "stall before":
-            self.sleep(world.pick(3, 15, 45, 100))
+            self.sleep(world.pick(*STALLS))
         if fault == "late write":
             world.after(world.random.uniform(0, 5), lambda: self._land_late(what, action))
         lands = fault not in ("crash before", "throttling", "late write")
@@ -155,7 +164,7 @@ class Process:
         if fault in ("throttling", "lost answer", "late write"):
             raise StackError(fault)
         if fault == "stall after":
-            self.sleep(world.pick(3, 15, 45, 100))
+            self.sleep(world.pick(*STALLS))
         if fault == "repeated request":  # The SDK heard no answer, and asks again.
             self.run.ambush(self)
             self.sleep(world.pick(0.1, 3, 10))

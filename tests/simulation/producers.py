@@ -33,6 +33,8 @@ class Producers:
             acts.append(self._bursts)
         if world.chance(0.06):
             acts.append(self._rush)
+            if world.chance(0.4):  # A lost wake-up is easiest to tell from a slow one in calm.
+                self.run.faults.left = 0
         if world.chance(0.015):
             self.run.platform.slow_down()
             if world.chance(0.5):
@@ -59,6 +61,10 @@ class Producers:
     def _rush(self, context):
         """Send more jobs than their limit admits, so that a line forms."""
         kind = self.world.pick("exclusive", "paired", "paired", "rated", "throttled", "guarded")
+        if self.world.chance(0.3):
+            holder = self.workload.call(context, kind)
+            holder.script = ["crash"]
+            self._dispatch([holder], lambda calls: calls[0].dispatch(), "dispatch")
         for _ in range(5):
             self.world.after(self.world.random.uniform(0, 3), partial(self._single, context, kind))
 

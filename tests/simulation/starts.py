@@ -99,8 +99,12 @@ def _not_beside_an_idle_limit(oracle, job, attempt):
     limited = [other for other in oracle.jobs.values() if other.call.kind in app.LIMITED]
     ends = [min(a.ended, attempt.began) for other in limited for a in other.attempts]
     idle = attempt.began - max(job.blocked, faults.last_trouble, *ends)
-    is_calm = not (faults.last_trouble or faults.lag or faults.send_time or run.operator.has_acted)
-    patience = 15 if is_calm and faults.slowest <= 0.1 else 30 * MINUTE
+    if faults.struck or faults.send_time or run.operator.has_acted:
+        patience = 30 * MINUTE
+    elif faults.last_trouble or faults.lag or faults.slowest > 0.1:
+        patience = 5 * MINUTE
+    else:
+        patience = 15
     oracle.world.saw("woken from a waitlist")
     if idle > app.LIMITED[job.call.kind] + patience:
         return "a job waited beside an idle limit"

@@ -13,6 +13,8 @@ from tests.simulation.run import Run, first_to_catch, in_miniature, sweep
 from tests.simulation.workload import SETBACKS
 
 SEEDS = 3_000
+SEARCH = 20_000
+RARELY_NEEDED = ()
 ROOT = Path(__file__).parents[2]
 
 FEATURES = [
@@ -67,8 +69,9 @@ def test_a_seed_tells_the_same_story_in_any_interpreter():
 
 @pytest.mark.parametrize("mutation", MUTATIONS, ids=lambda mutation: mutation.rule)
 def test_breaking_a_rule_is_caught(mutation):
-    seed = first_to_catch(mutation, range(SEEDS))
-    assert seed is not None, f"No seed of {SEEDS:,} showed that {mutation.violation}."
+    seeds = SEARCH if mutation.rule in RARELY_NEEDED else SEEDS
+    seed = first_to_catch(mutation, range(seeds))
+    assert seed is not None, f"No seed of {seeds:,} showed that {mutation.violation}."
     with in_miniature():
         assert Run(seed).play().world.violation is None
 

@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
+from stoker.core.job_row import JobRow
 from stoker.core.limits import LimitRow
 from stoker.engine.limiter import NO_PERMITS
 from stoker.engine.waiting import Reply
-from tests.simulation.mutation import breaks, breaks_writes
+from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import WRITE
 
 WAITLISTS = "stoker.engine.waitlists.Waitlists"
@@ -46,12 +47,16 @@ def ignore_timers(real, waitlists, timer, delivery):
 
 @breaks("Ticks wake a waitlist whose holder died", IDLE, f"{WAITLISTS}.maintain")
 def skip_waitlists(real, waitlists):
-    return iter(())
+    rows = (job.row for job in process().run.oracle.jobs.values())
+    return iter(()) if any(row and row.is_waitlisted for row in rows) else real(waitlists)
 
 
-@breaks_writes("A job on a waitlist is parked, so that it outlives its entry", "a job was lost")
-def leave_waiter_unparked(before, row):
-    return row.is_waitlisted and replace(row, parked=None)
+@breaks("A woken job stays parked until its wake-up is sent", "a job was lost", WRITE)
+def wake_without_parking(real, rows, seen, row, **options):
+    if isinstance(seen.row, JobRow) and seen.row.is_waitlisted and row.is_woken:
+        written = real(rows, seen, replace(row, parked=None), **options)
+        return written and replace(written, row=row)
+    return real(rows, seen, row, **options)
 
 
 @breaks(
