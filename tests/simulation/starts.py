@@ -97,8 +97,10 @@ def _not_beside_an_idle_limit(oracle, job, attempt):
     if job.blocked == inf or oracle.world.counts["old message"]:
         return None
     limited = [other for other in oracle.jobs.values() if other.call.kind in app.LIMITED]
-    ends = [min(a.ended, attempt.began) for other in limited for a in other.attempts]
-    idle = attempt.began - max(job.blocked, faults.last_trouble, *ends)
+    spans = sorted((a.began, a.ended) for other in limited for a in other.attempts)
+    idle, busy_until = 0, max(job.blocked, faults.last_trouble)
+    for began, ended in [*spans, (attempt.began, inf)]:
+        idle, busy_until = max(idle, began - busy_until), max(busy_until, ended)
     if faults.struck or faults.send_time or run.operator.has_acted:
         patience = 30 * MINUTE
     elif faults.last_trouble or faults.lag or faults.slowest > 0.1:

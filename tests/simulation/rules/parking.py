@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from stoker.core import wire
+from stoker.core.catalog import DEAD_QUEUES
 from stoker.core.job_row import PARKED, JobRow
 from stoker.core.names import digest
 from stoker.core.quotas import MAX_AGE
 from stoker.engine.index import just_after
 from stoker.engine.intake import WAKE, Wake
 from stoker.engine.rows import Seen
-from tests.simulation.app import Stage
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import READ, WRITE
 from tests.simulation.services import job_id_of
@@ -66,7 +66,7 @@ def overwrite_row(real, rows, seen, row, **options):
 
 @breaks(
     "A producer that is refused the row sends the message",
-    "a batch never finished",
+    "a job was lost",
     "stoker.engine.sender.Sender.prepare",
 )
 def send_nothing_when_refused(real, sender, outbound):
@@ -118,14 +118,18 @@ def ignore_message_age(real, waiting, arrival, *args, **options):
 @breaks(
     "A dead letter of an earlier generation is only deleted",
     "a job failed without cause",
-    "tests.simulation.services.Queues.dead_letter",
+    "tests.simulation.services.Queues.receive",
 )
-def pass_for_latest_generation(real, queues, queue, message):
-    job = Stage.run.oracle.jobs.get(job_id_of(message))
-    if job and job.generation:
-        wake = wire.dumps(Wake(job.id, job.generation))
-        message.entry = replace(message.entry, attributes={WAKE: wake})
-    real(queues, queue, message)
+def pass_for_latest_generation(real, queues, queue, **options):
+    def as_latest(letter):
+        message = queues.queues[queue].messages[letter.message_id]
+        job = process().run.oracle.jobs.get(job_id_of(message))
+        if not (job and job.generation):
+            return letter
+        return replace(letter, attributes={WAKE: wire.dumps(Wake(job.id, job.generation))})
+
+    deliveries = real(queues, queue, **options)
+    return list(map(as_latest, deliveries)) if queue in DEAD_QUEUES else deliveries
 
 
 @breaks("A dead letter does not fail a job that is leased", "a job failed without cause", READ)
