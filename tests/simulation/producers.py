@@ -103,7 +103,7 @@ class Producers:
 
     def _clash(self, context):
         for call in (self._loose(context), self._loose(context)):
-            self._send_loose(call, id="shared")
+            self.world.after(self.world.pick(0, 0, 3), partial(self._send_loose, call, id="shared"))
         self.world.saw("one id for two calls")
 
     def _reuse(self, context):
