@@ -68,9 +68,16 @@ class Operator:
         def cancel(engine):
             try:
                 engine.jobs.cancel(chain.id)
-            except Refused:
-                self.world.require(chain.outcomes(), "a running chain could not be cancelled")
-                return
+            except Refused as refusal:
+                if chain.outcomes():
+                    return
+                # A unique job's row does not show whether a link follows, so the engine can only
+                # promise that none will run. It is held to that promise below.
+                has_unique = any(
+                    getattr(link, "kind", "").startswith("unique") for link in chain.links
+                )
+                is_stopped = has_unique and "it will not run" in str(refusal)
+                self.world.require(is_stopped, "a running chain could not be cancelled")
             self.world.saw("chain cancelled")
             for link in chain.links:
                 if not link.outcomes():

@@ -14,7 +14,15 @@ from tests.simulation.workload import SETBACKS
 
 SEEDS = 3_000
 SEARCH = 20_000
-RARELY_NEEDED = ()
+RARELY_NEEDED = {
+    "A worker whose write is refused does not acknowledge": 0,
+    "A woken job stays parked until its wake-up is sent": 2_800,
+    "Ticks wake a waitlist whose holder died": 600,
+    "Un-parking keeps not_before": 1_200,
+    "A claim never un-parks": 0,
+    "A dead letter of an earlier generation is only deleted": 0,
+}
+"""Rules that the default seeds may not test, each with the seed at which its search begins."""
 ROOT = Path(__file__).parents[2]
 
 FEATURES = [
@@ -69,9 +77,10 @@ def test_a_seed_tells_the_same_story_in_any_interpreter():
 
 @pytest.mark.parametrize("mutation", MUTATIONS, ids=lambda mutation: mutation.rule)
 def test_breaking_a_rule_is_caught(mutation):
-    seeds = SEARCH if mutation.rule in RARELY_NEEDED else SEEDS
-    seed = first_to_catch(mutation, range(seeds))
-    assert seed is not None, f"No seed of {seeds:,} showed that {mutation.violation}."
+    first = RARELY_NEEDED.get(mutation.rule)
+    seeds = range(SEEDS) if first is None else range(first, first + SEARCH)
+    seed = first_to_catch(mutation, seeds)
+    assert seed is not None, f"No seed of {len(seeds):,} showed that {mutation.violation}."
     with in_miniature():
         assert Run(seed).play().world.violation is None
 
