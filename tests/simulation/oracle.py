@@ -158,7 +158,9 @@ class Oracle:
         for job in self.jobs.values():
             if job.call.padding == POISON and job.call.tag in payload:
                 job.victims += 1
-                most = (TRIES + EXTRA_DEATHS) * (job.generation + 1) + self.run.faults.struck
+                # A fault can add a message, or make a worker repeat the follow-ups.
+                most = (TRIES + EXTRA_DEATHS) * (job.generation + 1)
+                most += EXTRA_DEATHS * self.run.faults.struck
                 world.require(job.victims <= most, "a payload killed with no try spent", job)
 
     def hook_started(self, failure):
