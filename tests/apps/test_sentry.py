@@ -175,3 +175,14 @@ def test_with_the_sdks_defaults_which_import_django_without_configuring_it():
     """
     command = [sys.executable, "-c", textwrap.dedent(program)]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True, timeout=300)
+
+
+def test_a_querys_parameters_are_not_sent(run, sentry):
+    def queries_and_fails():
+        data = {"db.params": [CARD], "db.paramstyle": "format"}
+        sentry_sdk.add_breadcrumb(category="query", message="select %s", data=data)
+        raise KeyError
+
+    run(queries_and_fails)
+    [crumb] = sentry.sent[0]["breadcrumbs"]["values"]
+    assert (crumb["message"], crumb["data"]) == ("select %s", {"db.paramstyle": "format"})

@@ -14,6 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
 from stoker.core.events import Trouble
+from stoker.integrations.sqlalchemy import install
 from stoker.testing import Harness
 from stoker.testing.driver import START
 from stoker.testing.memory import MemoryStack
@@ -188,3 +189,16 @@ def test_a_statement_is_cancelled_even_if_the_job_imported_the_library(database)
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True, timeout=120)
     assert running_statements(database) == []
+
+
+def test_an_async_job_that_leaves_a_reading_session_open_still_dispatches(app, jobs, database, run):
+    engine = create_async_engine(database.url("postgresql+asyncpg"))
+    session, child = AsyncSession(engine), app.job(lambda: None, name="child")
+    install(app, session)
+
+    async def parent():
+        await session.execute(text("select 1"))
+        await child.dispatch_async()
+
+    run(parent, lambda: engine.dispose())
+    jobs.assert_succeeded(child, times=1)

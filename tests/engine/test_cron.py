@@ -29,6 +29,8 @@ def refusal(expression="0 9 * * *", tz="UTC"):
     [
         ("0 9 * * SAT-SUN", "Sat02 Sun03 Sat09"),
         ("0 9 * * mon-sun", "Fri01 Sat02 Sun03 Mon04"),
+        ("0 9 * * MON, WED", "Mon04 Wed06 Mon11"),
+        ("0 9 * January Monday-Tuesday", "Mon04 Tue05 Mon11"),
         ("0 9 * * 6-0", "Sat02 Sun03 Sat09"),
         ("0 9 * * SAT-MON", "Sat02 Sun03 Mon04 Sat09"),
         ("0 9 * * 7-1", "Sun03 Mon04 Sun10"),

@@ -82,7 +82,7 @@ class Story:
             case events.JobDeferred(until=until):
                 return (
                     "waiting",
-                    f"{event.reason}{f' Next try {self._in(until)}.' if until else ''}",
+                    f"{event.reason}{f' Next try {self._in(until)} at the earliest.' if until else ''}",
                 )
             case events.JobDuplicate():
                 return "duplicate", f"not run again: its state is {event.state}"

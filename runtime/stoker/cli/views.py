@@ -103,7 +103,8 @@ def show_job(engine: Engine, row: JobRow, *, as_json: bool) -> None:
     if as_json:
         output.print_json(fields | texts | {"history": history})
         return
-    show_fields(fields | {"retried_by_hand": row.generation or None})
+    waits_for = "a place at a limit" if row.is_waitlisted else None
+    show_fields(fields | {"retried_by_hand": row.generation or None, "waits_for": waits_for})
     for title, text in texts.items():
         if text:
             # Indented, so that no line of it can pass for one of the fields above.

@@ -44,11 +44,16 @@ _FIELDS = (
     _Field("month", 1, 12, _MONTHS),
     _Field("weekday", 0, 6, _WEEKDAYS),
 )
+_FULL_NAME = re.compile(
+    r"\b(?:(?:SUN|MON|TUES|WEDNES|THURS|FRI|SATUR)DAY|JANUARY|FEBRUARY|MARCH|APRIL|JUNE|JULY"
+    r"|AUGUST|SEPTEMBER|OCTOBER|NOVEMBER|DECEMBER)\b"
+)
 
 
 def standardize(expression: str) -> str:
     """The five fields that an expression means. A `ConfigError` continues "cron='...' "."""
     text = " ".join(re.sub("[\u2010-\u2015\u2212]", "-", expression).upper().split())
+    text = _FULL_NAME.sub(lambda name: name[0][:3], re.sub(" ?, ?", ",", text))
     fields = _five_fields(_NICKNAMES.get(text, text))
     for position, field in enumerate(_FIELDS):
         fields[position] = ",".join(_term(term, field) for term in fields[position].split(","))

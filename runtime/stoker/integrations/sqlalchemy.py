@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -44,6 +45,8 @@ def install(app: App, sessions: "Sessions" = Session) -> None:
 class _Watcher:
     def __init__(self) -> None:
         self._surroundings = Surroundings[SessionWork]()
+        # A mutable collection, since an async job runs in a copy of the middleware's context.
+        self._joined: ContextVar[dict[SessionWork, None]] = ContextVar("stoker.joined")
         self._works: WeakKeyDictionary[Session | Connection, SessionWork] = WeakKeyDictionary()
         self._queried: WeakSet[Session] = WeakSet()
         self._committed: WeakSet[SessionTransaction] = WeakSet()
@@ -68,8 +71,10 @@ class _Watcher:
     def around_attempt(self, attempt: object) -> Iterator[None]:
         """A session may outlive an attempt, but Lambda may never run that container again."""
         self._surroundings.leave_all()
+        joined: dict[SessionWork, None] = {}
+        self._joined.set(joined)
         yield
-        send_each([send for work in self._surroundings.open() for send in work.stop_waiting()])
+        send_each([send for work in list(joined) if work.is_open for send in work.stop_waiting()])
 
     def _created(self, session: Session, transaction: SessionTransaction) -> None:
         if transaction.parent is None:
@@ -89,7 +94,7 @@ class _Watcher:
 
     def _running(self, connection: Connection, cursor: object, statement: str, *_: object) -> None:
         if (work := self._works[connection]).is_open:
-            self._surroundings.enter(work)
+            self._enter(work)
             work.note_statement(connection, statement)
 
     def _executing(self, state: ORMExecuteState) -> None:
@@ -133,8 +138,15 @@ class _Watcher:
         if work is None or not work.is_open:
             return None
         work.is_used |= using
-        self._surroundings.enter(work)
+        self._enter(work)
         return work
+
+    def _enter(self, work: SessionWork) -> None:
+        self._surroundings.enter(work)
+        if (joined := self._joined.get(None)) is not None and work not in joined:
+            for ended in [other for other in list(joined) if not other.is_open]:
+                joined.pop(ended, None)
+            joined[work] = None
 
 
 def _innermost(session: Session) -> SessionTransaction | None:

@@ -98,6 +98,7 @@ Report = Returned | Raised | Skipped | Emitted
 
 def _summarise(error: BaseException) -> list[str]:
     summary = f"{type(error).__name__}: {tracebacks.message_of(error)}".removesuffix(": ")
-    frames = tracebacks.frames_of(error)[-1:]
+    stack = tracebacks.frames_of(error)
+    frames = ([f for f in stack if tracebacks.library_of(f.filename) is None] or stack)[-1:]
     place = "".join(f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames)
     return [clip(summary, 2_000), clip(place, 2_000)]

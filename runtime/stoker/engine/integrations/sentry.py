@@ -46,13 +46,15 @@ class SentryIntegration(Integration):
                 sender.join(seconds)
 
     def _process(self, event: "Event", hint: "Hint") -> "Event":
-        """Remove the variables of every frame, since they hold the job's arguments."""
+        """Remove frames' variables and queries' parameters, since they hold the job's arguments."""
         self._has_events = True
         parts: Any = event
         exceptions, threads = (parts.get(k, {}).get("values", ()) for k in ("exception", "threads"))
         for part in (parts, *exceptions, *threads):
             for frame in (part.get("stacktrace") or {}).get("frames", ()):
                 frame.pop("vars", None)
+        for step in (*parts.get("breadcrumbs", {}).get("values", ()), *parts.get("spans", ())):
+            (step.get("data") or {}).pop("db.params", None)
         return event
 
 
