@@ -6,6 +6,7 @@ from math import inf
 
 from stoker import Refused
 from stoker.core.times import DAY
+from stoker.engine.switchboard import FRESH
 from tests.simulation.model import Chain
 
 
@@ -133,7 +134,9 @@ class Operator:
 
         def insist(invocation=None):
             pause[2] = min(pause[2], self.world.time)
-            if not (invocation and invocation.completed):
+            if invocation and invocation.completed:  # Held jobs are free, but have no message yet.
+                self.world.after(FRESH + 1, self.run.queues.repeat_deleted)
+            else:
                 self.world.after(10, lambda: self._act(f"ends the {feature}", end, insist))
 
         self._act(f"begins a {feature}", begin, begun)

@@ -69,6 +69,7 @@ class Queues(MemoryQueues):
         super().__init__(run.world, QUEUES)
         self._run, self._world, self._faults = run, run.world, run.faults
         self._generations = {}
+        self._deleted = []
         self.may_expire = set()
         """The ids of messages whose expiry would be the engine's own doing, or harmless."""
 
@@ -102,8 +103,10 @@ class Queues(MemoryQueues):
         if (message := self._held(delivery)) is None:
             return
         self.queues[queue].remove(message)
-        is_standard = not is_fifo(queue) and queue not in DEAD_QUEUES
-        if is_standard and self._faults.strikes("duplicate after deletion", 0.3):
+        if not is_fifo(queue):
+            self._deleted.append((queue, message))
+        odds = 0.9 if queue in DEAD_QUEUES else 0.3  # Dead letters are few.
+        if not is_fifo(queue) and self._faults.strikes("duplicate after deletion", odds):
             ghost = copy(message)
             world.after(world.pick(0, 5, 30, 100, 13 * DAY), lambda: self._haunt(queue, ghost))
         self._run.platform.poll_soon()
@@ -124,6 +127,13 @@ class Queues(MemoryQueues):
     def redeliver(self, delivery):
         if message := self.queues[delivery.queue].messages.get(delivery.message_id):
             self.show_in(delivery.queue, message, 0)
+
+    def repeat_deleted(self):
+        """Deliver a few of the latest deleted messages again."""
+        for queue, message in self._deleted[-4:]:
+            is_gone = message.id not in self.queues[queue].messages
+            if is_gone and self._faults.strikes("duplicate after deletion", 0.9):
+                self._haunt(queue, copy(message))
 
     def _haunt(self, queue, message):
         self._world.note("SQS", f"FAULT {message.id} is back after its deletion")

@@ -19,8 +19,8 @@ RARELY_NEEDED = {
     "A woken job stays parked until its wake-up is sent": 2_800,
     "Ticks wake a waitlist whose holder died": 600,
     "Un-parking keeps not_before": 1_200,
-    "A claim never un-parks": 0,
-    "A dead letter of an earlier generation is only deleted": 0,
+    "A claim never un-parks": 9_300,
+    "A dead letter of an earlier generation is only deleted": 1_400,
 }
 """Rules that the default seeds may not test, each with the seed at which its search begins."""
 ROOT = Path(__file__).parents[2]
