@@ -246,5 +246,5 @@ def test_a_tally_counts_its_starts_at_the_latest_of_them(jobs, limited, starts):
 def test_a_drained_waitlist_leaves_no_rows(app, jobs, limited):
     job = limited(rate_limit("api", 2, per=10))
     app.dispatch_many(job.bind() for _ in range(10))
-    jobs.advance(300, ticks=True)
+    jobs.advance(600, ticks=True)
     assert not [key for key in jobs.stack.store.records if key.startswith("wait")]

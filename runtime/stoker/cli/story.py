@@ -80,10 +80,8 @@ class Story:
             case events.JobCancelled():
                 return "cancelled", event.error
             case events.JobDeferred(until=until):
-                return (
-                    "waiting",
-                    f"{event.reason}{f' Next try {self._in(until)} at the earliest.' if until else ''}",
-                )
+                soonest = f" Next try {self._in(until)} at the earliest." if until else ""
+                return "waiting", event.reason + soonest
             case events.JobDuplicate():
                 return "duplicate", f"not run again: its state is {event.state}"
             case events.MessageIgnored():

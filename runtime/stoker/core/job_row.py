@@ -84,7 +84,7 @@ class JobRow(Row, frozen=True):
 
     @property
     def is_waitlisted(self) -> bool:
-        return self.state == "waiting" and self.booked == "" and self.lease is None
+        return self.state == "waiting" and self.booked == ""
 
     @property
     def is_woken(self) -> bool:

@@ -23,7 +23,7 @@ from stoker.engine.intake import Arrival, Intake
 from stoker.engine.persisting import BRIEFLY, persist
 from stoker.engine.recorder import Recorder
 from stoker.engine.rows import Rows, Seen
-from stoker.engine.waiting import Reply, Waiting
+from stoker.engine.waiting import Reply, Waiting, cannot_wait
 from stoker.ports import Ports
 
 EXTRA_DEATHS = 3
@@ -71,6 +71,10 @@ class Loader(Struct):
             return self.waiting.hide(arrival.delivery, seen.row.until - now)
         if seen.row and not seen.row.is_counted:
             return self._after_death(arrival, seen, seen.row, budget)
+        # A death before the job is due would spend no try, so a known killer is not opened early.
+        job = self.rows.get(JobRow, arrival.id).row if seen.row else None
+        if job and lifecycle.admit(job, now) is lifecycle.Standing.EARLY:
+            return self.waiting.until(arrival, job.not_before)
         timeout = self.catalog.policy(arrival.reading.definition).timeout
         until = budget.lease("", timeout, now).until
         seen = self._write(seen, LoadRow(until, False, seen.row.extra_deaths if seen.row else 0))
@@ -124,6 +128,8 @@ class Loader(Struct):
                 return row
             before = lifecycle.start(row, Lease("", at), at)
             row = replace(lifecycle.decide(policy, before, outcome, at, 0), lease=None)
+            if not row.is_finished and (too_long := cannot_wait(arrival, row.not_before)):
+                row = lifecycle.finish(row, too_long, at)
             return self.recorder.seal(arrival, row) if row.is_finished else row
 
         row = self.rows.update(JobRow, arrival.id, crash).row

@@ -21,6 +21,8 @@ from stoker.ports import Ports
 
 INDEX_LAG = 2
 """How long a new waiter may take to show in the index. If it takes longer, a tick finds it."""
+LONGEST_INDEX_LAG = 5 * MINUTE
+"""For how long after a job has joined it an empty listing does not prove a waitlist empty."""
 
 
 _Change = Callable[[WaitlistRow | None], WaitlistRow | None]
@@ -67,7 +69,7 @@ class WaitlistTimers(Struct):
     def retire(self, name: str) -> bool:
         """Forget a waitlist that was found empty, unless a job has joined it lately."""
         seen = self.rows.get(WaitlistRow, name)
-        is_quiet = seen.row is None or seen.row.joined + MINUTE < self.ports.clock.now()
+        is_quiet = seen.row is None or seen.row.joined + LONGEST_INDEX_LAG < self.ports.clock.now()
         return is_quiet and self.rows.drop(seen)
 
     def overdue(self) -> Iterator[str]:

@@ -171,10 +171,11 @@ class Waitlists(Struct):
         jobs = self.rows.get_many(JobRow, [JobRow.key(waiter.job_id) for _, waiter in waiters])
         entries, gone = [], [seen for seen in found if seen.row is None and seen.version]
         for (seen, waiter), job in zip(waiters, jobs, strict=True):
-            if job.row and job.row.is_waitlisted:
-                entries.append(_Entry(waiter, job.row, seen, job))
-            else:
+            if not (job.row and job.row.is_waitlisted):
                 gone.append(seen)
+            # A duplicate delivery may have claimed it. The entry stays, in case that worker dies.
+            elif not job.row.is_leased(self.ports.clock.now()):
+                entries.append(_Entry(waiter, job.row, seen, job))
         self.ports.parallel(self.rows.drop, gone)
         return entries
 
