@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.packages import build
 from benchmarks.tables import Tables
-from stoker.project import tools
+from stoker.deploy import tools
 
 SECTIONS: dict[str, Callable[[Tables], str]] = {
     "ratios": lambda tables: tables.ratios(rounds=21, turns=12),

@@ -10,9 +10,9 @@ import time
 from benchmarks.container import peak_memory
 from benchmarks.meter import SECOND_ZERO, START, Metered
 from stoker import App
-from stoker.core.times import HOUR, MINUTE
-from stoker.engine.budget import Budget
-from stoker.engine.parking import HORIZON
+from stoker.dispatch.parking import HORIZON
+from stoker.model.times import HOUR, MINUTE
+from stoker.process.timeouts import Deadline
 
 LATENCY = 0.010
 SCHEDULER_TIMEOUT = 180
@@ -28,9 +28,9 @@ def payload(size: int) -> Figures:
     """One job that succeeds, with an argument of this many bytes."""
     app = App()
     job, stack = app.job(note), Metered(app)
-    with app.link.connected(stack.ports) as engine:
+    with app.connection.connected(stack.backend) as engine:
         job_id = job.dispatch("x" * size)
-        engine.switchboard.current()
+        engine.pauses.current()
         stack.calls.clear()
         stack.drain(engine)
         calls = stack.calls.total()
@@ -44,9 +44,9 @@ def tick(size: int) -> Figures:
     job, stack = app.job(note), Metered(app, LATENCY)
     for number in range(size):
         app.schedule(f"task-{number}", job.bind(), cron="* * * * *", tz="Europe/Madrid")
-    with app.link.connected(stack.ports) as engine:
+    with app.connection.connected(stack.backend) as engine:
         sends, cpu = _moments_of_sends(stack), time.process_time()
-        engine.scheduler.tick(Budget(START + SCHEDULER_TIMEOUT))
+        engine.scheduler.tick(Deadline(START + SCHEDULER_TIMEOUT))
     assert stack.queues.depth("default").waiting == size
     return {
         "Last sent, s after second zero": max(sends) - SECOND_ZERO,
@@ -59,14 +59,14 @@ def parked(size: int) -> Figures:
     """This many parked jobs, due together, and the last tick that can be the first to see them."""
     app = App()
     job, parking, stack = app.job(note), Metered(app), Metered(app, LATENCY)
-    with app.link.connected(parking.ports):
+    with app.connection.connected(parking.backend):
         app.dispatch_many(job.using(delay=HOUR).bind() for _ in range(size))
     stack.store.records, stack.store.index = parking.store.records, parking.store.index
     assert len(stack.store.records) == size
     stack.clock.sleep(START + HOUR - HORIZON + MINUTE - stack.clock.now())
-    with app.link.connected(stack.ports) as engine:
+    with app.connection.connected(stack.backend) as engine:
         sends, began, cpu = _moments_of_sends(stack), stack.clock.now(), time.process_time()
-        engine.scheduler.tick(Budget(began + SCHEDULER_TIMEOUT))
+        engine.scheduler.tick(Deadline(began + SCHEDULER_TIMEOUT))
     assert stack.queues.depth("default").delayed == size
     return {
         "The tick takes, s": stack.clock.now() - began,
@@ -81,7 +81,7 @@ def batch(size: int) -> Figures:
     app, called_back = App(), []
     job, stack = app.job(note), Metered(app)
     then = app.job(lambda: called_back.append(True), name="then")
-    with app.link.connected(stack.ports) as engine:
+    with app.connection.connected(stack.backend) as engine:
         memory, began = peak_memory(), time.process_time()
         batch_id = app.batch((job.bind() for _ in range(size)), then=then.bind()).dispatch()
         sent = time.process_time()

@@ -11,16 +11,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from stoker import App
-from stoker.aws.store import attributes_of
-from stoker.aws.system import in_threads
-from stoker.aws.telemetry import PowertoolsTelemetry
-from stoker.core.events import Event
+from stoker.backends.aws.store import attributes_of
+from stoker.backends.base import Record
+from stoker.backends.memory import MemoryStack, MemoryTelemetry, VirtualClock
+from stoker.backends.memory.queues import MemoryQueues
+from stoker.backends.memory.storage import MemoryStore
+from stoker.backends.system import in_threads
 from stoker.engine import Engine
-from stoker.engine.waiting import Reply
-from stoker.ports import Record
-from stoker.testing.memory import MemoryStack, MemoryTelemetry, VirtualClock
-from stoker.testing.memory.queues import MemoryQueues
-from stoker.testing.memory.storage import MemoryStore
+from stoker.execution.deferrals import Reply
+from stoker.model.events import Event
+from stoker.telemetry.log import JsonLog
 
 SECOND_ZERO = 1_893_456_060
 START = SECOND_ZERO - 30
@@ -73,26 +73,26 @@ class Metered:
 
     def __init__(self, app: App, latency: float = 0) -> None:
         self.clock = FlowingClock(START) if latency else VirtualClock(START)
-        self.queues, self.store = MemoryQueues(self.clock, app.catalog.queues), BilledStore()
+        self.queues, self.store = MemoryQueues(self.clock, app.registry.queues), BilledStore()
         self.calls = Counter[str]()
         self.after_call: Callable[[str], None] = lambda name: None
         self._latency = latency
         self._lock = threading.Lock()
-        memory = MemoryStack((), START).ports
-        self.ports = replace(
+        memory = MemoryStack((), START).backend
+        self.backend = replace(
             memory,
             queues=self._meter("queues", self.queues),
             store=self._meter("store", self.store),
             blobs=self._meter("blobs", memory.blobs),
             clock=self.clock,
-            telemetry=PowertoolsTelemetry("shop") if latency else Unlogged(),
+            telemetry=JsonLog("shop") if latency else Unlogged(),
             parallel=in_threads if latency else memory.parallel,
         )
 
     def drain(self, engine: Engine) -> None:
         """Play Lambda, whose receives and deletes are no calls of Stoker's."""
         while batch := self.queues.receive("default", most=1, wait=0, hide=720):
-            if engine.worker.deliver(batch[0]) is Reply.ACKNOWLEDGE:
+            if engine.executor.deliver(batch[0]) is Reply.ACKNOWLEDGE:
                 self.queues.delete(batch[0])
 
     def _meter(self, port: str, adapter: object) -> Any:

@@ -13,7 +13,7 @@ from typing import IO, Any
 from msgspec import Struct
 
 from benchmarks.stub import Stub
-from stoker.project import tools
+from stoker.deploy import tools
 
 ROOT = Path(__file__).parents[1]
 

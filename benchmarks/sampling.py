@@ -18,8 +18,8 @@ PARTS = {
     "botocore": "botocore, and HTTP below it",
     "pynamodb": "PynamoDB",
     "aws_lambda_powertools": "Powertools",
-    "stoker.engine.alarm": "Timeouts and their backstop",
-    "stoker.aws": "Stoker's adapters",
+    "stoker.process.timeouts": "Timeouts and their backstop",
+    "stoker.backends.aws": "Stoker's adapters",
     "stoker.engine": "Stoker's engine",
     "stoker.handlers": "Stoker's handler and memory check",
 }

@@ -1,6 +1,6 @@
 """Background jobs and scheduled tasks for Python on AWS Lambda."""
 
-from stoker.collector import sparing_the_collector
+from stoker.process.collector import sparing_the_collector
 
 with sparing_the_collector():
     from stoker.api.app import App
@@ -9,8 +9,17 @@ with sparing_the_collector():
     from stoker.api.job import Job
     from stoker.api.resources import Resource
     from stoker.api.workflows import Batch, Chain
-    from stoker.core.batches import Progress
-    from stoker.core.errors import (
+    from stoker.execution.runner import Failure
+    from stoker.execution.scope import Attempt, context, current_attempt
+    from stoker.features.limits.rules import (
+        concurrency_limit,
+        rate_limit,
+        throttle_exceptions,
+        without_overlapping,
+    )
+    from stoker.features.unique.rules import Debounce, Unique
+    from stoker.features.workflows.batch_rows import Progress
+    from stoker.model.errors import (
         ConfigError,
         InvalidCall,
         JobTimeout,
@@ -18,17 +27,8 @@ with sparing_the_collector():
         StackError,
         StokerError,
     )
-    from stoker.core.keys import Debounce, Unique
-    from stoker.core.limits import (
-        concurrency_limit,
-        rate_limit,
-        throttle_exceptions,
-        without_overlapping,
-    )
-    from stoker.core.retry import Retry
-    from stoker.core.signals import Fail, Release, Skip
-    from stoker.engine.runner import Failure
-    from stoker.engine.scope import Attempt, context, current_attempt
+    from stoker.model.retry import Retry
+    from stoker.model.signals import Fail, Release, Skip
 
 __all__ = [
     "App",

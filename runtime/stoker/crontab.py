@@ -2,7 +2,7 @@
 
 import re
 
-from stoker.core.errors import ConfigError
+from stoker.model.errors import ConfigError
 
 __all__ = [
     "Crontab",

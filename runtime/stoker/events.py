@@ -1,6 +1,6 @@
 """The events that `@app.on` can listen for."""
 
-from stoker.core.events import (
+from stoker.model.events import (
     Event,
     JobCancelled,
     JobDeferred,

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from stoker.admin.jobs import Filter
 from stoker.api.app import App
-from stoker.core.errors import ConfigError
-from stoker.core.names import is_fifo
-from stoker.core.times import Duration, count, seconds
-from stoker.engine.jobs import Filter
+from stoker.model.errors import ConfigError
+from stoker.model.names import is_fifo
+from stoker.model.times import Duration, count, seconds
 
 __all__ = ["monitor_queues", "prune_failed"]
 
@@ -25,7 +25,7 @@ def monitor_queues(
     """Raise `QueueBusy` for each of these queues, or of all, that has too many waiting."""
     most = count(max_waiting, "max_waiting")
     watched = [
-        app.catalog.check_queue(q) for q in ([queues] if isinstance(queues, str) else queues)
+        app.registry.check_queue(q) for q in ([queues] if isinstance(queues, str) else queues)
     ]
 
     @app.job(name=name, queue=_plain_queue(app), timeout=10)
@@ -45,7 +45,7 @@ def prune_failed(
     # The age is no argument, so that no message can ask for more to be deleted.
     @app.job(name=name, queue=_plain_queue(app), timeout=2 * _STINT)
     def prune() -> None:
-        jobs, clock = app.engine.jobs, app.engine.ports.clock
+        jobs, clock = app.engine.jobs, app.engine.backend.clock
         began = clock.now()
         cutoff = max(began - age, 0)
         for _ in jobs.forget_each(jobs.each(Filter(state="failed", finished_before=cutoff))):
@@ -59,8 +59,10 @@ def prune_failed(
 
 def _plain_queue(app: App) -> str:
     """`default`, or else the first queue that takes any job, those of Lambda before the rest."""
-    catalog = app.catalog
-    fit = [queue for queue in catalog.queues if not (is_fifo(queue) or queue in catalog.consumers)]
+    registry = app.registry
+    fit = [
+        queue for queue in registry.queues if not (is_fifo(queue) or queue in registry.consumers)
+    ]
     if not fit:
         raise ConfigError("Upkeep needs a queue that is not FIFO, and that no job consumes.")
-    return min(fit, key=lambda queue: (queue != "default", queue in catalog.resident))
+    return min(fit, key=lambda queue: (queue != "default", queue in registry.resident))

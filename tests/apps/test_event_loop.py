@@ -11,7 +11,7 @@ import pytest
 from psycopg_pool import AsyncConnectionPool
 
 from stoker import Release
-from stoker.core.events import JobDispatched, JobFailed, Trouble
+from stoker.model.events import JobDispatched, JobFailed, Trouble
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def story():
 def replacements(jobs, monkeypatch):
     """The reasons for which a worker would have replaced its process."""
     reasons = []
-    monkeypatch.setattr(jobs.engine.alarm, "request_replacement", reasons.append)
+    monkeypatch.setattr(jobs.engine.timeouts, "request_replacement", reasons.append)
     return reasons
 
 

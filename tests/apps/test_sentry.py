@@ -17,8 +17,8 @@ from sentry_sdk.integrations.logging import LoggingIntegration
 from sentry_sdk.transport import Transport
 
 from stoker import Fail, Release, Retry, Skip
-from stoker.engine import runner
 from stoker.events import JobFailed
+from stoker.execution import runner
 
 CARD = "4242" * 4
 
@@ -159,7 +159,7 @@ def test_with_the_sdks_defaults_which_import_django_without_configuring_it():
         import sys
         import sentry_sdk
         from stoker import App, Retry
-        from stoker.core.events import Trouble
+        from stoker.model.events import Trouble
         from stoker.testing import harness
         from tests.apps.test_sentry import Buffered, errors
 

@@ -13,11 +13,11 @@ from sqlalchemy import create_engine, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
-from stoker.core.events import Trouble
+from stoker.backends.memory import MemoryStack
 from stoker.integrations.sqlalchemy import install
+from stoker.model.events import Trouble
 from stoker.testing import Harness
 from stoker.testing.driver import START
-from stoker.testing.memory import MemoryStack
 from tests.apps.support import running_statements
 
 STALL = "insert into notes select 'late' from pg_sleep(60)"
@@ -120,8 +120,11 @@ def test_a_core_connections_transaction_is_rolled_back_too(app, jobs, database, 
 def test_a_worker_also_ends_a_transaction_that_began_at_import(app, database, engine):
     session = Session(engine)
     session.execute(text("select 1"))
-    stack = MemoryStack(app.catalog.queues, START.timestamp())
-    with app.link.connected(replace(stack.ports, backstop=True)) as worker, ExitStack() as exits:
+    stack = MemoryStack(app.registry.queues, START.timestamp())
+    with (
+        app.connection.connected(replace(stack.backend, hard_kill=True)) as worker,
+        ExitStack() as exits,
+    ):
         app.job(lambda: session.execute(text(insert("uncommitted"))), name="a").dispatch()
         app.job(lambda: session.commit(), name="b").dispatch()
         jobs = Harness(worker, stack, exits)

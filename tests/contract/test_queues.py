@@ -1,12 +1,12 @@
 import pytest
 
 from stoker import StackError
-from stoker.ports import Depth, Outgoing
+from stoker.backends.base import Depth, Outgoing
 
 
 @pytest.fixture
 def queues(world):
-    return world.ports.queues
+    return world.backend.queues
 
 
 def take(queues, queue="default", most=10):
@@ -26,7 +26,7 @@ def test_a_message_arrives_whole(world, queues):
         {"a": "b"},
     )
     assert delivery.receives == 1
-    assert 0 <= world.ports.clock.now() - delivery.sent < 30
+    assert 0 <= world.backend.clock.now() - delivery.sent < 30
 
 
 def test_a_message_comes_again_until_it_is_deleted(world, queues):

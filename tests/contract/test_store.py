@@ -1,12 +1,12 @@
 import pytest
 
 from stoker import StackError
-from stoker.ports import Record
+from stoker.backends.base import Record
 
 
 @pytest.fixture
 def store(world):
-    return world.ports.store
+    return world.backend.store
 
 
 def record(version="1", key="k", data="{}", **fields):

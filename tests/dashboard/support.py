@@ -4,8 +4,8 @@ from html.parser import HTMLParser
 from types import SimpleNamespace
 
 from stoker import App, Retry
-from stoker.aws import Stack
-from stoker.engine.jobs import Filter
+from stoker.admin.jobs import Filter
+from stoker.backends.aws import Stack
 
 TOKEN = "a-token-of-some-length"
 ORIGIN = {"Origin": "http://localhost"}

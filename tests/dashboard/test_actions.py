@@ -1,6 +1,6 @@
 import pytest
 
-from stoker.engine.jobs import Filter
+from stoker.admin.jobs import Filter
 from tests.dashboard.support import ODD_IDS, ORIGIN, fail, failed_ids
 from tests.support.meddling import counting, outage
 

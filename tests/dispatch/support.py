@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from stoker.engine.waiting import Reply
+from stoker.execution.deferrals import Reply
 
 ROOT = Path(__file__).parents[2]
 
@@ -31,10 +31,10 @@ def waiting(jobs, queue="default"):
 def work(app, queue="default"):
     """Deliver all that is visible on a queue of the local stack."""
     engine = app.engine
-    while deliveries := engine.ports.queues.receive(queue, most=10, wait=0, hide=60):
+    while deliveries := engine.backend.queues.receive(queue, most=10, wait=0, hide=60):
         for delivery in deliveries:
-            if engine.worker.deliver(delivery) is Reply.ACKNOWLEDGE:
-                engine.ports.queues.delete(delivery)
+            if engine.executor.deliver(delivery) is Reply.ACKNOWLEDGE:
+                engine.backend.queues.delete(delivery)
 
 
 def examples(page, language):

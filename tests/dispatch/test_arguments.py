@@ -16,7 +16,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from stoker import App, ConfigError, InvalidCall
-from stoker.core.schema import arguments_schema
+from stoker.serialization.schema import arguments_schema
 from stoker.testing import harness
 from tests.dispatch.support import waiting
 
@@ -141,7 +141,7 @@ def test_a_value_arrives_equal_and_fits_its_schema(app, jobs, hint, value):
     jobs.drain()
     assert take.seen == [value]
     assert type(take.seen[0]) is type(value)
-    schema = arguments_schema(app.catalog.require("take"))
+    schema = arguments_schema(app.registry.require("take"))
     Draft202012Validator.check_schema(schema)
     Draft202012Validator(schema).validate(sent["args"])
 
@@ -260,7 +260,7 @@ def test_a_set_in_another_order_is_the_same_call(app, jobs):
 
 def test_libraries_that_a_user_may_not_have_are_never_imported():
     code = """
-import sys, stoker, stoker.core.schema
+import sys, stoker, stoker.serialization.schema
 app = stoker.App()
 app.job(lambda n: None, name="n").bind(1)
 print({"pydantic", "sqlalchemy", "django"} & set(sys.modules))

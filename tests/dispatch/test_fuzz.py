@@ -11,8 +11,9 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from stoker import App, Debounce, Retry, rate_limit
-from stoker.aws.lines import line_for
-from stoker.core import events, wire
+from stoker.model import events
+from stoker.serialization import wire
+from stoker.telemetry.lines import line_for
 from stoker.testing import harness
 
 QUEUES = ["default", "orders.fifo", "uploads"]
@@ -44,7 +45,7 @@ app.job(lambda: 1 / 0, name="raises")
 app.job(consume, consumes="uploads")
 app.schedule("nightly", app.call("ping"), cron="0 0 1 7 *", overlap=False)
 
-names = st.sampled_from([*app.catalog.jobs, "ping", "raises", "stoker.relay", "unknown"])
+names = st.sampled_from([*app.registry.jobs, "ping", "raises", "stoker.relay", "unknown"])
 words = st.sampled_from([*QUEUES, "", "dead", "nightly", "0" * 32, "x" * 2000, "\uffff\0"])
 texts = words | st.text(max_size=8)
 whole = (
@@ -87,7 +88,7 @@ flows = record(
     depth=whole,
     rest=st.lists(plans, max_size=2),
     catch=calls,
-    ticket=record({"batch": texts, "node": texts, "index": whole}, revision=whole),
+    membership=record({"batch": texts, "node": texts, "index": whole}, revision=whole),
     callback_of=texts,
     carried=st.lists(whole, min_size=4, max_size=4),
     slot=record({"schedule": words, "at": whole}),

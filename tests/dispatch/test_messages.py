@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from stoker.core.events import JobRetrying, MessageIgnored, Trouble
+from stoker.model.events import JobRetrying, MessageIgnored, Trouble
 
 CASES = [
     json.loads(line)

@@ -9,9 +9,9 @@ import pytest
 from aws_lambda_powertools import Logger
 
 from stoker import App, ConfigError, InvalidCall, Retry, context, current_attempt
-from stoker.aws.lines import line_for
+from stoker.backends.base import Outgoing
 from stoker.events import JobSucceeded
-from stoker.ports import Outgoing
+from stoker.telemetry.lines import line_for
 from stoker.testing import harness
 from tests.dispatch.support import waiting
 
@@ -219,7 +219,7 @@ def test_a_producer_dispatches_by_name_without_the_jobs_code(app, jobs):
     def charge(customer: int, amount: Decimal, job: str = ""): ...
 
     producer = App()
-    with producer.link.connected(jobs.stack.ports):
+    with producer.connection.connected(jobs.stack.backend):
         call = producer.call("charge", customer=1, amount=Decimal("0.10"), job="j")
         call.using(delay=86_400).dispatch()
         producer.call("charge", customer="x", amount=1).dispatch()

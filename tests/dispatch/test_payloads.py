@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from stoker import DispatchError, InvalidCall, Retry, context
-from stoker.core.events import Trouble
-from stoker.core.quotas import MESSAGE_BYTES, NESTING, PAYLOAD_BYTES
+from stoker.model.events import Trouble
+from stoker.model.quotas import MESSAGE_BYTES, NESTING, PAYLOAD_BYTES
 from tests.dispatch.support import requests_to, waiting, work
 from tests.support.local import local_stack
 
@@ -167,7 +167,7 @@ def test_a_large_context_is_refused_on_both_sides(jobs, note):
 def test_through_the_sdk_a_payload_goes_by_the_bucket(app, note):
     with local_stack(app):
         note.using(id="any / text ✓").dispatch(BIG)
-        blobs = app.engine.ports.blobs
+        blobs = app.engine.backend.blobs
         assert len(blobs.listing(after="", most=10)) == 1
         work(app)
         assert (note.seen == [BIG], blobs.listing(after="", most=10)) == (True, [])

@@ -4,7 +4,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from stoker import StackError
-from stoker.aws import Stack
+from stoker.backends.aws import Stack
 
 
 def explanation(stack, code):

@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator
 
 from stoker import App, context
 from stoker.cli.root import stoker
-from stoker.core.schema import message_schema
+from stoker.serialization.schema import message_schema
 from tests.dispatch.support import waiting
 
 
@@ -37,7 +37,7 @@ def validator(app):
     def twins(counted: Counted, named: Named): ...
 
     app.job(lambda: None, name="ping")
-    schema = json.loads(json.dumps(message_schema(app.catalog)))
+    schema = json.loads(json.dumps(message_schema(app.registry)))
     Draft202012Validator.check_schema(schema)
     return Draft202012Validator(schema)
 
@@ -87,7 +87,7 @@ def test_the_schema_and_the_worker_agree(jobs, validator, message, fits):
 
 
 def test_an_app_with_no_jobs_has_a_schema():
-    Draft202012Validator.check_schema(message_schema(App().catalog))
+    Draft202012Validator.check_schema(message_schema(App().registry))
 
 
 def run(*words):

@@ -12,8 +12,8 @@ import pydantic
 import pytest
 
 from stoker import DispatchError, InvalidCall, rate_limit
-from stoker.aws.lines import line_for
 from stoker.events import Event
+from stoker.telemetry.lines import line_for
 from tests.dispatch.support import requests_to
 from tests.dispatch.test_arguments import taking
 

@@ -8,9 +8,9 @@ import pytest
 from botocore.exceptions import ClientError
 
 from stoker import ConfigError, InvalidCall
-from stoker.engine.jobs import Filter
+from stoker.admin.jobs import Filter
+from stoker.backends.base import Depth
 from stoker.local.functions import queue_arn
-from stoker.ports import Depth
 from tests.dispatch.support import work
 from tests.support.local import local_stack
 
@@ -87,10 +87,10 @@ def test_a_bucket_notifies_its_consumer_and_its_test_event_is_ignored(app, servi
         Bucket="scans", NotificationConfiguration={"QueueConfigurations": [rule]}
     )
     s3.put_object(Bucket="scans", Key="a.pdf", Body=b"123")
-    assert app.engine.ports.queues.depth("uploads").waiting == 2
+    assert app.engine.backend.queues.depth("uploads").waiting == 2
     work(app, "uploads")
     assert seen == [Notification([Record("ObjectCreated:Put", Entity(Object("a.pdf", 3)))])]
-    assert app.engine.ports.queues.depth("uploads") == Depth(0, 0, 0)
+    assert app.engine.backend.queues.depth("uploads") == Depth(0, 0, 0)
     assert list(app.engine.jobs.each(Filter(state="failed"))) == []
 
 

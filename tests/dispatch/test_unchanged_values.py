@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel, ConfigDict
 
 from stoker import App, InvalidCall
-from stoker.core import signature
+from stoker.serialization import signature
 from stoker.testing import harness
 
 

@@ -13,7 +13,8 @@ import pytest
 from botocore.exceptions import ReadTimeoutError
 from fastapi import FastAPI
 
-from stoker import DispatchError, aws, context
+from stoker import DispatchError, context
+from stoker.backends import aws
 from tests.dispatch.support import work
 from tests.support.local import local_stack
 
@@ -92,7 +93,7 @@ def test_the_sdks_retry_of_a_send_that_landed_makes_one_job(app, note, options, 
         note.using(**options).dispatch(1)
         assert attempts == [1, 2]
         services.clock.skip(1_000)
-        app.engine.housekeeping.chores().work()
+        app.engine.maintenance.tasks().work()
         work(app, options.get("queue", "default"))
     assert note.seen == [1]
 
@@ -107,7 +108,7 @@ def test_a_server_that_never_answers_costs_a_few_short_tries(app, note, monkeypa
         impatient.meta.events.register("before-send", lambda **request: tries.append(1))
         monkeypatch.setattr(stack, "client", lambda service: impatient)
         monkeypatch.setattr("botocore.endpoint.time.sleep", lambda seconds: None)
-        with app.link.connected(aws.connect(stack)), pytest.raises(DispatchError) as raised:
+        with app.connection.connected(aws.connect(stack)), pytest.raises(DispatchError) as raised:
             note.dispatch(1)
     assert isinstance(raised.value.__cause__.__cause__, ReadTimeoutError)
     assert (len(tries), raised.value.unsent) == (3, [note.bind(1)])

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 from greenlet import getcurrent, greenlet
 from msgspec.structs import replace
 
+from stoker.backends.memory import MemoryStack
 from stoker.engine import Engine
-from stoker.testing.memory import MemoryStack
 
 START = 1_893_456_000.0
 CALL = 0.01
@@ -25,23 +25,23 @@ class Fleet:
 
     def __init__(self, app, *, workers=20, index_lag=0, queue_lag=0, seed=1):
         self.app = app
-        self.stack = MemoryStack(app.catalog.queues, START, seed)
+        self.stack = MemoryStack(app.registry.queues, START, seed)
         self.stack.telemetry.scope = lambda keys: nullcontext()
-        self.engine = Engine(app.catalog, self.stack.ports)
+        self.engine = Engine(app.registry, self.stack.backend)
         """For producers and operators, whose calls take no time."""
         self.calls = Counter()
         self.deliveries = Counter()
         """By job id. Timer messages count under None."""
         self.spans = []
         """When each attempt began and ended, in seconds from the start."""
-        self.versions = [lambda ports: Engine(app.catalog, ports)]
+        self.versions = [lambda ports: Engine(app.registry, ports)]
         """What makes the engine of each version that is live. An invocation gets any of them."""
         self._agenda, self._order = [], count()
         self._free, self._queue_lag = workers, queue_lag
         self._engines = {}
         self._hub = getcurrent()
-        self._ports = replace(
-            self.stack.ports,
+        self._backend = replace(
+            self.stack.backend,
             **{name: _Slow(self, name) for name in ("store", "queues", "blobs")},
             clock=SimpleNamespace(now=self.stack.clock.now, sleep=self.sleep),
             parallel=self._parallel,
@@ -55,7 +55,7 @@ class Fleet:
         return self.stack.clock.time - START
 
     def connected(self):
-        return self.app.link.connected(self.stack.ports)
+        return self.app.connection.connected(self.stack.backend)
 
     def work(self, seconds):
         began = self.elapsed
@@ -95,7 +95,7 @@ class Fleet:
     def _hand_out(self):
         """Give visible messages to free workers. Returns when a free one would next get any."""
         queues, soonest = self.stack.queues, float("inf")
-        for name in self.app.catalog.queues:
+        for name in self.app.registry.queues:
             while self._free and (first := queues.queues[name].first()):
                 if first.visible > self.stack.clock.time:
                     soonest = min(soonest, first.visible)
@@ -108,8 +108,8 @@ class Fleet:
     def _invoke(self, delivery):
         self.sleep(CALL + self._queue_lag)
         self.deliveries[_job_id(delivery)] += 1
-        if self._process().worker.deliver(delivery).value == "acknowledge":
-            self._ports.queues.delete(delivery)
+        if self._process().executor.deliver(delivery).value == "acknowledge":
+            self._backend.queues.delete(delivery)
         self._free += 1
 
     def _tick_each_minute(self):
@@ -118,10 +118,12 @@ class Fleet:
             self._process().scheduler.tick()
 
     def _process(self):
-        make = self.stack.ports.random.choice(self.versions)
+        make = self.stack.backend.random.choice(self.versions)
         if make not in self._engines:
-            engine = self._engines[make] = make(self._ports)
-            engine.alarm.limit = lambda seconds, action: action()  # Signals know no virtual time.
+            engine = self._engines[make] = make(self._backend)
+            engine.timeouts.limit = lambda seconds, action: (
+                action()
+            )  # Signals know no virtual time.
         return self._engines[make]
 
     def _parallel(self, action, items):

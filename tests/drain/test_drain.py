@@ -13,7 +13,7 @@ from stoker import (
     throttle_exceptions,
     without_overlapping,
 )
-from stoker.core.events import Trouble
+from stoker.model.events import Trouble
 from tests.drain.fleet import Fleet
 from tests.support.released import released
 
@@ -223,7 +223,7 @@ class TestBesideTheReleasedVersion:
         with fleet.connected():
             app.dispatch_many(post.bind(n) for n in range(100))
         new = fleet.versions[0]
-        yield fleet, lambda ports: released("engine").Engine(old_app.catalog, ports), new
+        yield fleet, lambda ports: released("engine").Engine(old_app.registry, ports), new
         assert sorted(ran) == list(range(100))
         if kind == "rate_limit":
             assert keeps_rate(fleet.spans, 20, 10)

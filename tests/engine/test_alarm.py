@@ -14,8 +14,8 @@ from multiprocessing.pool import ThreadPool
 import pytest
 
 from stoker import App, JobTimeout, Retry
-from stoker.engine.alarm import Alarm
-from stoker.engine.threads import has_working_threads
+from stoker.process.threads import has_working_threads
+from stoker.process.timeouts import Timeouts
 from stoker.testing import harness
 from tests.local.helpers import is_alive
 from tests.support.local import eventually
@@ -26,14 +26,14 @@ TAMPERING = {
     "blocks it": lambda: signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM, signal.SIGTERM}),
     "ignores it": lambda: signal.signal(signal.SIGALRM, signal.SIG_IGN),
     "handles it": lambda: signal.signal(signal.SIGALRM, lambda *_: None),
-    "cancels the timer": lambda: signal.alarm(0),
-    "sets the timer": lambda: signal.alarm(600),
+    "cancels the timer": lambda: signal.timeouts(0),
+    "sets the timer": lambda: signal.timeouts(600),
 }
 
 
 @pytest.fixture
 def alarm():
-    return Alarm(backstop=False)
+    return Timeouts(hard_kill=False)
 
 
 def signal_state():
@@ -43,7 +43,7 @@ def signal_state():
 
 def time_out(alarm, prepare):
     """Prepare at leisure and then time out, all in one attempt."""
-    with pytest.raises(JobTimeout), alarm.backstop(60):  # noqa: PT012
+    with pytest.raises(JobTimeout), alarm.hard_kill(60):  # noqa: PT012
         prepare()
         alarm.limit(0.01, lambda: time.sleep(60))
 
@@ -171,7 +171,7 @@ def test_a_grandchild_is_killed_though_the_jobs_cleanup_orphans_it(alarm):
             child.kill()
             child.wait()
 
-    with pytest.raises(JobTimeout), alarm.backstop(60):  # noqa: PT012
+    with pytest.raises(JobTimeout), alarm.hard_kill(60):  # noqa: PT012
         child = subprocess.Popen(command, stdout=subprocess.PIPE, env={})
         grandchild = int(child.stdout.readline())
         alarm.limit(0.05, wait_as_subprocess_run_does)
@@ -189,7 +189,7 @@ def test_processes_are_killed_while_a_job_still_ignores_its_timeout(alarm):
                 time.sleep(60)
             alive.append(is_alive(pid))
 
-    with pytest.raises(JobTimeout), alarm.backstop(60):  # noqa: PT012
+    with pytest.raises(JobTimeout), alarm.hard_kill(60):  # noqa: PT012
         pid = STARTS["child"]()
         alarm.limit(0.05, ignore_two_signals)
     assert alive[-1] is False

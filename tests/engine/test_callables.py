@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import pytest
 
 from stoker import App, ConfigError, InvalidCall, Retry
-from stoker.core.events import Trouble
-from stoker.core.reading import read
+from stoker.model.events import Trouble
+from stoker.registry import read
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -146,6 +146,6 @@ def test_a_call_repeated_after_its_job_is_renamed_is_recognized(app):
     app.job(name="new", aliases=["old"])(lambda n: None)
     before = App()
     before.job(name="old")(lambda n: None)
-    recorded = read(before.catalog, '{"job": "old", "args": {"n": 1}}').fingerprints
-    repeated = read(app.catalog, '{"job": "new", "args": {"n": 1}}').fingerprints
+    recorded = read(before.registry, '{"job": "old", "args": {"n": 1}}').fingerprints
+    repeated = read(app.registry, '{"job": "new", "args": {"n": 1}}').fingerprints
     assert set(recorded) <= set(repeated)

@@ -5,10 +5,10 @@ from itertools import count
 import pytest
 
 from stoker import events
-from stoker.core.schedule import AheadRow
-from stoker.core.times import DAY, HOUR, MINUTE
-from stoker.core.timetable import Cron
-from stoker.engine.budget import Budget
+from stoker.model.schedule import AheadRow
+from stoker.model.times import DAY, HOUR, MINUTE
+from stoker.process.timeouts import Deadline
+from stoker.scheduling.timetable import Cron
 from tests.support.meddling import Killed, another_process, intercepting
 
 
@@ -35,7 +35,7 @@ def slow_ticks(jobs, number, *, request=1.0, limit=180):
     with intercepting(jobs, send_slowly):
         for _ in range(number):
             began = clock.now()
-            another_process(jobs).scheduler.tick(Budget(began + limit))
+            another_process(jobs).scheduler.tick(Deadline(began + limit))
             assert clock.now() < began + min(limit, MINUTE)
             clock.time = began + MINUTE
     return {json.loads(body).get("id"): at for body, at in sent_at.items()}
@@ -49,7 +49,7 @@ def every_slot(app, jobs):
     """The id of each slot, from the first that was sent to the last."""
     slots = [int(event.slot.timestamp()) for event in jobs.events(events.SlotSent)]
     minutes = range(min(slots), max(slots) + 1, MINUTE)
-    return Counter(one.job_id(at) for one in app.catalog.schedules.values() for at in minutes)
+    return Counter(one.job_id(at) for one in app.registry.schedules.values() for at in minutes)
 
 
 @pytest.mark.parametrize(("missed", "late_runs"), [("latest", 1), ("skip", 0)])
@@ -79,7 +79,7 @@ def test_a_long_catch_up_resumes_while_current_slots_go_out_on_time(app, jobs, t
     sent_at |= slow_ticks(jobs, 3, request=0.5)
     assert times_sent(jobs) == every_slot(app, jobs)
     for slot in range(zero, zero + 6 * MINUTE, MINUTE):
-        assert sent_at[app.catalog.schedules["task-9"].job_id(slot)] == slot + 0.5
+        assert sent_at[app.registry.schedules["task-9"].job_id(slot)] == slot + 0.5
 
 
 def test_a_catch_up_stops_before_the_function_does(app, jobs, task):

@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from stoker import Refused, Retry, Skip
-from stoker.engine.jobs import Filter
+from stoker.admin.jobs import Filter
 from tests.support.meddling import Killed, deliver, intercepting, receive
 
 

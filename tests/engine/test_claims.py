@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from stoker import Retry, events
-from stoker.engine.waiting import Reply
+from stoker.execution.deferrals import Reply
 from tests.support.meddling import (
     another_process,
     counting,
@@ -37,7 +37,7 @@ def test_a_plain_success_costs_two_calls(jobs, work):
 
 def test_a_first_attempt_that_must_retry_costs_three(app, jobs):
     app.job(lambda: 1 / 0, name="doomed").dispatch()
-    jobs.engine.switchboard.current()
+    jobs.engine.pauses.current()
     delivery = receive(jobs)
     with counting(jobs) as calls:
         deliver(jobs, delivery)
@@ -140,7 +140,7 @@ def test_a_death_at_any_call_loses_nothing(app, jobs, call):
         jobs.finish()
     jobs.finish()
     row = jobs.job(job_id)
-    assert (row.state, row.settled, row.tries) == ("failed", True, 2)
+    assert (row.state, row.finalized, row.tries) == ("failed", True, 2)
     assert hooks
 
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from stoker import ConfigError
-from stoker.core.timetable import Cron
+from stoker.scheduling.timetable import Cron
 
 FRIDAY_THE_FIRST = datetime(2027, 1, 1, tzinfo=UTC)
 

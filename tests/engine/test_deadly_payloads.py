@@ -3,7 +3,7 @@
 import pytest
 
 from stoker import Fail, Retry, events
-from stoker.engine.jobs import Filter
+from stoker.admin.jobs import Filter
 from tests.support.meddling import Killed, drain_through_deaths, intercepting, outage
 
 BIG = "x" * 1_100_000
@@ -99,7 +99,7 @@ def test_a_pointer_without_a_summary_fails_too(jobs, convert):
     jobs.send({"id": "big", "job": "convert", "args": {}, "stoker": {"payload": token}})
     with deadly(jobs, deaths):
         drain_through_deaths(jobs)
-    assert (jobs.job("big").state, jobs.job("big").settled, len(deaths)) == ("failed", True, 6)
+    assert (jobs.job("big").state, jobs.job("big").finalized, len(deaths)) == ("failed", True, 6)
 
 
 def test_a_tick_stores_a_dead_letter_without_opening_it(jobs, convert, ran):

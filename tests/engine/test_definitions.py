@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from stoker import App, ConfigError, Debounce, Refused, Retry, StokerError, rate_limit
-from stoker.aws import Stack
+from stoker.backends.aws import Stack
 
 
 def invoice(invoice_id: int) -> None: ...
@@ -32,7 +32,7 @@ def invoice(invoice_id: int) -> None: ...
 def test_a_bad_job_is_refused_by_name(app, options, cause):
     with pytest.raises(ConfigError, match=f"^invoice: .*{cause}"):
         app.job(invoice, **options)
-    assert not app.catalog.jobs
+    assert not app.registry.jobs
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import pytest
 
 from stoker import Retry
-from stoker.core import tracebacks
-from stoker.core.outcome import TRACEBACK_LENGTH
+from stoker.model import tracebacks
+from stoker.model.outcome import TRACEBACK_LENGTH
 
 
 @dataclass(frozen=True)

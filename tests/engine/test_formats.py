@@ -3,8 +3,8 @@
 import pytest
 
 from stoker import Debounce, current_attempt, rate_limit, without_overlapping
-from stoker.engine.jobs import Filter
-from stoker.ports import Outgoing, Record
+from stoker.admin.jobs import Filter
+from stoker.backends.base import Outgoing, Record
 
 TOKEN = "85ddb1fdd1030b696faa4af76dda2439"
 

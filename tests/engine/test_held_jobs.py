@@ -1,11 +1,11 @@
 import pytest
 
 from stoker import App, StackError, events
-from stoker.core.events import Trouble
-from stoker.core.times import DAY, HOUR, MINUTE
+from stoker.admin.jobs import Filter
+from stoker.backends.memory.queues import MemoryQueue
 from stoker.engine import Engine
-from stoker.engine.jobs import Filter
-from stoker.testing.memory.queues import MemoryQueue
+from stoker.model.events import Trouble
+from stoker.model.times import DAY, HOUR, MINUTE
 from tests.support.meddling import another_process, counting, deliver, intercepting, receive
 
 HOLDS = {
@@ -29,7 +29,7 @@ def app():
 def deploy(jobs, queue):
     """Replace the app with one whose job uses another queue."""
     jobs.stack.queues.queues.setdefault(queue, MemoryQueue(queue))
-    jobs.engine = Engine(mailer(queue).catalog, jobs.stack.ports)
+    jobs.engine = Engine(mailer(queue).registry, jobs.stack.backend)
 
 
 def hold_a_job(jobs):
@@ -149,7 +149,7 @@ def test_a_job_that_a_stalled_worker_holds_late_still_runs(jobs, hold, let_go, s
 
 
 def test_a_search_that_is_stopped_goes_on_in_the_next_tick(jobs, monkeypatch):
-    monkeypatch.setattr("stoker.engine.held_queues._PAGE", 1)
+    monkeypatch.setattr("stoker.dispatch.held_queues._PAGE", 1)
     jobs.engine.queues.down()
     ids = {hold_a_job(jobs) for _ in range(5)}
     deploy(jobs, "email")

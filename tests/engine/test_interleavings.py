@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 
 from stoker import App, Debounce, DispatchError, Fail
-from stoker.core.plans import Flow, Ticket
-from stoker.core.times import DAY, HOUR
-from stoker.engine.workflows import revised
+from stoker.features.workflows.workflows import revised
+from stoker.model.plans import Membership, WorkflowMetadata
+from stoker.model.times import DAY, HOUR
 from stoker.testing import harness
 from tests.support.meddling import dying_at, intercepting, outage, receive
 
@@ -108,8 +108,8 @@ def test_a_dead_letter_is_kept_if_another_call_takes_its_id_meanwhile(jobs, defi
     bury(jobs)
     note.dispatch(2)
     other = receive(jobs)
-    with ahead_of(jobs, "store.put", "job:shared", lambda: jobs.engine.worker.deliver(other)):
-        jobs.engine.housekeeping.chores().work()
+    with ahead_of(jobs, "store.put", "job:shared", lambda: jobs.engine.executor.deliver(other)):
+        jobs.engine.maintenance.tasks().work()
     assert ran == [2]
     [kept] = [key for key in jobs.stack.store.records.values() if '"state":"failed"' in key.data]
     assert r"{\"version\":1}" in kept.data
@@ -126,7 +126,7 @@ def test_an_id_used_again_survives_its_message_becoming_a_dead_letter(app, jobs)
     flaky.using(id="again").dispatch()
     jobs.advance(16 * DAY)
     flaky.using(id="again").dispatch()
-    jobs.engine.worker.deliver(receive(jobs))
+    jobs.engine.executor.deliver(receive(jobs))
     bury(jobs)
     jobs.finish()
     assert jobs.job("again").state == "succeeded"
@@ -165,5 +165,5 @@ def test_a_cancelled_job_is_not_remembered_for_as_long_as_its_delay(app, jobs, d
 
 
 def test_retrying_a_relay_cannot_outrank_a_members_later_report():
-    relay = Flow(ticket=Ticket("batch", "node", 0), carried=(0, 1, 0, 0))
+    relay = WorkflowMetadata(membership=Membership("batch", "node", 0), carried=(0, 1, 0, 0))
     assert revised(relay, retries=2) == relay

@@ -11,10 +11,10 @@ from stoker import (
     throttle_exceptions,
     without_overlapping,
 )
-from stoker.core.job_row import Lease
-from stoker.core.limits import LimitRow
-from stoker.engine.budget import SLACK
-from stoker.engine.jobs import Filter
+from stoker.admin.jobs import Filter
+from stoker.features.limits.rules import LimitRow
+from stoker.model.job import Lease
+from stoker.process.timeouts import SLACK
 from tests.support.meddling import Killed, deliver, dying_at, intercepting, receive
 
 ONCE = Retry(tries=1)
@@ -219,8 +219,8 @@ def test_a_deploy_that_raises_or_removes_a_limit_frees_its_backlog(app, jobs, li
     one, two = (limited(rate_limit(name, 1, per=600), name=name) for name in ("one", "two"))
     app.dispatch_many(job.bind() for job in (one, two) for _ in range(30))
     jobs.drain()
-    app.catalog.jobs["one"].limits = (rate_limit("one", 100, per=600),)
-    app.catalog.jobs["two"].limits = ()
+    app.registry.jobs["one"].limits = (rate_limit("one", 100, per=600),)
+    app.registry.jobs["two"].limits = ()
     jobs.advance(605)
     assert len(starts) == 60
 

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from stoker import Retry, StackError, Unique, current_attempt
-from stoker.core.quotas import MAX_RECEIVES
-from stoker.engine.budget import Budget
+from stoker.model.quotas import MAX_RECEIVES
+from stoker.process.timeouts import Deadline
 from tests.support.meddling import Killed, deliver, drain_through_deaths, intercepting, receive
 
 
@@ -31,7 +31,7 @@ class Function:
             self.most_receives = max(self.most_receives, delivery.receives)
             try:
                 with intercepting(self.jobs, take_time):
-                    deliver(self.jobs, delivery, budget=Budget(deadline))
+                    deliver(self.jobs, delivery, deadline=Deadline(deadline))
             except Killed:
                 self.kills += 1
             self.longest = max(self.longest, self.clock.now() - began)
@@ -116,7 +116,7 @@ def test_members_are_sent_once_across_invocations(
 
 
 def test_creating_nodes_stops_and_resumes(app, jobs, function, work, adding, monkeypatch, ran):
-    monkeypatch.setattr("stoker.core.batches.FAN_OUT", 2)
+    monkeypatch.setattr("stoker.features.workflows.batch_rows.FAN_OUT", 2)
     app.batch([adding(map(work.bind, range(600)))], then=work.bind(600)).dispatch()
     function.run(timeout=20, request=0.05, only=["default"])
     jobs.finish()
@@ -154,7 +154,7 @@ def test_a_batch_that_is_slow_to_send_is_incomplete_only_once_it_stalls(app, job
     app.chain(first.bind(), app.batch(members)).dispatch()
     for _ in range(4):
         jobs.stack.clock.sleep(600)
-        deliver(jobs, receive(jobs), budget=Budget(jobs.stack.clock.now() + 5))
+        deliver(jobs, receive(jobs), deadline=Deadline(jobs.stack.clock.now() + 5))
     [batch] = jobs.engine.batches.page().items
     jobs.stack.clock.sleep(1_000)
     assert (batch.state, app.progress(batch.id).state) == ("sending", "incomplete")
@@ -185,7 +185,7 @@ def test_stored_calls_follow_a_queue_that_a_deploy_has_removed(app, jobs, ran):
     note = app.job(lambda: ran.append("then"), name="note")
     first = app.job(lambda: None, name="first")
     app.batch([first.bind()], then=note.using(queue="high").bind()).dispatch()
-    app.catalog.queues = ("default",)
+    app.registry.queues = ("default",)
     del jobs.stack.queues.queues["high"]
     jobs.advance(60)
     assert ran == ["then"]

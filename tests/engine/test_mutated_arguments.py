@@ -6,9 +6,9 @@ from typing import Any
 import pytest
 
 from stoker import Retry
-from stoker.core import templates
-from stoker.core.keys import UniqueRow
-from stoker.core.names import digest
+from stoker.features.unique.rules import UniqueRow
+from stoker.model.names import digest
+from stoker.serialization import key_templates
 
 
 @dataclass
@@ -36,7 +36,7 @@ def test_the_hook_the_key_and_the_records_have_what_was_sent(app, jobs, hint, ma
 
     spoil.on_failure(lambda failure, value: hooked.append(value))
     spoil.dispatch(make())
-    name = digest("spoil", templates.fill("{value}", {"value": make()}))
+    name = digest("spoil", key_templates.fill("{value}", {"value": make()}))
     assert jobs.engine.rows.get(UniqueRow, name).row
     jobs.finish()
     assert hooked == [make()]

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import pytest
 
 from stoker import Fail, Retry, StackError, events, without_overlapping
-from stoker.engine.budget import Budget
-from stoker.engine.waiting import Reply
+from stoker.execution.deferrals import Reply
+from stoker.process.timeouts import Deadline
 from tests.support.meddling import deliver, intercepting, receive
 
 
@@ -85,8 +85,8 @@ def test_it_stops_trying_at_the_functions_limit_or_the_leases_end(
 ):
     with outages(jobs) as fail_for:
         app.job(lambda: fail_for(1_000), name="charge").dispatch()
-        budget = Budget(jobs.stack.clock.now() + limit)
-        assert deliver(jobs, receive(jobs), budget=budget) is Reply.KEEP
+        budget = Deadline(jobs.stack.clock.now() + limit)
+        assert deliver(jobs, receive(jobs), deadline=budget) is Reply.KEEP
     assert elapsed() == pytest.approx(gives_up_at)
 
 

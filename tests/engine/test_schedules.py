@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from stoker import App, ConfigError, Retry, crontab, current_attempt, events
-from stoker.core.timetable import Cron
+from stoker.scheduling.timetable import Cron
 from stoker.testing import harness
 from tests.support.meddling import (
     Killed,

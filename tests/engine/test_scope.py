@@ -9,8 +9,8 @@ import pytest
 from aws_lambda_powertools import Logger, Metrics
 
 from stoker import Retry, Skip, StokerError, context, current_attempt, events
-from stoker.core.events import Trouble
-from stoker.engine import bus
+from stoker.model.events import Trouble
+from stoker.telemetry import bus
 from stoker.testing import harness
 from tests.support.meddling import Killed, drain_through_deaths
 
@@ -193,7 +193,7 @@ def test_the_outcome_stands_when_a_hook_or_a_listener_misbehaves(app, jobs, monk
     jobs.drain()
 
     row = jobs.job(job_id)
-    assert (row.state, row.settled, row.fault.type) == ("failed", True, "KeyError")
+    assert (row.state, row.finalized, row.fault.type) == ("failed", True, "KeyError")
     assert [trouble.doing.split()[2] for trouble in jobs.events(Trouble)] == [
         "listener",
         "listener",
@@ -213,7 +213,7 @@ def test_a_hook_that_kills_its_worker_is_given_up_on(app, jobs):
     job_id = doomed.dispatch()
     drain_through_deaths(jobs)
     assert starts == ["ZeroDivisionError: division by zero"] * 3
-    assert jobs.job(job_id).settled
+    assert jobs.job(job_id).finalized
 
 
 def test_listeners_hear_a_jobs_whole_story(app, jobs, story):

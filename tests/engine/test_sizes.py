@@ -4,8 +4,8 @@ from stoker import ConfigError, DispatchError, Retry
 
 
 def test_one_call_that_is_too_large_is_not_taken_for_an_outage(app, jobs, monkeypatch):
-    monkeypatch.setattr("stoker.engine.sender.PAYLOAD_BYTES", 1_000)
-    monkeypatch.setattr("stoker.engine.bulk.WINDOW_BYTES", 1_000)
+    monkeypatch.setattr("stoker.dispatch.dispatcher.PAYLOAD_BYTES", 1_000)
+    monkeypatch.setattr("stoker.dispatch.bulk.WINDOW_BYTES", 1_000)
     note = app.job(lambda text: None, name="note")
     with pytest.raises(DispatchError) as raised:
         app.dispatch_many([note.bind("x" * 2_000), note.bind("small")])

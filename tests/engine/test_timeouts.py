@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from stoker import App
-from stoker.engine.alarm import BACKSTOP
-from stoker.ports import Depth
+from stoker.backends.base import Depth
+from stoker.process.timeouts import HARD_KILL
 from tests.support.local import local_stack
 
 PROGRAM = """
@@ -57,7 +57,7 @@ def invoke():
     """Send one message and hand it to the real handler, in a process of its own."""
     app = App()
     with local_stack(app) as services:
-        queues = app.engine.ports.queues
+        queues = app.engine.backend.queues
 
         def invoke(job, options="timeout=0.2", left=120_000):
             app.call("job").using(id="a").dispatch()
@@ -124,7 +124,7 @@ def test_the_backstop_ends_a_job_that_ignores_every_signal_before_its_lease_ends
     assert result.process.returncode == 1
     assert "in job" in result.process.stderr
     assert result.row.state == "running"
-    assert result.row.lease.until > result.row.started + 0.2 + BACKSTOP
+    assert result.row.lease.until > result.row.started + 0.2 + HARD_KILL
 
 
 def test_a_timeout_that_leaves_threads_is_recorded_and_ends_the_process(invoke):

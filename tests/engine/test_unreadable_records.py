@@ -1,10 +1,10 @@
 import pytest
 
 from stoker import Fail, events
-from stoker.core.events import Trouble
-from stoker.core.times import DAY, HOUR, MINUTE
-from stoker.engine.budget import Budget
-from stoker.engine.jobs import Filter
+from stoker.admin.jobs import Filter
+from stoker.model.events import Trouble
+from stoker.model.times import DAY, HOUR, MINUTE
+from stoker.process.timeouts import Deadline
 from tests.support.meddling import another_process, intercepting
 from tests.support.records import make_unreadable
 
@@ -30,7 +30,7 @@ def test_a_tick_reports_an_unreadable_parked_job_and_sends_the_others(jobs, note
 
 
 def test_more_unreadable_jobs_than_a_tick_can_read_starve_no_other(app, jobs, note, monkeypatch):
-    monkeypatch.setattr("stoker.engine.shelves._STRIDE", 10)
+    monkeypatch.setattr("stoker.storage.index._STRIDE", 10)
     make_unreadable(jobs, *(note.using(delay=HOUR).dispatch() for _ in range(200)))
     note.using(delay=HOUR + 1).dispatch("behind them")
     clock = jobs.stack.clock
@@ -38,7 +38,7 @@ def test_more_unreadable_jobs_than_a_tick_can_read_starve_no_other(app, jobs, no
     sent = []
     with intercepting(jobs, lambda name, *args: clock.sleep(2 * (name == "store.get_many"))):
         for _ in range(5):
-            another_process(jobs).scheduler.tick(Budget(clock.now() + 20))
+            another_process(jobs).scheduler.tick(Deadline(clock.now() + 20))
             sent.append(jobs.events(events.TickFinished)[-1].released)
             clock.sleep(MINUTE)
     assert (sent[0], sum(sent)) == (0, 1)

@@ -7,11 +7,11 @@ from uuid import UUID
 
 import pytest
 
-from stoker.core.events import JobFailed, JobRetrying, JobSucceeded
 from stoker.local.container import Broke, Site
 from stoker.local.functions import Function, Functions
 from stoker.local.replay import Replay
 from stoker.local.services import Services
+from stoker.model.events import JobFailed, JobRetrying, JobSucceeded
 from tests.examples.conftest import SHOP
 from tests.support.local import eventually
 

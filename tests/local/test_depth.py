@@ -6,11 +6,11 @@ import sys
 import pytest
 from botocore.exceptions import ClientError
 
-from stoker.aws.store import attributes_of
-from stoker.local import backstage, dynamodb
+from stoker.backends.aws.store import attributes_of
+from stoker.backends.base import Depth, Outgoing, Record
+from stoker.local import dynamodb, moto_state
 from stoker.local.server import Door
 from stoker.local.services import Services
-from stoker.ports import Depth, Outgoing, Record
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def places(store, shelf="recent", after="0", before="a", newest_first=False, mos
 
 @pytest.mark.parametrize("queue", ["default", "orders.fifo"])
 def test_sqs_requests_do_not_slow_as_a_queue_grows(services, work_of, queue):
-    queues, numbers = services.ports().queues, iter(range(100))
+    queues, numbers = services.backend().queues, iter(range(100))
 
     def use():
         fifo = {"group": "g", "deduplication": f"{next(numbers)}"} if "fifo" in queue else {}
@@ -68,12 +68,12 @@ def test_sqs_requests_do_not_slow_as_a_queue_grows(services, work_of, queue):
 
     shallow = work_of(use)
     for _ in range(3_000):
-        backstage.send(queue, "x")
+        moto_state.send(queue, "x")
     assert 0 < work_of(use) < shallow + 1_000
 
 
 def test_dynamodb_requests_do_not_slow_as_the_table_grows(services, work_of):
-    store, numbers = services.ports().store, iter(range(100))
+    store, numbers = services.backend().store, iter(range(100))
 
     def fill(rows):
         for row in rows:
@@ -94,7 +94,7 @@ def test_dynamodb_requests_do_not_slow_as_the_table_grows(services, work_of):
 
 
 def test_the_index_follows_every_kind_of_write(services):
-    store, client = services.ports().store, services.stack.client("dynamodb", 60)
+    store, client = services.backend().store, services.stack.client("dynamodb", 60)
     for key in "123":
         store.put(listed(key, key), None)
     assert places(store) == ["1", "2", "3"]
@@ -123,7 +123,7 @@ def test_pages_of_a_query_hold_each_entry_once_and_in_order(services, forward):
     order = random.Random(1).sample(range(20), 20)
     for row in order:
         dynamodb.table().put_item(attributes_of(listed(f"row-{row}", f"{row:02}")))
-    model = services.ports().store.model
+    model = services.backend().store.model
     found = model.shelves.query(
         "recent", model.place.between("03", "16"), scan_index_forward=forward, page_size=4
     )
@@ -131,7 +131,7 @@ def test_pages_of_a_query_hold_each_entry_once_and_in_order(services, forward):
 
 
 def test_a_purged_queue_is_empty_and_still_works(services):
-    queues = services.ports().queues
+    queues = services.backend().queues
     queues.send("default", [Outgoing(body="old"), Outgoing(body="old", delay=60)])
     services.stack.client("sqs", 60).purge_queue(QueueUrl=queues.url("default"))
     queues.send("default", [Outgoing(body="new")])
@@ -140,7 +140,7 @@ def test_a_purged_queue_is_empty_and_still_works(services):
 
 
 def test_a_deduplication_id_is_remembered_for_five_minutes_even_after_a_delete(services):
-    queues, entry = services.ports().queues, Outgoing(body="x", group="g", deduplication="d")
+    queues, entry = services.backend().queues, Outgoing(body="x", group="g", deduplication="d")
     queues.send("orders.fifo", [entry])
     queues.delete(*queues.receive("orders.fifo", most=1, wait=0, hide=30))
     waiting = []

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from stoker.core.errors import ConfigError
 from stoker.local import files
 from stoker.local.files import Body, SqsEvent, Tick
+from stoker.model.errors import ConfigError
 from tests.local.helpers import ROOT, event
 
 A = '{"job": "a", "args": {"n": 0.10000000000000000000001}}'

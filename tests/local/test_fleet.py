@@ -5,14 +5,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from stoker.core.events import JobStarted, JobSucceeded
+from stoker.backends.base import Outgoing
 from stoker.local import mapping
 from stoker.local.container import Broke, Printed, Site
 from stoker.local.fleet import Fleet
 from stoker.local.functions import Function, Functions
 from stoker.local.metrics import Metrics
 from stoker.local.services import Services
-from stoker.ports import Outgoing
+from stoker.model.events import JobStarted, JobSucceeded
 from tests.local.helpers import ROOT, UNRULY, is_alive, message
 from tests.support.local import eventually
 
@@ -25,7 +25,7 @@ def services(monkeypatch):
 
 
 def send(services, queue, body):
-    services.ports().queues.send(queue, [Outgoing(body=body)])
+    services.backend().queues.send(queue, [Outgoing(body=body)])
 
 
 def heard(news, kind):
@@ -83,7 +83,7 @@ def test_the_template_gives_each_queue_its_function(monkeypatch):
     assert functions.worker("orders.fifo") == Function("Worker", 120, "functions.worker.handler")
     assert functions.worker("long").timeout == 900
     assert functions.scheduler == Function("Scheduler", 180, "functions.scheduler.handler")
-    assert Functions.of(UNRULY).worker("default") == Function("Worker", 120, None)
+    assert Functions.of(UNRULY).executor("default") == Function("Worker", 120, None)
 
 
 def test_metrics_in_log_lines_reach_cloudwatch_and_the_oldest_minutes_give_way(services):

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from stoker.core.events import Trouble
 from stoker.local.protocol import Emitted
+from stoker.model.events import Trouble
 
 
 def test_an_exception_that_is_a_dataclass_is_relayed():

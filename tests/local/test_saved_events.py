@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from stoker.core.errors import ConfigError
 from stoker.handlers.records import deliveries
 from stoker.local import files
+from stoker.model.errors import ConfigError
 from tests.local.helpers import command
 
 RECORD = {"messageId": "1", "body": '{"job": "echo"}'}

@@ -8,8 +8,8 @@ from unittest.mock import patch
 import pytest
 
 from stoker import App
-from stoker.core.reading import read
 from stoker.local.services import Services
+from stoker.registry import read
 from tests.local.helpers import command
 
 app = App(queues=["default", "orders.fifo"])
@@ -35,7 +35,7 @@ def ship(
 
 @pytest.fixture(scope="module")
 def services():
-    with Services(app.catalog.queues) as services:
+    with Services(app.registry.queues) as services:
         yield services
 
 
@@ -46,7 +46,7 @@ def send(services):
 
 
 def received(services, queue="default"):
-    queues = services.ports().queues
+    queues = services.backend().queues
     [delivery] = queues.receive(queue, most=10, wait=0, hide=60)
     queues.delete(delivery)
     return delivery
@@ -71,7 +71,7 @@ def received(services, queue="default"):
 )
 def test_values_are_read_by_the_jobs_hints(services, send, argument, value):
     result = send("ship", "order-id=7", argument)
-    reading = read(app.catalog, received(services).body)
+    reading = read(app.registry, received(services).body)
     arguments = reading.call()[1]
     assert (arguments["order_id"], arguments[argument.partition("=")[0]]) == (7, value)
     assert result.stdout == f"{reading.message.id}\n"
@@ -107,4 +107,4 @@ def test_a_mistake_is_named_and_nothing_is_sent(services, send, arguments, error
     result = send(*arguments)
     assert result.exit_code == 1
     assert error in result.stderr
-    assert services.ports().queues.depth("default").waiting == 0
+    assert services.backend().queues.depth("default").waiting == 0

@@ -5,10 +5,10 @@ from http.client import HTTPConnection
 
 import pytest
 
-from stoker.core.errors import ConfigError
+from stoker.backends.base import Outgoing, Record
 from stoker.local.functions import queue_arn
 from stoker.local.services import BUCKET, Services
-from stoker.ports import Outgoing, Record
+from stoker.model.errors import ConfigError
 
 
 @pytest.fixture
@@ -18,20 +18,20 @@ def services():
 
 
 def bodies(services, queue="default", hide=60):
-    return [d.body for d in services.ports().queues.receive(queue, most=10, wait=0, hide=hide)]
+    return [d.body for d in services.backend().queues.receive(queue, most=10, wait=0, hide=hide)]
 
 
 def test_each_stack_starts_empty():
     for _ in range(2):
         with Services(["default"]) as services:
-            ports = services.ports()
+            ports = services.backend()
             assert ports.store.put(Record(key="a", version=ports.token(), data="{}"), None)
             ports.queues.send("default", [Outgoing(body="one")])
             assert bodies(services, hide=0) == ["one"]
 
 
 def test_a_conditional_write_has_one_winner(services):
-    store = services.ports().store
+    store = services.backend().store
     with ThreadPoolExecutor(8) as pool:
         for key in "abcdefgh":
             records = [Record(key=key, version=str(n), data="{}") for n in range(8)]
@@ -39,7 +39,7 @@ def test_a_conditional_write_has_one_winner(services):
 
 
 def test_a_long_poll_holds_nobody_up_and_gets_what_is_sent_meanwhile(services):
-    queues = services.ports().queues
+    queues = services.backend().queues
     with ThreadPoolExecutor(1) as pool:
         poll = pool.submit(queues.receive, "default", most=1, wait=20, hide=30)
         for _ in range(5):
@@ -49,7 +49,7 @@ def test_a_long_poll_holds_nobody_up_and_gets_what_is_sent_meanwhile(services):
 
 
 def test_the_queues_go_by_the_stacks_clock(services):
-    services.ports().queues.send("default", [Outgoing(body="later", delay=600)])
+    services.backend().queues.send("default", [Outgoing(body="later", delay=600)])
     assert bodies(services) == []
     services.clock.skip(600)
     assert bodies(services) == ["later"]
@@ -57,7 +57,7 @@ def test_the_queues_go_by_the_stacks_clock(services):
 
 def test_a_fifo_group_keeps_its_order_when_a_whole_batch_comes_back(services):
     entries = [Outgoing(body=body, group="g", deduplication=body) for body in "abc"]
-    services.ports().queues.send("orders.fifo", entries)
+    services.backend().queues.send("orders.fifo", entries)
     assert bodies(services, "orders.fifo") == ["a", "b", "c"]
     assert bodies(services, "orders.fifo") == []
     services.clock.skip(61)
@@ -65,7 +65,7 @@ def test_a_fifo_group_keeps_its_order_when_a_whole_batch_comes_back(services):
 
 
 def test_a_message_received_a_hundred_times_is_a_dead_letter_that_names_its_queue(services):
-    queues = services.ports().queues
+    queues = services.backend().queues
     queues.send("default", [Outgoing(body="poison")])
     assert sum(len(queues.receive("default", most=1, wait=0, hide=0)) for _ in range(101)) == 100
     [dead] = queues.receive("dead", most=1, wait=0, hide=30)
@@ -73,7 +73,7 @@ def test_a_message_received_a_hundred_times_is_a_dead_letter_that_names_its_queu
 
 
 def test_the_bucket_is_found_by_its_tag(services):
-    blobs = services.ports().blobs
+    blobs = services.backend().blobs
     blobs.put("key", b"payload")
     assert (blobs.bucket, blobs.get("key", most=100)) == (BUCKET, b"payload")
 

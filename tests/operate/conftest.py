@@ -8,7 +8,8 @@ from types import ModuleType
 import pytest
 from click.testing import CliRunner
 
-from stoker import App, Fail, aws
+from stoker import App, Fail
+from stoker.backends import aws
 from stoker.cli.root import stoker as root
 from tests.operate import shop as shop_module
 from tests.support.local import eventually, local_stack
@@ -76,7 +77,7 @@ def stoker(app, jobs, monkeypatch):
     module = ModuleType("operated")
     module.app = app
     monkeypatch.setitem(sys.modules, "operated", module)
-    monkeypatch.setattr(aws, "connect", lambda stack: jobs.stack.ports)
+    monkeypatch.setattr(aws, "connect", lambda stack: jobs.stack.backend)
     return Command()
 
 

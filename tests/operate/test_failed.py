@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from stoker import Fail, Retry, upkeep
-from stoker.core.job_row import JobRow
-from stoker.core.outcome import Fault
-from stoker.core.row import Kept
-from stoker.engine.jobs import Filter
+from stoker.admin.jobs import Filter
+from stoker.model.job import JobRow
+from stoker.model.outcome import Fault
+from stoker.model.row import StoredText
 from tests.support.meddling import counting, dying_at, intercepting, outage
 
 ESCAPES = "\x1b]0;owned\x07\x1b[2J\x9b31m\u202e<script>[bold]"
@@ -26,8 +26,10 @@ def stock(jobs, total):
     now = jobs.stack.clock.now()
     for n in range(total):
         body = json.dumps({"job": "flaky", "id": f"n{n}", "args": {"text": f"{n}"}})
-        row = JobRow(f"n{n}", now - total, "flaky", "default", state="failed", settled=True)
-        row = replace(row, finished=now - total + n, body=Kept(body), fault=Fault("fail", "No"))
+        row = JobRow(f"n{n}", now - total, "flaky", "default", state="failed", finalized=True)
+        row = replace(
+            row, finished=now - total + n, body=StoredText(body), fault=Fault("fail", "No")
+        )
         jobs.engine.rows.create(row.id, row)
 
 
@@ -130,7 +132,7 @@ def test_an_id_that_cannot_be_retried_fails_the_command_but_not_the_others(stoke
 
 def test_retry_all_fails_if_it_had_to_leave_a_job(stoker, jobs, flaky):
     stock(jobs, 3)
-    jobs.engine.rows.update(JobRow, "n1", lambda row: replace(row, settled=False))
+    jobs.engine.rows.update(JobRow, "n1", lambda row: replace(row, finalized=False))
     result = stoker("failed", "retry", "all", status=1)
     assert result.stdout == "Retried 2 jobs.\n"
     assert "'n1' is yet to run" in result.stderr

@@ -1,8 +1,8 @@
 from datetime import timedelta
 
 from stoker import Retry
-from stoker.core.times import DAY
-from stoker.engine.jobs import Filter
+from stoker.admin.jobs import Filter
+from stoker.model.times import DAY
 from tests.support.meddling import counting
 
 

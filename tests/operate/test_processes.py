@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from stoker.ports import Depth
+from stoker.backends.base import Depth
 from tests.operate import shop
 from tests.support.local import eventually
 
@@ -16,7 +16,7 @@ BIN = Path(sys.executable).parent
 
 
 def depth():
-    return shop.app.engine.ports.queues.depth("video")
+    return shop.app.engine.backend.queues.depth("video")
 
 
 def logged(process, message):

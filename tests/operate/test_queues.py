@@ -1,9 +1,9 @@
 import pytest
 
 from stoker import Retry, upkeep
-from stoker.core.times import DAY, HOUR, MINUTE
+from stoker.backends.base import Depth
 from stoker.events import JobDeferred, QueueBusy
-from stoker.ports import Depth
+from stoker.model.times import DAY, HOUR, MINUTE
 from tests.support.meddling import deliver, receive
 
 HOLDS = {
@@ -169,7 +169,7 @@ def test_a_dead_letter_of_a_finished_or_running_job_is_no_failure(stoker, app, j
     def lose_a_copy():
         jobs.send({"job": "twin", "id": "one"})
         queues.dead_letter("default", [*queues.queues["default"].messages.values()][-1])
-        jobs.engine.housekeeping.chores().work()
+        jobs.engine.maintenance.tasks().work()
 
     app.job(lose_a_copy, name="twin").using(id="one").dispatch()
     jobs.advance(HOUR)

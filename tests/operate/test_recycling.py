@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from stoker import ConfigError, StackError
+from stoker.backends.base import Depth
 from stoker.events import WorkerStopping
 from stoker.handlers import invocation, queue_handler, schedule_handler
-from stoker.ports import Depth
 from tests.operate import shop
 
 CONTEXT = SimpleNamespace(memory_limit_in_mb="1000")
@@ -54,7 +54,7 @@ def container(app, jobs, monkeypatch):
         raise Ended
 
     monkeypatch.setattr(invocation, "exit_at_once", end)
-    monkeypatch.setattr(jobs.engine, "ports", replace(jobs.stack.ports, backstop=True))
+    monkeypatch.setattr(jobs.engine, "ports", replace(jobs.stack.backend, hard_kill=True))
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_a_tick_that_fails_after_a_timeout_still_ends_its_process(
     app, jobs, container, monkeypatch
 ):
     def fail(*arguments, **options):
-        jobs.engine.alarm.replacement = "A timeout."
+        jobs.engine.timeouts.replacement = "A timeout."
         raise StackError("DynamoDB is down.")
 
     heard = []
@@ -129,7 +129,7 @@ def test_max_jobs_is_checked_at_import(app):
 
 
 def test_a_real_process_that_leaks_ends_with_its_job_recorded_and_deleted(site):
-    queues = shop.app.engine.ports.queues
+    queues = shop.app.engine.backend.queues
     job_ids = [shop.leak.dispatch(1), shop.leak.dispatch(200)]
     events = [next_event(queues, "video", prefix="local-") for _ in job_ids]
     process = site.spawn(sys.executable, "-c", CONTAINER, json.dumps(events))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from stoker.ports import Depth
+from stoker.backends.base import Depth
 from tests.local.helpers import is_alive
 from tests.operate import hazards
 from tests.operate.conftest import Site
@@ -41,8 +41,8 @@ from stoker.handlers import schedule_handler
 schedule_handler(app, max_sleep=0)(None, None)
 """
 RESIDENT_TICK = f"""{SCHEDULES}
-from stoker.engine.scheduler import Scheduler
-from stoker.resident import ticker
+from stoker.scheduling.scheduler import Scheduler
+from stoker.workers import ticker
 
 # Tick at once, and do not wait for second zero.
 ticker.LEAD, tick = 60, Scheduler.tick
@@ -91,11 +91,11 @@ def cause(job_id):
 
 
 def depth():
-    return hazards.app.engine.ports.queues.depth("video")
+    return hazards.app.engine.backend.queues.depth("video")
 
 
 def invoke(site):
-    event = next_event(hazards.app.engine.ports.queues, "video", most=10, prefix="local-")
+    event = next_event(hazards.app.engine.backend.queues, "video", most=10, prefix="local-")
     process = site.spawn(sys.executable, "-c", LAMBDA, json.dumps(event))
     process.wait(60)
     return process

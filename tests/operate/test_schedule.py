@@ -3,10 +3,10 @@ import signal
 import pytest
 
 from stoker import current_attempt
-from stoker.core.times import HOUR, MINUTE
 from stoker.events import SlotSent, TickFinished
-from stoker.resident.replacement import Progress
-from stoker.resident.ticker import tick_each_minute
+from stoker.model.times import HOUR, MINUTE
+from stoker.workers.replacement import Progress
+from stoker.workers.ticker import tick_each_minute
 from tests.support.meddling import outage
 
 

@@ -7,9 +7,9 @@ from itertools import pairwise
 import pytest
 
 from stoker import Retry, StackError
-from stoker.core.events import JobRetrying, JobStarted, Looping, Trouble, WorkerStopping
-from stoker.core.times import HOUR, MINUTE
-from stoker.ports import Depth
+from stoker.backends.base import Depth
+from stoker.model.events import JobRetrying, JobStarted, Looping, Trouble, WorkerStopping
+from stoker.model.times import HOUR, MINUTE
 from tests.support.meddling import another_process
 
 
@@ -88,10 +88,10 @@ def test_sleep_delays_only_the_less_urgent_queues(stoker, note, elapsed, queue, 
 
 def test_without_a_queue_it_takes_the_resident_ones_or_else_all(stoker, app, note, ran):
     send(note, "low", "high", "orders.fifo")
-    app.catalog.resident = ("low",)
+    app.registry.resident = ("low",)
     stoker("work", "--stop-when-empty")
     assert ran == ["low"]
-    app.catalog.resident = ()
+    app.registry.resident = ()
     stoker("work", "--stop-when-empty")
     assert ran == ["low", "high", "orders.fifo"]
 
@@ -129,7 +129,7 @@ def test_options_are_defaults_that_a_jobs_own_settings_beat(stoker, app, jobs):
     gaps = [b.started - a.started for a, b in pairwise(jobs.job(plain).history)]
     assert gaps == pytest.approx([22, 62, 62], abs=3)
     assert jobs.job(own).tries == 2
-    assert [app.catalog.policy(job).timeout for job in app.catalog.jobs.values()] == [2 * HOUR, 7]
+    assert [app.registry.policy(job).timeout for job in app.registry.jobs.values()] == [2 * HOUR, 7]
 
 
 def test_zero_tries_sets_no_limit(stoker, app, jobs):

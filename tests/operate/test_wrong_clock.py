@@ -6,9 +6,9 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
-from stoker import aws
-from stoker.aws import clock, system
-from stoker.core.times import HOUR
+from stoker.backends import aws, system
+from stoker.backends.aws import clock
+from stoker.model.times import HOUR
 from tests.operate.conftest import Command
 from tests.support.local import local_stack
 
@@ -39,8 +39,8 @@ def stoker(services, machine):
 
 
 def work(app):
-    for delivery in app.engine.ports.queues.receive("default", most=10, wait=0, hide=60):
-        app.engine.worker.deliver(delivery)
+    for delivery in app.engine.backend.queues.receive("default", most=10, wait=0, hide=60):
+        app.engine.executor.deliver(delivery)
 
 
 def test_clear_cancels_the_jobs_before_it_and_none_after(app, stoker, note, ran):
@@ -55,7 +55,7 @@ def test_a_pause_and_maintenance_last_as_long_as_asked(app, stoker):
     began = time.time()
     stoker("queues", "pause", "default", "--for", "1m")
     stoker("down", "--for", "1m")
-    controls = app.engine.switchboard.current(fresh=True)
+    controls = app.engine.pauses.current(fresh=True)
     for until in (controls.paused["default"], controls.down_until):
         assert began + 59 <= until <= time.time() + 60
 
@@ -70,7 +70,7 @@ def test_a_job_that_is_retried_is_due_at_once(app, stoker, flaky):
 
 def test_a_delay_counts_from_the_right_time(app, services, machine, note):
     began = time.time()
-    with app.link.connected(aws.connect(services.stack)):
+    with app.connection.connected(aws.connect(services.stack)):
         job_id = note.using(delay=HOUR).dispatch("later")
     assert began - 30 <= app.engine.jobs.require(job_id).not_before - HOUR <= time.time() + 30
 

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.packages import ROOT, Package
 from benchmarks.stub import serving
 from benchmarks.tables import Tables
-from stoker.aws.system import THREADS
+from stoker.backends.system import THREADS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The benchmarks read /proc.")
 

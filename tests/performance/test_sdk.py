@@ -6,7 +6,7 @@ import json
 import boto3
 import pytest
 
-from stoker.aws import Stack
+from stoker.backends.aws import Stack
 
 
 class Intercepted(Exception):

@@ -7,8 +7,8 @@ from tempfile import TemporaryFile
 
 from msgspec.structs import replace
 
-from stoker import aws
-from stoker.engine.waiting import Reply
+from stoker.backends import aws
+from stoker.execution.deferrals import Reply
 from stoker.local.clock import SkippingClock
 
 # Each is forked from one that has done the imports, and so starts in a moment.
@@ -28,17 +28,17 @@ def joined(app, address):
         clock = SkippingClock.starting_in(file)
         clock.skip(ahead)
         ports = replace(aws.connect(aws.Stack("local", endpoint)), clock=clock)
-        with app.link.connected(ports) as engine:
+        with app.connection.connected(ports) as engine:
             yield engine
 
 
 def receive(engine, wait=0):
-    return engine.ports.queues.receive("default", most=1, wait=wait, hide=60)
+    return engine.backend.queues.receive("default", most=1, wait=wait, hide=60)
 
 
 def deliver(engine, delivery):
-    if (reply := engine.worker.deliver(delivery)) is Reply.ACKNOWLEDGE:
-        engine.ports.queues.delete(delivery)
+    if (reply := engine.executor.deliver(delivery)) is Reply.ACKNOWLEDGE:
+        engine.backend.queues.delete(delivery)
     return reply
 
 
@@ -46,10 +46,10 @@ def finish(app, services):
     """Run whatever is left in this process, skipping the waits."""
     engine = app.engine
     for _ in range(100):
-        engine.housekeeping.chores().work()
+        engine.maintenance.tasks().work()
         while deliveries := receive(engine):
             deliver(engine, deliveries[0])
-        depth = engine.ports.queues.depth("default")
+        depth = engine.backend.queues.depth("default")
         if not (depth.waiting or depth.in_flight or depth.delayed):
             return
         services.clock.skip(61)

@@ -117,7 +117,7 @@ def _run(address, row, action, arguments):
     ran.clear()
     Here.meets_again = row in ("job", "limit")
     with joined(app, address) as engine:
-        store = engine.ports.store
+        store = engine.backend.store
         store.put, store.mark = at_the_line(store.put), at_the_line(store.mark)
         result = action(engine, *arguments)
     meet_again()

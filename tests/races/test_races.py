@@ -2,7 +2,7 @@
 
 import pytest
 
-from stoker.engine.waiting import Reply
+from stoker.execution.deferrals import Reply
 from tests.races import racing
 from tests.races.processes import deliver, finish, receive
 from tests.races.racing import RACERS, app, ran
@@ -84,6 +84,6 @@ def test_ticks_at_the_same_moment_send_a_slot_once(race, services):
     services.clock.skip(60 - services.clock.now() % 60)
     minute = (services.clock.now() // 60 + 1) * 60
     race(services, "scheduler", racing.tick, [()] * RACERS)
-    assert app.engine.ports.queues.depth("default").delayed == 1
+    assert app.engine.backend.queues.depth("default").delayed == 1
     finish(app, services)
     assert [slot.timestamp() for slot in ran] == [minute]

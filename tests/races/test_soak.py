@@ -6,7 +6,7 @@ from collections import namedtuple
 from itertools import pairwise
 from random import Random
 
-from stoker.engine.jobs import Filter
+from stoker.admin.jobs import Filter
 from tests.races.processes import address_of, finish, processes
 from tests.races.soaking import app, exclusive, plain, unique, work
 from tests.support.local import eventually, local_stack
@@ -45,7 +45,7 @@ def kill_at_random(services, journal, random):
         worker.join()
 
     def has_moved_on():
-        is_idle = app.engine.ports.queues.depth("default").waiting == 0
+        is_idle = app.engine.backend.queues.depth("default").waiting == 0
         return is_idle or journal.stat().st_size > size
 
     workers = [start() for _ in range(WORKERS)]

@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 from botocore.client import BaseClient
 
-from stoker.project.template import STACK, Template
+from stoker.deploy.template import STACK, Template
 from tests.sam.support import ROOT
 
 TEMPLATE = Template(ROOT / "template.yaml")

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from stoker.cli.root import stoker
-from stoker.project import sources
+from stoker.deploy import sources
 from tests.sam.support import FUNCTIONS, ROOT, edit, environment, run, sam, tool
 
 

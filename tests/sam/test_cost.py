@@ -7,7 +7,7 @@ from math import ceil
 import pytest
 
 from stoker import App, current_attempt
-from stoker.core.times import DAY
+from stoker.model.times import DAY
 from stoker.testing import harness
 from tests.sam.support import ROOT
 
@@ -70,7 +70,7 @@ def meter(monkeypatch):
                 places[record.key] = after
 
     with harness(app) as jobs:
-        store, queues = app.engine.ports.store, app.engine.ports.queues
+        store, queues = app.engine.backend.store, app.engine.backend.queues
         watch(store, "put", put)
         watch(store, "delete", lambda *_: used.update(["writes"]))
         watch(store, "get", lambda _, key: used.update(reads=is_its_own(key)))

@@ -9,8 +9,8 @@ import zipfile
 import pytest
 from uv import find_uv_bin
 
-from stoker.core.errors import ConfigError
-from stoker.project import dependencies, lockfile
+from stoker.deploy import dependencies, lockfile
+from stoker.model.errors import ConfigError
 from tests.sam.support import run, write
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

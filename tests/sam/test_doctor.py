@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from functions.app import app as sample
 from stoker import App
 from stoker.cli.root import stoker
-from stoker.project.doctor import examine_ticks
+from stoker.deploy.doctor import examine_ticks
 from tests.sam.support import ROOT, edit
 from tests.support.local import local_stack
 

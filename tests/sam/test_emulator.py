@@ -149,7 +149,7 @@ def test_a_crashed_scheduler_is_restarted_and_has_left_its_job_on_the_queue(sche
     assert scheduler.tick("well") == {}
     assert scheduler.processes(starts=2) == 2
 
-    queues = app.engine.ports.queues
-    app.engine.ports.clock.skip(900)
+    queues = app.engine.backend.queues
+    app.engine.backend.clock.skip(900)
     messages = queues.receive("default", most=10, wait=0, hide=30)
     assert any(json.loads(it.body)["id"].startswith("crash@") for it in messages)

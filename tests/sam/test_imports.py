@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from stoker.project import sources
-from stoker.project.deployment import EntryPoints
-from stoker.project.imports import ImportGraph
+from stoker.deploy import sources
+from stoker.deploy.deployment import EntryPoints
+from stoker.deploy.imports import ImportGraph
 from tests.sam.support import tool, write
 
 PROJECT = {

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from uv import find_uv_bin
 
 from stoker.cli.root import stoker
-from stoker.project import starter
+from stoker.deploy import starter
 from tests.sam.support import FUNCTIONS, ROOT, copy_project, environment, run, sam, tool
 
 SHARED = ("template.yaml", "queue-alarms.yaml", "sam-local.json", "functions/requirements.txt")

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 import pytest
 from click.testing import CliRunner
 
-from stoker import App, Debounce, Retry, aws, concurrency_limit, current_attempt, upkeep
+from stoker import App, Debounce, Retry, concurrency_limit, current_attempt, upkeep
+from stoker.backends import aws
+from stoker.backends.base import Outgoing
 from stoker.cli.root import stoker
-from stoker.core.times import DAY
 from stoker.dashboard.web import create
 from stoker.handlers import queue_handler, schedule_handler
-from stoker.ports import Outgoing
+from stoker.model.times import DAY
 from tests.sam import permissions
 from tests.sam.permissions import POLICIES, TEMPLATE, denied, grants, recording
 from tests.support.local import local_stack
@@ -78,7 +79,7 @@ def acting_as(services):
     @contextmanager
     def acting_as(policy, also=()):
         calls = set()
-        with app.link.connected(services.ports()), recording("local", calls):
+        with app.connection.connected(services.backend()), recording("local", calls):
             yield
         assert not denied(policy, calls)
         # S3 itself asks for ListBucket, to tell a reader that an object is missing.
@@ -107,7 +108,7 @@ def produce():
 
 def work(services):
     """As Lambda does, whose mapping receives and deletes under the function's role."""
-    queues, handle = app.engine.ports.queues, queue_handler(app)
+    queues, handle = app.engine.backend.queues, queue_handler(app)
     for _ in range(3):
         for queue in QUEUES:
             while found := queues.receive(queue, most=1, wait=0, hide=60):
@@ -142,7 +143,7 @@ def test_the_scheduler(services, acting_as):
     queues = aws.connect(services.stack).queues
     for dead, order in (("dead", {}), ("dead.fifo", {"group": "a", "deduplication": "a"})):
         queues.send(dead, [Outgoing(body=json.dumps({"job": "keep", "id": dead}), **order)])
-    app.engine.ports.blobs.put(f"payloads/v1/job:orphan/{'0' * 32}", b"")
+    app.engine.backend.blobs.put(f"payloads/v1/job:orphan/{'0' * 32}", b"")
     app.engine.queues.down()
     app.engine.queues.up()
     services.clock.skip(1000)
@@ -182,8 +183,8 @@ def test_an_operator(services, acting_as):
 def test_a_call_outside_a_policy_is_denied(services):
     calls = set()
     with recording("local", calls):
-        app.engine.ports.queues.receive("high", most=1, wait=0, hide=1)
-        app.engine.ports.blobs.put("elsewhere", b"")
+        app.engine.backend.queues.receive("high", most=1, wait=0, hide=1)
+        app.engine.backend.blobs.put("elsewhere", b"")
 
     assert denied("ProducerPolicy", calls) == {
         ("sqs:ReceiveMessage", "HighQueue"),

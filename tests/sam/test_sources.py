@@ -2,8 +2,8 @@
 
 import pytest
 
-from stoker.core.errors import ConfigError
-from stoker.project import sources
+from stoker.deploy import sources
+from stoker.model.errors import ConfigError
 from tests.sam.support import run, write
 
 FILES = {

@@ -5,10 +5,10 @@ from math import nan
 
 import pytest
 
-from stoker.aws.lines import NAMESPACE, STACK_WIDE
-from stoker.aws.table import Item
-from stoker.core.quotas import RETENTION
-from stoker.project.template import Template
+from stoker.backends.aws.table import Item
+from stoker.deploy.template import Template
+from stoker.model.quotas import RETENTION
+from stoker.telemetry.lines import NAMESPACE, STACK_WIDE
 from tests.sam.permissions import QUEUES, TEMPLATE, grants
 from tests.sam.support import ROOT
 

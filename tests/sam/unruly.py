@@ -9,7 +9,7 @@ from pathlib import Path
 from functions.app import app
 from functions.services import logger
 from stoker import Retry, current_attempt
-from stoker.aws.system import SystemClock
+from stoker.backends.system import SystemClock
 
 
 @app.job(timeout=2, retry=Retry(tries=2, backoff=1))

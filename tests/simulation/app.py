@@ -18,7 +18,7 @@ from stoker import (
     throttle_exceptions,
     without_overlapping,
 )
-from stoker.core.times import DAY, HOUR
+from stoker.model.times import DAY, HOUR
 
 TIMEOUT, TRIES = 20, 3
 BACKOFF, LONG_BACKOFF = (10, 30), (HOUR, 16 * DAY)
@@ -169,7 +169,7 @@ class Version:
 # A unique or debounce key belongs to its job's name, so those jobs keep theirs.
 KEYLESS = [kind for kind in OPTIONS if not kind.startswith(("unique", "debounced"))]
 FIRST, SECOND = Version("mail"), Version("post", renamed=KEYLESS)
-QUEUES = (*FIRST.app.catalog.queues, SECOND.mail)
+QUEUES = (*FIRST.app.registry.queues, SECOND.mail)
 
 
 def version():

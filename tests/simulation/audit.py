@@ -6,13 +6,13 @@ from itertools import pairwise
 import msgspec
 from msgspec.structs import asdict
 
-from stoker.core.limits import LimitRow
-from stoker.core.times import DAY
+from stoker.admin.jobs import Filter
+from stoker.backends.base import Backend
+from stoker.backends.memory import MemoryTelemetry, in_turn
 from stoker.engine import Engine
-from stoker.engine.follow_ups import HOOK_STARTS
-from stoker.engine.jobs import Filter
-from stoker.ports import Ports
-from stoker.testing.memory import MemoryTelemetry, in_turn
+from stoker.execution.follow_ups import HOOK_STARTS
+from stoker.features.limits.rules import LimitRow
+from stoker.model.times import DAY
 from tests.simulation import app
 from tests.simulation.model import GOES_ON, Call
 
@@ -24,7 +24,7 @@ LONGEST_MEMORY = 200 * DAY
 def audit(run):
     oracle, world = run.oracle, run.world
     run.faults.lag = 0
-    ports = Ports(
+    ports = Backend(
         queues=run.queues,
         store=run.table,
         blobs=run.bucket,
@@ -32,9 +32,9 @@ def audit(run):
         telemetry=MemoryTelemetry(),
         random=world.random,
         parallel=in_turn,
-        backstop=False,
+        hard_kill=False,
     )
-    engine = Engine(run.version.app.catalog, ports)
+    engine = Engine(run.version.app.registry, ports)
     failed = {row.id: row for row in engine.jobs.each(Filter(state="failed"))}
     bodies = {job_id: engine.jobs.body(row) or "" for job_id, row in failed.items()}
     for job in oracle.jobs.values():
@@ -52,7 +52,7 @@ def audit(run):
     oracle.slots.audit()
     _audit_locks(run)
     for row in failed.values():
-        world.require(row.settled, "a failed job cannot be retried", row.id)
+        world.require(row.finalized, "a failed job cannot be retried", row.id)
     if not world.violation:
         _audit_litter(run, engine, failed)
 
@@ -149,7 +149,7 @@ def _audit_litter(run, engine, failed):
     run.table.expire(share=1)
     if run.bucket.objects:
         world.saw("swept payload")
-        engine.housekeeping.chores().work()
+        engine.maintenance.tasks().work()
     rows = [
         key
         for key, record in run.table.records.items()

@@ -2,12 +2,12 @@
 
 from math import inf
 
-from stoker.core.catalog import DEAD_QUEUES
-from stoker.core.job_row import PARKED
-from stoker.core.times import DAY, MINUTE
-from stoker.core.waitlist import WAITLISTS
-from stoker.engine.parking import HORIZON
-from stoker.engine.waiting import Reply
+from stoker.dispatch.parking import HORIZON
+from stoker.execution.deferrals import Reply
+from stoker.features.limits.waitlist_rows import WAITLISTS
+from stoker.model.job import PARKED
+from stoker.model.times import DAY, MINUTE
+from stoker.registry import DEAD_QUEUES
 from tests.simulation.app import QUEUES
 from tests.simulation.process import Process
 from tests.simulation.services import job_id_of
@@ -41,7 +41,7 @@ class Platform:
         process = idle.pop() if idle else Process(self.run, role)
 
         def done(invocation):
-            if process.engine.alarm.replacement:
+            if process.engine.timeouts.replacement:
                 self.world.saw("replaced process")
             elif not process.dead:
                 idle.append(process)
@@ -81,7 +81,7 @@ class Platform:
         """A tick's chores can come at any moment of its minute."""
         self.invoke(
             "scheduler",
-            lambda process, _: process.engine.housekeeping.chores().work(),
+            lambda process, _: process.engine.maintenance.tasks().work(),
             limit=self._scheduler_limit,
         )
 
@@ -125,7 +125,7 @@ class Platform:
         def deliver(process, budget):
             process.note(f"receives {delivery.message_id} of {delivery.queue}")
             self.run.oracle.involve(process, job_id_of(message))
-            reply = process.engine.worker.deliver(delivery, budget, keep_hidden=self._is_resident)
+            reply = process.engine.executor.deliver(delivery, budget, keep_hidden=self._is_resident)
             process.note(f"replies {reply.value}")
             if reply is Reply.ACKNOWLEDGE and not faults.strikes("lost acknowledgement", 0.15):
                 queues.delete(delivery)

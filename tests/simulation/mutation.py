@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from unittest.mock import patch
 
-from stoker.core.job_row import JobRow
+from stoker.model.job import JobRow
 from tests.simulation.app import Stage
 
 MUTATIONS = []
@@ -66,7 +66,7 @@ def breaks_writes(rule, violation):
     """
 
     def register(alter):
-        @breaks(rule, violation, "stoker.engine.rows.Rows.swap")
+        @breaks(rule, violation, "stoker.storage.rows.Rows.swap")
         def swap(real, rows, seen, row, **options):
             altered = alter(seen.row, row) if isinstance(row, JobRow) else None
             return real(rows, seen, altered or row, **options)

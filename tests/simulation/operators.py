@@ -5,8 +5,8 @@ from functools import partial
 from math import inf
 
 from stoker import Refused
-from stoker.core.times import DAY
-from stoker.engine.switchboard import FRESH
+from stoker.model.times import DAY
+from stoker.storage.pauses import FRESH
 from tests.simulation.model import Chain
 
 
@@ -106,7 +106,7 @@ class Operator:
         queue = self._busy_queue()
 
         def resume(engine):
-            if queue in engine.catalog.queues:  # A renamed queue's pause goes with its name.
+            if queue in engine.registry.queues:  # A renamed queue's pause goes with its name.
                 engine.queues.resume(queue)
 
         self._hold("pause", queue, lambda engine: engine.queues.pause(queue), resume)
@@ -144,7 +144,7 @@ class Operator:
     def _busy_queue(self):
         used = [call.queue for call in self.oracle.calls.values() if not call.is_loose]
         queue = self.world.pick("default", *used)
-        return queue if queue in self.run.version.app.catalog.queues else "default"
+        return queue if queue in self.run.version.app.registry.queues else "default"
 
     def _act(self, what, action, then=None):
         def act(process, budget):

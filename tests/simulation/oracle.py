@@ -6,12 +6,12 @@ from math import inf
 import msgspec
 
 from stoker import Fail, JobTimeout, Release, Skip, StackError
-from stoker.core import events
-from stoker.core.batches import BatchRow
-from stoker.core.errors import Contended
-from stoker.core.job_row import JobRow
-from stoker.engine.ledger import LeaseLost
-from stoker.engine.loader import EXTRA_DEATHS
+from stoker.execution.claims import LeaseLost
+from stoker.execution.loader import EXTRA_DEATHS
+from stoker.features.workflows.batch_rows import BatchRow
+from stoker.model import events
+from stoker.model.errors import Contended
+from stoker.model.job import JobRow
 from tests.simulation import outcomes, starts
 from tests.simulation.app import TRIES, Mishap
 from tests.simulation.model import POISON, Attempt, Job
@@ -56,10 +56,10 @@ class Oracle:
         ]
 
     def witness(self, process, job_id, message):
-        call, slot = self.calls.get(message.args.get("tag")), message.flow.slot
+        call, slot = self.calls.get(message.args.get("tag")), message.workflow.slot
         if call and not call.is_loose:
             self.expect(job_id, call, slot and slot.at)
-        if message.flow.carried:
+        if message.workflow.carried:
             self.world.saw("relayed report")
         self.involve(process, job_id)
 

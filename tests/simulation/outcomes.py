@@ -3,8 +3,8 @@
 from math import inf
 
 from stoker import Fail, Release, Skip
-from stoker.core.quotas import MAX_AGE
-from stoker.core.times import DAY
+from stoker.model.quotas import MAX_AGE
+from stoker.model.times import DAY
 from tests.simulation import app
 
 
@@ -31,7 +31,7 @@ def job_stored(oracle, job, row):
         job.finished = world.time
         if row.state == "failed":
             oracle.run.operator.notice_failure(job)
-    if row.settled and row.state == "cancelled" and job.cancel_asked:
+    if row.finalized and row.state == "cancelled" and job.cancel_asked:
         is_prompt = world.time < job.finished + DAY or world.counts["old message"]
         world.require(is_prompt, "a cancellation was slow to be followed up", job)
     if job.call.kind == "unique until started" and _awaits_start(row):

@@ -3,8 +3,8 @@
 from contextlib import contextmanager
 from functools import partial
 
-from stoker.core.errors import StaleReceipt
-from stoker.ports import Ports
+from stoker.backends.base import Backend
+from stoker.model.errors import StaleReceipt
 from tests.simulation.model import POISON
 
 WRITES = {"put", "delete", "mark", "send", "hide", "copy"}
@@ -41,7 +41,7 @@ class RemoteBlobs(Remote):
 class RemoteQueues(Remote):
     def send(self, queue, entries):
         process, send = self._process, self.__getattr__("send")
-        is_known = queue in process.version.app.catalog.queues
+        is_known = queue in process.version.app.registry.queues
         process.world.require(is_known, "a job was sent to a queue that is gone", queue)
         if seconds := process.run.faults.send_time * len(entries):
             process.sleep(seconds)
@@ -91,7 +91,7 @@ def ports_of(process):
         results = {position: action(items[position]) for position in order}
         return [results[position] for position in range(len(items))]
 
-    return Ports(
+    return Backend(
         queues=RemoteQueues(process, "queues", run.queues),
         store=Remote(process, "table", run.table),
         blobs=RemoteBlobs(process, "bucket", run.bucket),
@@ -99,7 +99,7 @@ def ports_of(process):
         telemetry=Logs(process),
         random=random,
         parallel=in_any_order,
-        backstop=True,
+        hard_kill=True,
     )
 
 

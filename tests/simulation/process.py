@@ -8,10 +8,9 @@ from math import inf
 from greenlet import getcurrent, greenlet
 
 from stoker import JobTimeout, StackError
-from stoker.core.errors import Contended
 from stoker.engine import Engine
-from stoker.engine.alarm import BACKSTOP
-from stoker.engine.budget import Budget
+from stoker.model.errors import Contended
+from stoker.process.timeouts import HARD_KILL, Deadline
 from tests.simulation.ports import ports_of
 from tests.support.meddling import Killed
 
@@ -50,9 +49,9 @@ class Process:
         self.invocation = None
         self.log_keys = {}
         self.version = run.version
-        self.engine = engine = Engine(self.version.app.catalog, ports_of(self))
+        self.engine = engine = Engine(self.version.app.registry, ports_of(self))
         # The real alarm uses signals, which belong to the whole interpreter.
-        engine.alarm.limit, engine.alarm.backstop = self._limit, self._backstop
+        engine.timeouts.limit, engine.timeouts.hard_kill = self._limit, self._hard_kill
         engine.bus.witness = lambda job_id, message: run.oracle.witness(self, job_id, message)
         self._context = Context()
         self._greenlet = None
@@ -67,7 +66,7 @@ class Process:
 
         def main():
             try:
-                action(Budget(self.now() + limit, "Function"))
+                action(Deadline(self.now() + limit, "Function"))
                 invocation.completed = True
             except (Killed, StackError, Contended) as error:
                 self.note(f"ends with {type(error).__name__}")
@@ -100,7 +99,7 @@ class Process:
             self.die("is killed at its time limit")
         if wake >= self._alarm_at:
             self._fired, self._alarm_at = self._fired + 1, self._alarm_at + 1
-            self.engine.alarm.request_replacement("A timeout interrupted the app's code.")
+            self.engine.timeouts.request_replacement("A timeout interrupted the app's code.")
             raise JobTimeout
 
     def call(self, service, what, action, *, writes=False):
@@ -180,7 +179,7 @@ class Process:
             self._perform(f"(late) {what}", action)
 
     def _resume(self):
-        self.run.current, self.version.app.link._engine = self, self.engine
+        self.run.current, self.version.app.connection._engine = self, self.engine
         self._greenlet.switch()
 
     def _limit(self, seconds, action):
@@ -195,9 +194,9 @@ class Process:
         return result
 
     @contextmanager
-    def _backstop(self, seconds):
+    def _hard_kill(self, seconds):
         outer = self._ends_at
-        self._ends_at = min(outer, self.world.time + max(seconds, 0) + BACKSTOP)
+        self._ends_at = min(outer, self.world.time + max(seconds, 0) + HARD_KILL)
         try:
             yield
         finally:

@@ -4,9 +4,9 @@ from functools import partial
 from math import inf
 
 import stoker
-from stoker.core import wire
-from stoker.core.times import DAY, HOUR, rfc3339
-from stoker.ports import Outgoing
+from stoker.backends.base import Outgoing
+from stoker.model.times import DAY, HOUR, rfc3339
+from stoker.serialization import wire
 from tests.simulation.app import version
 from tests.simulation.workload import Workload
 
@@ -82,7 +82,7 @@ class Producers:
     def _item(self, context):
         def commit(calls):
             item = calls[0].transaction_item()["Put"]
-            self.run.current.engine.ports.store.put(item, None)
+            self.run.current.engine.backend.store.put(item, None)
 
         call = self.workload.call(context)
         self._dispatch([call], commit, "transaction item", is_direct=False)

@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 from greenlet import getcurrent
 
-from stoker.testing.memory.storage import MemoryBlobs
+from stoker.backends.memory.storage import MemoryBlobs
 from tests.simulation.app import FIRST, SECOND, Stage
 from tests.simulation.audit import audit
 from tests.simulation.faults import Faults
@@ -19,17 +19,17 @@ from tests.simulation.services import Queues, Table
 from tests.simulation.world import World
 
 SMALL = {
-    "stoker.core.batches.FAN_OUT": 2,
-    "stoker.engine.bulk.WINDOW_CALLS": 2,
-    "stoker.engine.catch_up.ROUND": 2,
-    "stoker.engine.fan_out.NODES_PER_ROUND": 2,
-    "stoker.engine.fan_out.WINDOW_CALLS": 2,
-    "stoker.engine.held_queues._PAGE": 2,
-    "stoker.engine.index.SHARDS": 2,
-    "stoker.engine.payloads.ROW_BODY_BYTES": 900,
-    "stoker.engine.sender.MESSAGE_BYTES": 2_500,
-    "stoker.engine.shelves._STRIDE": 2,
-    "stoker.engine.workflows.CLIMB": 2,
+    "stoker.features.workflows.batch_rows.FAN_OUT": 2,
+    "stoker.dispatch.bulk.WINDOW_CALLS": 2,
+    "stoker.scheduling.catch_up.ROUND": 2,
+    "stoker.features.workflows.fan_out.NODES_PER_ROUND": 2,
+    "stoker.features.workflows.fan_out.WINDOW_CALLS": 2,
+    "stoker.dispatch.held_queues._PAGE": 2,
+    "stoker.storage.index_keys.SHARDS": 2,
+    "stoker.storage.payloads.ROW_BODY_BYTES": 900,
+    "stoker.dispatch.dispatcher.MESSAGE_BYTES": 2_500,
+    "stoker.storage.index._STRIDE": 2,
+    "stoker.features.workflows.workflows.CLIMB": 2,
 }
 
 

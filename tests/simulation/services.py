@@ -5,12 +5,12 @@ from copy import copy
 
 import msgspec
 
-from stoker.core.catalog import DEAD_QUEUES
-from stoker.core.names import is_fifo
-from stoker.core.quotas import RETENTION
-from stoker.core.times import DAY
-from stoker.testing.memory.queues import MemoryQueues
-from stoker.testing.memory.storage import MemoryStore
+from stoker.backends.memory.queues import MemoryQueues
+from stoker.backends.memory.storage import MemoryStore
+from stoker.model.names import is_fifo
+from stoker.model.quotas import RETENTION
+from stoker.model.times import DAY
+from stoker.registry import DEAD_QUEUES
 from tests.simulation.app import QUEUES
 
 

@@ -4,8 +4,8 @@ from itertools import takewhile
 
 import msgspec
 
-from stoker.core.schedule import GRACE, Schedule, SchedulerRow
-from stoker.core.timetable import Every
+from stoker.model.schedule import GRACE, Schedule, SchedulerRow
+from stoker.scheduling.timetable import Every
 from tests.simulation.app import FIRST, SECOND
 
 
@@ -20,7 +20,7 @@ class Ending(Every):
 
 class Slots:
     def __init__(self, oracle):
-        self.schedules = FIRST.app.catalog.schedules = SECOND.app.catalog.schedules = {}
+        self.schedules = FIRST.app.registry.schedules = SECOND.app.registry.schedules = {}
         self._oracle, self._world = oracle, oracle.world
         self._state = None
         self._first_minute = None

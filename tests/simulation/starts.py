@@ -3,9 +3,9 @@
 from math import inf
 
 from stoker import Release
-from stoker.core.quotas import MEMORY
-from stoker.core.times import DAY, MINUTE
-from stoker.engine.switchboard import FRESH
+from stoker.model.quotas import MEMORY
+from stoker.model.times import DAY, MINUTE
+from stoker.storage.pauses import FRESH
 from tests.simulation import app
 
 

@@ -86,6 +86,6 @@ def test_breaking_a_rule_is_caught(mutation):
 
 
 def test_a_planted_fault_whose_target_is_gone_says_so():
-    mutation = Mutation("A rule", "a job was lost", "stoker.engine.rows.Rows.gone", print)
+    mutation = Mutation("A rule", "a job was lost", "stoker.storage.rows.Rows.gone", print)
     with pytest.raises(LookupError, match=r"Rows\.gone is gone"):
         first_to_catch(mutation, range(1))

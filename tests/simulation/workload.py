@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import pairwise
 
-from stoker.core.times import DAY, HOUR
+from stoker.model.times import DAY, HOUR
 from tests.simulation.app import OPTIONS
 from tests.simulation.model import GOES_ON, POISON, Batch, Call, Chain
 

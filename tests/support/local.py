@@ -12,7 +12,7 @@ def local_stack(app):
 
     `services.clock.skip(seconds)` moves the time of the queues and of this app together.
     """
-    with Services(app.catalog.queues) as services, app.link.connected(services.ports()):
+    with Services(app.registry.queues) as services, app.connection.connected(services.backend()):
         yield services
 
 

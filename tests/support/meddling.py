@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 from stoker import StackError
 from stoker.engine import Engine
-from stoker.engine.waiting import Reply
+from stoker.execution.deferrals import Reply
 
 CALLS = {
     "store": ("get", "get_many", "put", "delete", "mark", "places"),
@@ -81,14 +81,14 @@ def receive(jobs, queue="default", hide=720):
 
 def deliver(jobs, delivery, engine=None, **options):
     """Deliver as Lambda would, deleting the message if it is acknowledged."""
-    reply = (engine or jobs.engine).worker.deliver(delivery, **options)
+    reply = (engine or jobs.engine).executor.deliver(delivery, **options)
     if reply is Reply.ACKNOWLEDGE:
         jobs.stack.queues.delete(delivery)
     return reply
 
 
 def another_process(jobs):
-    return Engine(jobs.engine.catalog, jobs.stack.ports)
+    return Engine(jobs.engine.registry, jobs.stack.backend)
 
 
 @contextmanager

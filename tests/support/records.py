@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from stoker.core.job_row import JobRow
+from stoker.model.job import JobRow
 
 
 def make_unreadable(jobs, *job_ids):

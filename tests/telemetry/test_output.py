@@ -22,8 +22,8 @@ def run(code: str) -> None:
 
 if "--fail" in sys.argv:  # A failure is stored, so it needs a table.
     from msgspec.structs import replace
-    from stoker.aws.telemetry import PowertoolsTelemetry
-    from stoker.testing.memory import MemoryStack
+    from stoker.telemetry.log import PowertoolsTelemetry
+    from stoker.backends.memory import MemoryStack
     stack = MemoryStack(["default"], time.time())
     ports = replace(stack.ports, telemetry=PowertoolsTelemetry("shop"))
     connection = app.link.connected(ports)

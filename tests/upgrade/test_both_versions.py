@@ -15,7 +15,7 @@ from tests.upgrade.shop import BIG, define
 def test_each_job_runs_once_whichever_version_gets_it(seed):
     random, new, old = Random(seed), define(stoker), define(released())
     old.ran = new.ran
-    with harness(new.app) as jobs, old.app.link.connected(jobs.stack.ports) as old_engine:
+    with harness(new.app) as jobs, old.app.connection.connected(jobs.stack.backend) as old_engine:
         shop = random.choice([new, old])
         app, plain = shop.app, shop.plain
         members = [shop.locked.bind(f"member {n}") for n in range(5)] + [plain.bind("big", BIG)]
@@ -28,7 +28,7 @@ def test_each_job_runs_once_whichever_version_gets_it(seed):
         for _ in range(300):
             random.choice(engines).scheduler.tick(max_sleep=0)
             while deliveries := queues.receive("default", most=1, wait=60, hide=720):
-                if random.choice(engines).worker.deliver(deliveries[0]).value == "acknowledge":
+                if random.choice(engines).executor.deliver(deliveries[0]).value == "acknowledge":
                     queues.delete(deliveries[0])
             if len(new.ran) == 14:
                 break

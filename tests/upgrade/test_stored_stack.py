@@ -3,7 +3,7 @@
 from collections import Counter
 
 import stoker
-from stoker.ports import Outgoing, Record
+from stoker.backends.base import Outgoing, Record
 from stoker.testing import harness
 from tests.support.released import released
 from tests.upgrade import snapshot

@@ -7,23 +7,24 @@ from typing import Any, Never, ParamSpec, Protocol, TypeVar, Unpack, cast, overl
 from stoker.api import definitions
 from stoker.api.bulk import dispatch_many
 from stoker.api.call import Call, Dispatchable
+from stoker.api.connection import Connection
 from stoker.api.definitions import JobOptions
-from stoker.api.holding import AfterCommit
 from stoker.api.job import Job
-from stoker.api.link import Link
 from stoker.api.options import Id, Options, plain_text
 from stoker.api.resources import Lifetime, Resource
+from stoker.api.transactions import AfterCommit
 from stoker.api.workflows import Batch, Chain
-from stoker.core import callables, shapes
-from stoker.core.batches import Progress
-from stoker.core.catalog import Catalog, Middleware
-from stoker.core.errors import ConfigError, InvalidCall, InvalidMessage
-from stoker.core.events import Event
-from stoker.core.parameter import to_json
-from stoker.core.retry import Policy, Retry
-from stoker.core.schedule import Missed, Schedule
-from stoker.core.times import Duration, count
 from stoker.engine import Engine
+from stoker.features.workflows.batch_rows import Progress
+from stoker.model import callables
+from stoker.model.errors import ConfigError, InvalidCall, InvalidMessage
+from stoker.model.events import Event
+from stoker.model.retry import Policy, Retry
+from stoker.model.schedule import Missed, Schedule
+from stoker.model.times import Duration, count
+from stoker.registry import Middleware, Registry
+from stoker.serialization import shapes
+from stoker.serialization.signature import to_json
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -54,18 +55,18 @@ class App:
         timeout: Duration | None = None,
         retry: Retry | None = None,
     ) -> None:
-        self.catalog = Catalog(
+        self.registry = Registry(
             queues,
             resident=resident,
             routes=routes or {},
             defaults=Policy().overridden(timeout, retry),
             max_depth=count(max_depth, "max_depth"),
         )
-        self.link = Link(self.catalog)
+        self.connection = Connection(self.registry)
 
     @property
     def engine(self) -> Engine:
-        return self.link.engine
+        return self.connection.engine
 
     @overload
     def job(self, function: Callable[P, R], /, **options: Unpack[JobOptions]) -> Job[P, R]: ...
@@ -75,7 +76,7 @@ class App:
         """Make a function a job."""
         if function is None:
             return partial(self.job, **options)
-        return Job(self.link, definitions.define_job(self.catalog, function, options))
+        return Job(self.connection, definitions.define_job(self.registry, function, options))
 
     def resource(self, *mistake: Never, scope: Lifetime = "job") -> _ResourceDecorator:
         """Make a function a resource, closed after each attempt or kept by the container."""
@@ -85,7 +86,7 @@ class App:
 
     def middleware(self, function: M) -> M:
         """Wrap every attempt in a generator, which gets the `Attempt` and yields once."""
-        self.catalog.middleware.append(definitions.check_middleware(function))
+        self.registry.middleware.append(definitions.check_middleware(function))
         return function
 
     def on(self, kind: type[E]) -> Callable[[Callable[[E], R]], Callable[[E], R]]:
@@ -95,7 +96,7 @@ class App:
 
         def register(listener: Callable[[E], R]) -> Callable[[E], R]:
             callables.refuse_generator(listener, "A listener")
-            self.catalog.listeners.append((kind, listener))
+            self.registry.listeners.append((kind, listener))
             return listener
 
         return register
@@ -124,32 +125,32 @@ class App:
             schedule = Schedule(
                 name, call.plan(), timetable, missed, overlap, inline, when, even_in_maintenance
             )
-            definitions.add_schedule(self.catalog, schedule)
+            definitions.add_schedule(self.registry, schedule)
 
     def call(self, job: str, /, **arguments: Any) -> Call:
         """A call by name, for a producer that does not import the job. The worker checks it."""
         if not isinstance(job, str) or not 0 < len(job) <= definitions.NAME_LENGTH:
             raise InvalidCall(f"A job's name is 1 to {definitions.NAME_LENGTH} characters of text.")
-        if known := self.catalog.find(job):
-            return Job[..., object](self.link, known).bind(**arguments)
+        if known := self.registry.find(job):
+            return Job[..., object](self.connection, known).bind(**arguments)
         encoded = {name: to_json(name, value) for name, value in arguments.items()}
         try:
             for name, value in encoded.items():
-                shapes.tidy(value, shapes.ANY, name)
+                shapes.normalize(value, shapes.ANY, name)
         except InvalidMessage as error:
             raise InvalidCall(str(error)) from None
-        return Call(self.link, job, encoded, Options())
+        return Call(self.connection, job, encoded, Options())
 
     def dispatch_many(self, calls: Iterable[Dispatchable]) -> int:
         """Send calls, chains and batches, and return how many. `DispatchError` lists any unsent."""
-        return dispatch_many(self.link, calls)
+        return dispatch_many(self.connection, calls)
 
     def chain(self, *links: Dispatchable, catch: Call | None = None, id: Id | None = None) -> Chain:
         """Calls and batches that run one after another, until one fails.
 
         With an `id`, dispatching the same chain again does not run it again.
         """
-        return Chain(self.link, links, catch, id)
+        return Chain(self.connection, links, catch, id)
 
     def batch(
         self,
@@ -167,7 +168,7 @@ class App:
         With an `id`, dispatching the same batch again sends only the members that are missing.
         """
         return Batch(
-            self.link,
+            self.connection,
             members,
             then=then,
             catch=catch,
@@ -179,7 +180,7 @@ class App:
 
     def after_commit(self) -> AfterCommit:
         """Hold the dispatches made inside until a clean exit, and drop them on an exception."""
-        return self.link.after_commit()
+        return self.connection.after_commit()
 
     def cancel(self, job_id: Id) -> None:
         """Keep a job from starting again, or stop a chain at whichever link it has reached."""

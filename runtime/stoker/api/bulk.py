@@ -6,12 +6,12 @@ from itertools import groupby
 from typing import cast
 
 from stoker.api.call import Call, Dispatchable, call_of
+from stoker.api.connection import Connection
 from stoker.api.errors import DispatchError
-from stoker.api.link import Link
 from stoker.api.workflows import Workflow
-from stoker.core.errors import InvalidCall, StackError, StokerError
-from stoker.engine.bulk import Blocked
-from stoker.engine.sender import Outbound
+from stoker.dispatch.bulk import Blocked
+from stoker.dispatch.dispatcher import OutgoingCall
+from stoker.model.errors import InvalidCall, StackError, StokerError
 
 OUTAGE = 10
 """After this many chains or batches in a row could not be sent, the rest are not tried."""
@@ -25,36 +25,36 @@ class _Source:
         self.error: Exception | None = None
         self._calls = calls
 
-    def __iter__(self) -> Iterator[Outbound | Workflow]:
+    def __iter__(self) -> Iterator[OutgoingCall | Workflow]:
         try:
             for call in self._calls:
                 if not isinstance(call, Call | Workflow):
                     kind = type(call).__name__
                     raise InvalidCall(f"Expected a call, such as job.bind(), but got {kind}.")
-                yield call.outbound()
+                yield call.outgoing()
                 self.count += 1
         except Exception as error:
             self.error = error
 
 
-def dispatch_many(link: Link, calls: Iterable[Dispatchable]) -> int:
+def dispatch_many(connection: Connection, calls: Iterable[Dispatchable]) -> int:
     source = _Source(calls)
 
-    def send(outbounds: Iterable[Outbound | Workflow]) -> None:
-        if unsent := list(_send_in_order(link, outbounds)):
+    def send(outgoing_calls: Iterable[OutgoingCall | Workflow]) -> None:
+        if unsent := list(_send_in_order(connection, outgoing_calls)):
             summary = f"{len(unsent):,} of {source.count:,} calls were not sent. {unsent[0][1]}"
             raise DispatchError(summary, [item for item, _ in unsent])
 
-    if link.transactions():
+    if connection.transactions():
         held = list(source)  # The source may not outlive its transaction.
         if source.error:
             raise source.error
-        if not link.defer(partial(send, held)):
+        if not connection.defer(partial(send, held)):
             send(held)
         return source.count
     try:
         # The source itself may begin a transaction, and yield calls from inside it.
-        send(outbound for outbound in source if not link.defer(partial(send, [outbound])))
+        send(outgoing for outgoing in source if not connection.defer(partial(send, [outgoing])))
     finally:
         if source.error:  # It outranks a DispatchError, which lists none of what was never read.
             source.error.add_note(f"dispatch_many had read the first {source.count:,} calls.")
@@ -63,15 +63,15 @@ def dispatch_many(link: Link, calls: Iterable[Dispatchable]) -> int:
 
 
 def _send_in_order(
-    link: Link, outbounds: Iterable[Outbound | Workflow]
+    connection: Connection, outgoing_calls: Iterable[OutgoingCall | Workflow]
 ) -> Iterator[tuple[Dispatchable, StokerError]]:
     """Send each run of calls in bulk, and each workflow by itself. Yields what was not sent."""
     blocked: Blocked = {}
     failures: list[StackError] = []
-    for is_workflow, run in groupby(outbounds, lambda item: isinstance(item, Workflow)):
+    for is_workflow, run in groupby(outgoing_calls, lambda item: isinstance(item, Workflow)):
         if not is_workflow:
-            unsent = link.engine.bulk.send(cast(Iterator[Outbound], run), blocked)
-            yield from ((call_of(link, call), error) for call, error in unsent)
+            unsent = connection.engine.bulk.send(cast(Iterator[OutgoingCall], run), blocked)
+            yield from ((call_of(connection, call), error) for call, error in unsent)
             continue
         for workflow in cast(Iterator[Workflow], run):
             if len(failures) >= OUTAGE:

@@ -5,34 +5,34 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Unpack
 
+from stoker.api.connection import Connection
 from stoker.api.errors import DispatchError
-from stoker.api.link import Link
 from stoker.api.options import Options, Using
-from stoker.core.errors import ConfigError, InvalidCall, StackError
-from stoker.core.names import is_fifo
-from stoker.core.plans import CallPlan, Flow, Plan
-from stoker.core.times import MINUTE
-from stoker.engine.scope import current_context, current_scope
-from stoker.engine.screen import NO_FIFO_DELAY
-from stoker.engine.sender import Outbound
+from stoker.dispatch.dispatcher import OutgoingCall
+from stoker.execution.preconditions import NO_FIFO_DELAY
+from stoker.execution.scope import current_context, current_scope
+from stoker.model.errors import ConfigError, InvalidCall, StackError
+from stoker.model.names import is_fifo
+from stoker.model.plans import CallPlan, Plan, WorkflowMetadata
+from stoker.model.times import MINUTE
 
 
 class Dispatchable(ABC):
     """A call, a chain or a batch."""
 
-    _link: Link
+    _connection: Connection
 
     def dispatch(self) -> str:
         """Send it, or hold it for the transaction that is open. Returns its id."""
         name, send = self._prepare()
-        return name if self._link.defer(send) else send()
+        return name if self._connection.defer(send) else send()
 
     async def dispatch_async(self) -> str:
         """`dispatch`, without blocking the event loop."""
         import asyncio
 
         name, send = self._prepare()
-        return name if self._link.defer(send) else await asyncio.to_thread(send)
+        return name if self._connection.defer(send) else await asyncio.to_thread(send)
 
     @abstractmethod
     def plan(self) -> Plan:
@@ -44,14 +44,16 @@ class Dispatchable(ABC):
 
 
 class Call(Dispatchable):
-    def __init__(self, link: Link, job: str, args: dict[str, Any], options: Options) -> None:
+    def __init__(
+        self, connection: Connection, job: str, args: dict[str, Any], options: Options
+    ) -> None:
         self.job = job
         self.args = args
         """The arguments as JSON, without defaults."""
-        self._link = link
+        self._connection = connection
         self._options = options
-        self._definition = definition = link.catalog.find(job)
-        self.queue = options.queue or link.catalog.route(job, definition)
+        self._definition = definition = connection.registry.find(job)
+        self.queue = options.queue or connection.registry.route(job, definition)
         if options.queue or definition:  # A call by name may yet be given its queue.
             self._check_queue()
         waits = options.delay or options.at or (definition and definition.debounce)
@@ -60,29 +62,29 @@ class Call(Dispatchable):
 
     def using(self, **options: Unpack[Using]) -> "Call":
         if options.get("id") is not None:
-            require_tracked(self._link, self.job, "an id")
-        return Call(self._link, self.job, self.args, self._options.using(options))
+            require_tracked(self._connection, self.job, "an id")
+        return Call(self._connection, self.job, self.args, self._options.using(options))
 
     def transaction_item(self) -> dict[str, Any]:
         """This call as one item for DynamoDB's `transact_write_items`.
 
         If the transaction commits, the next tick sends the job. If it does not, there is no job.
         """
-        require_tracked(self._link, self.job, "a transaction item")
-        return self._link.engine.sender.transaction_item(self.outbound())
+        require_tracked(self._connection, self.job, "a transaction item")
+        return self._connection.engine.dispatcher.transaction_item(self.outgoing())
 
     def plan(self) -> CallPlan:
-        require_tracked(self._link, self.job, "a workflow or a schedule")
+        require_tracked(self._connection, self.job, "a workflow or a schedule")
         if self._options.id is not None:
             raise InvalidCall(f"{self.job}: a call in a workflow or a schedule takes no id.")
         return self._plan()
 
-    def outbound(self) -> Outbound:
-        engine, options = self._link.engine, self._options
-        wait = max(options.delay, options.at and options.at - engine.ports.clock.now())
-        name = options.id or engine.ports.token()
+    def outgoing(self) -> OutgoingCall:
+        engine, options = self._connection.engine, self._options
+        wait = max(options.delay, options.at and options.at - engine.backend.clock.now())
+        name = options.id or engine.backend.token()
         context = current_context() if options.context is None else options.context
-        return Outbound(name, self._plan(), flow_from_here(wait), context)
+        return OutgoingCall(name, self._plan(), workflow_from_here(wait), context)
 
     def __eq__(self, other: object) -> bool:
         """Calls are equal if they name the same job with the same arguments."""
@@ -105,7 +107,7 @@ class Call(Dispatchable):
     def _check_queue(self) -> None:
         name = self._definition.name if self._definition else self.job
         try:
-            self._link.catalog.check_queue(self.queue, name)
+            self._connection.registry.check_queue(self.queue, name)
         except ConfigError as error:
             raise InvalidCall(f"{self.job}: {error}") from None
 
@@ -115,29 +117,29 @@ class Call(Dispatchable):
         return CallPlan(self.job, self.args, self.queue, options.group, options.delay, options.at)
 
     def _prepare(self) -> tuple[str, Callable[[], str]]:
-        outbound = self.outbound()
-        return outbound.id, partial(self._send, outbound)
+        outgoing = self.outgoing()
+        return outgoing.id, partial(self._send, outgoing)
 
-    def _send(self, outbound: Outbound) -> str:
+    def _send(self, outgoing: OutgoingCall) -> str:
         try:
-            return self._link.engine.sender.send(outbound)
+            return self._connection.engine.dispatcher.send(outgoing)
         except StackError as error:
-            raise DispatchError(str(error), [call_of(self._link, outbound)]) from error
+            raise DispatchError(str(error), [call_of(self._connection, outgoing)]) from error
 
 
-def call_of(link: Link, outbound: Outbound) -> Call:
-    plan = outbound.call
-    options = Options(plan.queue, plan.delay, plan.at, outbound.id, plan.group, outbound.context)
-    return Call(link, plan.job, plan.args, options)
+def call_of(connection: Connection, outgoing: OutgoingCall) -> Call:
+    plan = outgoing.call
+    options = Options(plan.queue, plan.delay, plan.at, outgoing.id, plan.group, outgoing.context)
+    return Call(connection, plan.job, plan.args, options)
 
 
-def flow_from_here(wait: float = 0) -> Flow:
+def workflow_from_here(wait: float = 0) -> WorkflowMetadata:
     """A job that dispatches adds to the depth, unless it waits long enough to be no runaway."""
     scope = current_scope()
-    return Flow(scope.depth + (wait < MINUTE)) if scope else Flow()
+    return WorkflowMetadata(scope.depth + (wait < MINUTE)) if scope else WorkflowMetadata()
 
 
-def require_tracked(link: Link, job: str, feature: str) -> None:
-    definition = link.catalog.find(job)
+def require_tracked(connection: Connection, job: str, feature: str) -> None:
+    definition = connection.registry.find(job)
     if definition and not definition.track:
         raise InvalidCall(f"{job} has track=False, so it has no row, and {feature} needs one.")

@@ -6,18 +6,19 @@ from contextlib import contextmanager
 from typing import Any, TypedDict, get_args
 
 from stoker.api.job import key_templates
-from stoker.core import callables, templates
-from stoker.core.catalog import Catalog, Definition, Middleware
-from stoker.core.errors import ConfigError, InvalidCall
-from stoker.core.keys import Debounce, Unique
-from stoker.core.limits import Limit
-from stoker.core.names import is_fifo, suggest
-from stoker.core.retry import Retry
-from stoker.core.schedule import Missed, Schedule
-from stoker.core.signature import Signature
-from stoker.core.times import Duration
-from stoker.core.timetable import Cron, Every, Timetable
-from stoker.engine.screen import NO_FIFO_DELAY
+from stoker.execution.preconditions import NO_FIFO_DELAY
+from stoker.features.limits.rules import Limit
+from stoker.features.unique.rules import Debounce, Unique
+from stoker.model import callables
+from stoker.model.errors import ConfigError, InvalidCall
+from stoker.model.names import is_fifo, suggest
+from stoker.model.retry import Retry
+from stoker.model.schedule import Missed, Schedule
+from stoker.model.times import Duration
+from stoker.registry import JobDefinition, Middleware, Registry
+from stoker.scheduling.timetable import Cron, Every, Timetable
+from stoker.serialization import key_templates
+from stoker.serialization.signature import Signature
 
 NAME_LENGTH = 200
 
@@ -44,7 +45,9 @@ def naming(subject: str) -> Iterator[None]:
         raise ConfigError(f"{subject}: {text}") from None
 
 
-def define_job(catalog: Catalog, function: Callable[..., Any], options: JobOptions) -> Definition:
+def define_job(
+    registry: Registry, function: Callable[..., Any], options: JobOptions
+) -> JobDefinition:
     if not callable(function):
         raise ConfigError(f"@app.job takes options by keyword, such as name={function!r}.")
     name = options.get("name") or getattr(function, "__name__", "")
@@ -59,8 +62,8 @@ def define_job(catalog: Catalog, function: Callable[..., Any], options: JobOptio
         around = options.get("middleware", ())
         if not isinstance(around, Sequence):
             raise ConfigError("middleware is a list, even of one.")
-        timeout = catalog.defaults.overridden(options.get("timeout"), options.get("retry")).timeout
-        job = Definition(
+        timeout = registry.defaults.overridden(options.get("timeout"), options.get("retry")).timeout
+        job = JobDefinition(
             name=name,
             function=function,
             signature=Signature(name, function),
@@ -75,8 +78,8 @@ def define_job(catalog: Catalog, function: Callable[..., Any], options: JobOptio
             consumes=options.get("consumes"),
             track=options.get("track", True),
         )
-        _check_job(catalog, job)
-        catalog.add(job)
+        _check_job(registry, job)
+        registry.add(job)
     return job
 
 
@@ -99,9 +102,9 @@ def timetable_of(cron: str | None, tz: str, every: Duration | None) -> Timetable
     return Every(every)
 
 
-def add_schedule(catalog: Catalog, schedule: Schedule) -> None:
+def add_schedule(registry: Registry, schedule: Schedule) -> None:
     _check_name(schedule.name)
-    if schedule.name in catalog.schedules:
+    if schedule.name in registry.schedules:
         raise ConfigError("two schedules have this name, or its module was imported twice.")
     if schedule.missed not in get_args(Missed):
         raise ConfigError(f"missed is 'latest', 'all' or 'skip', not {schedule.missed!r}.")
@@ -116,10 +119,10 @@ def add_schedule(catalog: Catalog, schedule: Schedule) -> None:
         raise ConfigError("inline=True runs at second zero, so its call cannot have a delay.")
     if schedule.inline and is_fifo(schedule.call.queue):
         raise ConfigError(f"inline=True would jump the order of the queue {schedule.call.queue!r}.")
-    catalog.schedules[schedule.name] = schedule
+    registry.schedules[schedule.name] = schedule
 
 
-def _check_job(catalog: Catalog, job: Definition) -> None:
+def _check_job(registry: Registry, job: JobDefinition) -> None:
     for name in (job.name, *job.aliases):
         _check_name(name)
     callables.refuse_generator(job.function, "a job")
@@ -127,10 +130,10 @@ def _check_job(catalog: Catalog, job: Definition) -> None:
         raise ConfigError("debounce is a Debounce, such as Debounce('{user_id}', wait=30).")
     keys = key_templates(job)
     for key in keys:
-        templates.check(key, job.signature.names)
+        key_templates.check(key, job.signature.names)
     if job.unique and job.debounce:
         raise ConfigError("unique keeps the first call and debounce the last, so choose one.")
-    if job.debounce and is_fifo(catalog.route(job.name, job)):
+    if job.debounce and is_fifo(registry.route(job.name, job)):
         raise ConfigError(f"it cannot be debounced. {NO_FIFO_DELAY}")
     if keys and not job.track:
         raise ConfigError("track=False leaves no row, and unique, debounce and limits need one.")

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from stoker.core.errors import StackError
+from stoker.model.errors import StackError
 
 if TYPE_CHECKING:
     from stoker.api.call import Dispatchable

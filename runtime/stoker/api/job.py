@@ -6,13 +6,14 @@ from functools import update_wrapper
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast
 
 from stoker.api.call import Call, require_tracked
-from stoker.api.link import Link
+from stoker.api.connection import Connection
 from stoker.api.options import Options, Using
-from stoker.core import callables, templates
-from stoker.core.catalog import Definition
-from stoker.core.errors import ConfigError, InvalidCall, InvalidMessage
-from stoker.engine.runner import Failure
-from stoker.engine.scope import Attempt, Scope, current_scope, entered
+from stoker.execution.runner import Failure
+from stoker.execution.scope import Attempt, Scope, current_scope, entered
+from stoker.model import callables
+from stoker.model.errors import ConfigError, InvalidCall, InvalidMessage
+from stoker.registry import JobDefinition
+from stoker.serialization import key_templates
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -20,17 +21,17 @@ H = TypeVar("H")
 
 
 class Job(Generic[P, R]):
-    def __init__(self, link: Link, definition: Definition) -> None:
+    def __init__(self, connection: Connection, definition: JobDefinition) -> None:
         update_wrapper(self, definition.function, updated=())
         self.name = definition.name
-        self._link = link
+        self._connection = connection
         self._definition = definition
         self._options = Options()
 
     def using(self, /, **options: Unpack[Using]) -> Self:
         """A copy that sends with these options."""
         if options.get("id") is not None:
-            require_tracked(self._link, self.name, "an id")
+            require_tracked(self._connection, self.name, "an id")
         job = copy(self)
         job._options = self._options.using(options)
         return job
@@ -43,10 +44,10 @@ class Job(Generic[P, R]):
             arguments = definition.signature.as_received(encoded)
             try:
                 for key in keys:
-                    templates.fill(key, arguments)
+                    key_templates.fill(key, arguments)
             except InvalidMessage as error:
                 raise InvalidCall(f"{self.name}: {error}") from None
-        return Call(self._link, self.name, encoded, self._options)
+        return Call(self._connection, self.name, encoded, self._options)
 
     def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """Send a call, and return the job's id."""
@@ -96,9 +97,9 @@ class Job(Generic[P, R]):
     def _own_scope(self) -> Scope:
         from uuid import uuid4
 
-        queue = self._link.catalog.route(self.name, self._definition)
+        queue = self._connection.registry.route(self.name, self._definition)
         return Scope(Attempt(job_id=uuid4().hex, job=self.name, queue=queue, number=1))
 
 
-def key_templates(job: Definition) -> list[str]:
+def key_templates(job: JobDefinition) -> list[str]:
     return [rule.key for rule in (job.unique, job.debounce, *job.limits) if rule]

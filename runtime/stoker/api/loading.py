@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker.api.app import App
-from stoker.core.errors import ConfigError
+from stoker.model.errors import ConfigError
 
 
 def project(start: Path | None = None) -> tuple[Path, dict[str, Any]]:

@@ -8,11 +8,11 @@ from uuid import UUID
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.core.errors import ConfigError, InvalidCall
-from stoker.core.message import Context
-from stoker.core.names import suggest
-from stoker.core.quotas import ID_LENGTH
-from stoker.core.times import Duration, moment, seconds
+from stoker.model.errors import ConfigError, InvalidCall
+from stoker.model.names import suggest
+from stoker.model.quotas import ID_LENGTH
+from stoker.model.times import Duration, moment, seconds
+from stoker.serialization.message import Context
 
 Id = str | int | UUID
 

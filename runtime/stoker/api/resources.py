@@ -14,8 +14,8 @@ from contextlib import (
 )
 from typing import Any, Generic, Literal, TypeVar, cast
 
-from stoker.core.errors import ConfigError, StokerError
-from stoker.engine.scope import Scope, as_raised, current_scope
+from stoker.execution.scope import Scope, as_raised, current_scope
+from stoker.model.errors import ConfigError, StokerError
 
 T = TypeVar("T")
 
@@ -99,7 +99,7 @@ class Resource(Generic[T]):
         """Tasks that a container resource starts live as long as it does."""
         if self._scope == "job" or "asyncio" not in sys.modules:
             return nullcontext()
-        from stoker.engine.event_loop import persistent_tasks
+        from stoker.process.event_loop import persistent_tasks
 
         return persistent_tasks()
 

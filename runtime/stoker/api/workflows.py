@@ -5,17 +5,17 @@ from copy import copy
 from itertools import islice
 from typing import Self
 
-from stoker.api.call import Call, Dispatchable, flow_from_here
+from stoker.api.call import Call, Dispatchable, workflow_from_here
+from stoker.api.connection import Connection
 from stoker.api.errors import DispatchError
-from stoker.api.link import Link
 from stoker.api.options import Id, as_text
-from stoker.core.errors import Contended, InvalidCall, StackError
-from stoker.core.message import Context
-from stoker.core.names import clip, quote
-from stoker.core.plans import BatchPlan, CallPlan, ChainPlan, Flow, Plan
-from stoker.core.quotas import BATCH_MEMBERS, CHAIN_LINKS, WORKFLOW_NESTING
-from stoker.engine.scope import current_context
-from stoker.engine.workflows import relay_call
+from stoker.execution.scope import current_context
+from stoker.features.workflows.workflows import relay_call
+from stoker.model.errors import Contended, InvalidCall, StackError
+from stoker.model.names import clip, quote
+from stoker.model.plans import BatchPlan, CallPlan, ChainPlan, Plan, WorkflowMetadata
+from stoker.model.quotas import BATCH_MEMBERS, CHAIN_LINKS, WORKFLOW_NESTING
+from stoker.serialization.message import Context
 
 EMPTY_LINKS = 10
 """How many empty batches in a row one delivery passes through."""
@@ -24,13 +24,13 @@ EMPTY_LINKS = 10
 class Workflow(Dispatchable):
     """A chain or a batch."""
 
-    def __init__(self, link: Link, plan: Plan, id: Id | None) -> None:
+    def __init__(self, link: Connection, plan: Plan, id: Id | None) -> None:
         if _depth(plan) > WORKFLOW_NESTING:
             raise InvalidCall(f"Chains and batches nest at most {WORKFLOW_NESTING} deep.")
-        self._link = link
+        self._connection = link
         self._plan = plan
         self._chosen_id = as_text("id", id)
-        self._dispatch: tuple[str, Flow, Context] | None = None
+        self._dispatch: tuple[str, WorkflowMetadata, Context] | None = None
         """The id, the depth and the context of a dispatch that is held, or was not sent whole."""
 
     def plan(self) -> Plan:
@@ -38,12 +38,12 @@ class Workflow(Dispatchable):
             raise InvalidCall("A chain or a batch within another takes no id.")
         return self._plan
 
-    def outbound(self) -> Self:
+    def outgoing(self) -> Self:
         """A copy with its id and its context fixed, so that sending it again cannot double it."""
         fixed = copy(self)
         fixed._dispatch = self._dispatch or (
-            self._chosen_id or self._link.engine.ports.token(),
-            flow_from_here(),
+            self._chosen_id or self._connection.engine.backend.token(),
+            workflow_from_here(),
             current_context(),
         )
         return fixed
@@ -53,14 +53,14 @@ class Workflow(Dispatchable):
         return self._prepare()[1]()
 
     def _prepare(self) -> tuple[str, Callable[[], str]]:
-        fixed, engine = self.outbound(), self._link.engine
+        fixed, engine = self.outgoing(), self._connection.engine
         assert fixed._dispatch is not None
-        name, flow, context = fixed._dispatch
+        name, workflow, context = fixed._dispatch
         starter = engine.workflow_ids if self._chosen_id else engine.workflows
 
         def send() -> str:
             try:
-                starter.start(self._plan, name, flow, context)
+                starter.start(self._plan, name, workflow, context)
             except (StackError, Contended) as error:
                 summary = f"The workflow {quote(name)} was not sent whole. {error}"
                 raise DispatchError(summary, [fixed]) from error
@@ -73,7 +73,11 @@ class Chain(Workflow):
     """Links that run one after another. Its id is that of its first link."""
 
     def __init__(
-        self, link: Link, links: Iterable[Dispatchable], catch: Call | None, id: Id | None = None
+        self,
+        link: Connection,
+        links: Iterable[Dispatchable],
+        catch: Call | None,
+        id: Id | None = None,
     ) -> None:
         plans: list[Plan] = []
         for plan in map(plan_of, links):
@@ -92,7 +96,7 @@ class Batch(Workflow):
 
     def __init__(
         self,
-        link: Link,
+        link: Connection,
         members: Iterable[Dispatchable],
         *,
         then: Call | None,
@@ -128,13 +132,13 @@ def _callback(name: str, call: Call | None) -> CallPlan | None:
     return call.plan() if call else None
 
 
-def _with_relays(links: Iterable[Plan], link: Link) -> Iterator[Plan]:
+def _with_relays(links: Iterable[Plan], link: Connection) -> Iterator[Plan]:
     """Break up long runs of empty batches, each of which starts the next link as it is sent."""
     empty = 0
     for plan in links:
         empty = 0 if _has_calls(plan) else empty + 1
         if empty > EMPTY_LINKS:
-            yield relay_call(link.catalog)
+            yield relay_call(link.registry)
             empty = 1
         yield plan
 

@@ -11,7 +11,7 @@ def main() -> None:
     try:
         stoker()
     except BaseException as error:
-        from stoker.resident.shutdown import limit_shutdown
+        from stoker.workers.shutdown import limit_shutdown
 
         status = error.code if isinstance(error, SystemExit) else 1
         limit_shutdown(status if isinstance(status, int) else 1)

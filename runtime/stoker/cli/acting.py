@@ -8,7 +8,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from stoker.cli.output import console, note, plain, say
 from stoker.cli.session import Session
-from stoker.core.errors import Refused, StokerError
+from stoker.model.errors import Refused, StokerError
 
 INTERRUPTED = 130
 

@@ -6,14 +6,14 @@ from typing import Any
 import click
 from msgspec.structs import asdict
 
+from stoker.admin.jobs import Filter
 from stoker.cli.acting import confirm, counted, tallying, yes_option
 from stoker.cli.output import json_option, note, print_json, say, timestamp
 from stoker.cli.session import Session, pass_session
 from stoker.cli.views import limit_option, newest, show_fields
-from stoker.core.batches import Progress
-from stoker.core.names import quote
 from stoker.engine import Engine
-from stoker.engine.jobs import Filter
+from stoker.features.workflows.batch_rows import Progress
+from stoker.model.names import quote
 
 COLUMNS = ("id", "name", "state", "percent", "total", "pending", "failed", "created")
 

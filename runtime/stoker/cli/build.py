@@ -6,12 +6,12 @@ import click
 
 from stoker.api.loading import project
 from stoker.cli.output import say
-from stoker.project import build as building
-from stoker.project.dependencies import PINS
+from stoker.deploy import build as building
+from stoker.deploy.dependencies import PINS
 
 
 @click.command()
-@click.argument("function", default="Worker")
+@click.argument("function", default="Executor")
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(path_type=Path))
 @click.option("--pin", is_flag=True, help=f"Pin the dependencies in {PINS}.")
 def build(function: str, folder: Path | None, pin: bool) -> None:

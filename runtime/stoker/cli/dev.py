@@ -10,16 +10,16 @@ from urllib.parse import urlsplit
 import click
 
 from stoker.api.loading import project
-from stoker.aws.stack import LOCAL_ENDPOINT
+from stoker.backends.aws.stack import LOCAL_ENDPOINT
 from stoker.cli.output import say
+from stoker.cli.reporter import ConsoleReporter, verbose_option
 from stoker.cli.session import Session, pass_session
-from stoker.cli.story import Story, verbose_option
 from stoker.local import docker
 from stoker.local.container import Container, Site
+from stoker.local.dev_server import DevServer, edits
 from stoker.local.environment import settings
 from stoker.local.functions import Functions
 from stoker.local.services import Services
-from stoker.local.workbench import Workbench, edits
 
 _PORT = click.IntRange(0, 65_535)
 
@@ -50,11 +50,11 @@ def dev(
     with suppress(KeyboardInterrupt), Services(port=port) as services:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.default_int_handler)
-        story = Story(services.clock, verbose=verbose)
+        reporter = ConsoleReporter(services.clock, verbose=verbose)
         containers = _serve_containers(services, docker_network) if docker_network else None
         if services_only:
             functions = Functions.of(app)
-            with Container(Site(services, functions, story), functions.scheduler) as container:
+            with Container(Site(services, functions, reporter), functions.scheduler) as container:
                 services.add_queues(container.start().queues)
             _greet(services, containers)
             say(f"Ready: {', '.join(services.queues)}. Nothing here runs jobs. Ctrl-C stops it.")
@@ -63,8 +63,8 @@ def dev(
         _greet(services, containers)
         if dashboard_port is None:
             dashboard_port = port and (port + 1) % 65_536
-        with Workbench(services, app, dashboard_port, story) as bench:
-            _follow_edits(bench, story)
+        with DevServer(services, app, dashboard_port, reporter) as bench:
+            _follow_edits(bench, reporter)
 
 
 def local_app(session: Session) -> str:
@@ -74,14 +74,14 @@ def local_app(session: Session) -> str:
     return session.app_reference
 
 
-def _follow_edits(bench: Workbench, story: Story) -> None:
+def _follow_edits(bench: DevServer, reporter: ConsoleReporter) -> None:
     root = project()[0]
     for paths in edits(root):
         if paths:
             others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
-            story.heading(f"Reloading for {paths[0].name}{others}")
+            reporter.heading(f"Reloading for {paths[0].name}{others}")
         if outline := bench.load():
-            story.fit(outline.jobs)
+            reporter.fit(outline.jobs)
             say(f"Ready: {', '.join(outline.queues)}." + ("" if paths else " Ctrl-C stops it."))
 
 

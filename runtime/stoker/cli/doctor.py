@@ -8,13 +8,12 @@ import click
 from msgspec.structs import asdict
 
 from stoker.api.loading import project
-from stoker.aws.stack import LOCAL, Stack
+from stoker.backends.aws.stack import LOCAL, Stack
 from stoker.cli.output import json_option, note, print_json, say
 from stoker.cli.session import Session, pass_session
-from stoker.core.errors import ConfigError
-from stoker.project import sources
-from stoker.project.deployed import Deployed
-from stoker.project.doctor import (
+from stoker.deploy import sources
+from stoker.deploy.deployed import Deployed
+from stoker.deploy.doctor import (
     Finding,
     dead_queues,
     examine,
@@ -22,9 +21,10 @@ from stoker.project.doctor import (
     examine_schedule,
     examine_ticks,
 )
-from stoker.project.imports import ImportGraph
-from stoker.project.outdated import examine_alarms, examine_policies
-from stoker.project.template import Template
+from stoker.deploy.imports import ImportGraph
+from stoker.deploy.outdated import examine_alarms, examine_policies
+from stoker.deploy.template import Template
+from stoker.model.errors import ConfigError
 
 
 @click.command()
@@ -47,7 +47,7 @@ def doctor(session: Session, stack: str | None, path: Path | None, as_json: bool
     if stack:
         session.stack = Stack(stack.strip())
         reports |= _check_stack(session)
-    if hints := list(examine_hints(session.app.catalog)):
+    if hints := list(examine_hints(session.app.registry)):
         reports["the app"] = hints
     if as_json:
         print_json(
@@ -63,7 +63,7 @@ def _check_template(session: Session, template: Template) -> dict[str, list[Find
     deployment = template.deployment()
     if template.unknown:
         note(f"Only --stack can check {', '.join(template.unknown)}.")
-    findings = examine(session.app.catalog, deployment)
+    findings = examine(session.app.registry, deployment)
     findings += (*examine_schedule(deployment), *_omitted(template))
     findings += (*examine_alarms(template), *examine_policies(template))
     return {deployment.where: findings}
@@ -88,12 +88,12 @@ def _omitted(template: Template) -> Iterator[Finding]:
 
 
 def _check_stack(session: Session) -> dict[str, list[Finding]]:
-    catalog, engine = session.app.catalog, session.engine
-    ticks = list(examine_ticks(engine.schedules.last_tick(), engine.ports.clock.now()))
+    registry, engine = session.app.registry, session.engine
+    ticks = list(examine_ticks(engine.schedules.last_tick(), engine.backend.clock.now()))
     if session.stack.name == LOCAL:  # `stoker dev` makes its queues from the app.
         return {"the local stack": ticks}
-    deployment = Deployed(session.stack).deployment([*catalog.queues, *dead_queues(catalog)])
-    return {deployment.where: [*examine(catalog, deployment), *ticks]}
+    deployment = Deployed(session.stack).deployment([*registry.queues, *dead_queues(registry)])
+    return {deployment.where: [*examine(registry, deployment), *ticks]}
 
 
 def _report(where: str, findings: list[Finding]) -> str:

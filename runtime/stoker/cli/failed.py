@@ -5,14 +5,14 @@ from typing import Unpack
 import click
 from msgspec.structs import replace
 
+from stoker.admin.jobs import Filter
 from stoker.cli.acting import confirm, counted, tallying, yes_option
 from stoker.cli.output import json_option, say
 from stoker.cli.session import Session, pass_session
 from stoker.cli.views import Choice, choice_options, chosen, limit_option, list_jobs, show_job
-from stoker.core.errors import Refused
-from stoker.core.names import quote
-from stoker.core.times import HOUR, LONGEST, seconds
-from stoker.engine.jobs import Filter
+from stoker.model.errors import Refused
+from stoker.model.names import quote
+from stoker.model.times import HOUR, LONGEST, seconds
 
 
 @click.group()
@@ -108,7 +108,7 @@ def flush(session: Session, yes: bool, **choice: Unpack[Choice]) -> None:
 def prune(session: Session, hours: float, yes: bool) -> None:
     """Delete old failed jobs, and old batches."""
     engine = session.engine
-    cutoff = max(engine.ports.clock.now() - seconds(hours * HOUR, "--hours"), 0)
+    cutoff = max(engine.backend.clock.now() - seconds(hours * HOUR, "--hours"), 0)
     if not yes:
         confirm(session, f"delete the failed jobs and ended batches over {hours:g} hours old?")
     say(f"Deleted {counted(engine.batches.prune(cutoff), 'batch', 'batches')}.")

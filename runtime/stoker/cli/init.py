@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from stoker.cli.output import say
-from stoker.project.starter import start
+from stoker.deploy.starter import start
 
 
 @click.command()

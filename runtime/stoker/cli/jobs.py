@@ -9,9 +9,9 @@ from stoker.cli.acting import confirm, counted, tallying, yes_option
 from stoker.cli.output import json_option, note
 from stoker.cli.session import Session, pass_session
 from stoker.cli.views import Choice, choice_options, chosen, limit_option, list_jobs, show_job
-from stoker.core.batches import BatchRow
-from stoker.core.job_row import State
-from stoker.core.names import quote
+from stoker.features.workflows.batch_rows import BatchRow
+from stoker.model.job import State
+from stoker.model.names import quote
 
 
 @click.group()
@@ -66,16 +66,16 @@ def cancel(session: Session, ids: tuple[str, ...], yes: bool) -> None:
         row = engine.jobs.cancel(job_id)
         if isinstance(row, BatchRow):
             note(f"The chain {quote(job_id)} had reached the batch {quote(row.id)}, now cancelled.")
-        elif row.id != job_id and not row.is_leased(engine.ports.clock.now()):
+        elif row.id != job_id and not row.is_leased(engine.backend.clock.now()):
             note(f"The chain {quote(job_id)} had reached the job {quote(row.id)}, now cancelled.")
         elif not row.queue:
             note(
                 f"No job {quote(job_id)} has been delivered yet. The id is recorded as "
                 "cancelled, so if its message is on its way, it will not run."
             )
-            if untracked := engine.queues.cannot_hold(engine.catalog.queues):
+            if untracked := engine.queues.cannot_hold(engine.registry.queues):
                 note(f"That is not so for a job with track=False: {', '.join(untracked)}.")
-        elif row.is_leased(engine.ports.clock.now()):
+        elif row.is_leased(engine.backend.clock.now()):
             note(f"The job {quote(row.id)} is running. This attempt goes on, and is its last.")
 
     if not yes:

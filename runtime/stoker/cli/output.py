@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stoker.core.job_row import JobRow
-from stoker.core.names import plain as plain
-from stoker.core.times import rfc3339
+from stoker.model.job import JobRow
+from stoker.model.names import plain as plain
+from stoker.model.times import rfc3339
 
 Row = Mapping[str, Any]
 

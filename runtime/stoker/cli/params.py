@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from stoker.cli.session import Session
-from stoker.core.catalog import Catalog
-from stoker.core.errors import StokerError
-from stoker.core.names import match, quote
-from stoker.core.times import DAY, HOUR, LONGEST, MINUTE
+from stoker.model.errors import StokerError
+from stoker.model.names import match, quote
+from stoker.model.times import DAY, HOUR, LONGEST, MINUTE
+from stoker.registry import Registry
 
 _UNITS = {
     spelling: length
@@ -51,25 +51,25 @@ def commas(values: Iterable[str]) -> list[str]:
     return [part.strip() for value in values for part in value.split(",")]
 
 
-def queue_named(catalog: Catalog, name: str) -> str:
-    return catalog.check_queue(match(name.strip(), catalog.queues) or name)
+def queue_named(registry: Registry, name: str) -> str:
+    return registry.check_queue(match(name.strip(), registry.queues) or name)
 
 
-def queues_named(catalog: Catalog, values: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(queue_named(catalog, name) for name in commas(values)))
+def queues_named(registry: Registry, values: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(queue_named(registry, name) for name in commas(values)))
 
 
-def completing(names: Callable[[Catalog], Collection[str]]) -> Completer:
+def completing(names: Callable[[Registry], Collection[str]]) -> Completer:
     def complete(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
         try:
-            catalog = Session(ctx.find_root().params.get("app"), None, ctx).app.catalog
+            registry = Session(ctx.find_root().params.get("app"), None, ctx).app.registry
         except StokerError:
             return []
-        return [name for name in names(catalog) if name.startswith(begun)]
+        return [name for name in names(registry) if name.startswith(begun)]
 
     return complete
 
 
-complete_queue = completing(lambda catalog: catalog.queues)
-complete_job = completing(lambda catalog: catalog.jobs)
-complete_schedule = completing(lambda catalog: catalog.schedules)
+complete_queue = completing(lambda registry: registry.queues)
+complete_job = completing(lambda registry: registry.jobs)
+complete_schedule = completing(lambda registry: registry.schedules)

@@ -7,14 +7,14 @@ from typing import Any
 
 import click
 
+from stoker.admin.queues import QueueStatus
 from stoker.cli.acting import confirm, tallying, yes_option
 from stoker.cli.output import json_option, listing, note, say, timestamp
 from stoker.cli.params import Seconds, commas, complete_queue, queue_named, queues_named
 from stoker.cli.session import Session, pass_session
-from stoker.core.controls import FOREVER
-from stoker.core.names import is_fifo
 from stoker.engine import Engine
-from stoker.engine.queue_desk import QueueStatus
+from stoker.model.names import is_fifo
+from stoker.storage.pauses import FOREVER
 
 BUSY = 3
 COLUMNS = ("queue", "waiting", "in_flight", "delayed", "parked", "paused", "paused_until")
@@ -51,7 +51,7 @@ def list_(session: Session, as_json: bool) -> None:
 def pause(session: Session, names: tuple[str, ...], duration: float | None) -> None:
     """Start no more jobs from these queues. Running jobs finish, and the others wait."""
     engine = session.engine
-    paused = queues_named(engine.catalog, names)
+    paused = queues_named(engine.registry, names)
     for queue in paused:
         until = engine.queues.pause(queue, duration)
         say(f"Paused {queue} until {_end(until) or 'it is resumed'}.")
@@ -66,7 +66,7 @@ def resume(session: Session, names: tuple[str, ...]) -> None:
     engine = session.engine
     paused = engine.queues.paused()  # A deploy may have removed one of them.
     resumed = [
-        name if name in paused else queue_named(engine.catalog, name) for name in commas(names)
+        name if name in paused else queue_named(engine.registry, name) for name in commas(names)
     ]
     for queue in resumed:
         engine.queues.resume(queue)
@@ -82,7 +82,7 @@ def resume(session: Session, names: tuple[str, ...]) -> None:
 def clear(session: Session, name: str, yes: bool) -> None:
     """Cancel every job that is waiting on a queue, delayed and parked ones too."""
     engine = session.engine
-    queue = queue_named(engine.catalog, name)
+    queue = queue_named(engine.registry, name)
     if not yes:
         confirm(session, f"cancel every job that is waiting on {queue}?")
     with tallying("Cancelled") as tally:
@@ -108,7 +108,7 @@ def monitor(session: Session, names: tuple[str, ...], most: int, as_json: bool) 
     """Raise QueueBusy for each queue with too many waiting. Exits 3 if any has."""
     engine = session.engine
     with redirect_stdout(sys.stderr):  # What a listener prints must not spoil --json.
-        busy = engine.queues.monitor(most, queues_named(engine.catalog, names))
+        busy = engine.queues.monitor(most, queues_named(engine.registry, names))
     rows = [{"queue": event.queue, "waiting": event.waiting, "max": most} for event in busy]
     calm = f"No queue has more than {most:,} waiting."
     listing(rows, ("queue", "waiting", "max"), as_json=as_json, empty=calm)
@@ -124,7 +124,7 @@ def down(session: Session, duration: float | None) -> None:
     engine = session.engine
     until = engine.queues.down(duration)
     say(f"The stack {session.stack.name} is down until {_end(until) or '`stoker up`'}.")
-    _name_untracked(engine, engine.catalog.queues)
+    _name_untracked(engine, engine.registry.queues)
 
 
 @click.command()
@@ -136,7 +136,7 @@ def up(session: Session) -> None:
     say(f"The stack {session.stack.name} is up.")
     if paused := engine.queues.paused():
         note(f"Still paused: {', '.join(paused)}. See `stoker queues resume`.")
-    _release_held(engine, [queue for queue in engine.catalog.queues if queue not in paused])
+    _release_held(engine, [queue for queue in engine.registry.queues if queue not in paused])
 
 
 def _release_held(engine: Engine, resumed: Sequence[str]) -> None:
@@ -153,7 +153,7 @@ def _name_untracked(engine: Engine, names: Sequence[str]) -> None:
 
 
 def _note_maintenance(engine: Engine) -> None:
-    if engine.switchboard.current().is_down(engine.ports.clock.now()):
+    if engine.pauses.current().is_down(engine.backend.clock.now()):
         note("The stack is down for maintenance, so no queue runs. See `stoker up`.")
 
 

@@ -7,7 +7,7 @@ import click
 
 from stoker.cli.output import plain
 from stoker.cli.session import Session
-from stoker.core.errors import StokerError
+from stoker.model.errors import StokerError
 
 MODULES = {
     "batches": "batches",

@@ -6,15 +6,15 @@ import click
 
 from stoker.cli.dev import local_app
 from stoker.cli.output import JOB_COLUMNS, job_fields, json_option, listing, say
+from stoker.cli.reporter import ConsoleReporter, verbose_option
 from stoker.cli.session import Session, pass_session
-from stoker.cli.story import Story, verbose_option
-from stoker.core.job_row import JobRow
 from stoker.local import files
 from stoker.local.container import News, Note, Site
 from stoker.local.functions import Functions
+from stoker.local.job_list import JobList
 from stoker.local.replay import MOST_DELIVERIES, Replay
-from stoker.local.roster import Roster
 from stoker.local.services import Services
+from stoker.model.job import JobRow
 
 
 @click.command()
@@ -48,25 +48,25 @@ def run(
     functions = Functions.of(local_app(session))
     inputs = files.read(paths, only_bodies=queue is not None)
     with Services() as services:
-        story = Story(services.clock, stderr=as_json, verbose=verbose)
-        roster = Roster(services.ports())
+        reporter = ConsoleReporter(services.clock, stderr=as_json, verbose=verbose)
+        job_list = JobList(services.backend())
 
         def observe(news: News) -> None:
-            roster.hear(news)
-            story(news)
+            job_list.hear(news)
+            reporter(news)
 
         site = Site(services, functions, observe, skips_sleep=not real_time)
         with Replay(site, queue=queue, limit=limit) as replay:
-            story.fit(replay.outline.jobs)
+            reporter.fit(replay.outline.jobs)
             for file in inputs:
-                story.heading(file.name)
+                reporter.heading(file.name)
                 if not file.items:
-                    story(Note("There is nothing in it."))
+                    reporter(Note("There is nothing in it."))
                 replay.play(file.items)
             if replay.has_more:
-                story.heading("As time passes")
+                reporter.heading("As time passes")
                 replay.finish()
-            jobs = roster.jobs(replay.undelivered())
+            jobs = job_list.jobs(replay.undelivered())
     _report(jobs, as_json)
 
 

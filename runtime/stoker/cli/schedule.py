@@ -6,26 +6,26 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from stoker import aws
-from stoker.aws.telemetry import PowertoolsTelemetry
+from stoker.admin.schedules import ScheduleStatus
+from stoker.backends import aws
+from stoker.backends.base import Delivery
 from stoker.cli.output import json_option, listing, note, say, timestamp
 from stoker.cli.params import Seconds, complete_schedule
 from stoker.cli.session import Session, pass_session
 from stoker.cli.views import show_job
 from stoker.cli.work import leave
-from stoker.core.errors import StackError
-from stoker.core.events import Event, Trouble
-from stoker.core.names import is_fifo
-from stoker.core.schedule import SILENCE
-from stoker.core.times import MINUTE
 from stoker.engine import Engine
-from stoker.engine.schedule_desk import ScheduleStatus
-from stoker.engine.slots import INLINE_LINGER, outbound
-from stoker.ports import Delivery
-from stoker.resident.replacement import Launch
-from stoker.resident.signals import listening
-from stoker.resident.ticker import tick_each_minute
-from stoker.resident.watchdog import start_watchdog
+from stoker.model.errors import StackError
+from stoker.model.events import Event, Trouble
+from stoker.model.names import is_fifo
+from stoker.model.schedule import SILENCE
+from stoker.model.times import MINUTE
+from stoker.scheduling.slots import INLINE_LINGER, outbound
+from stoker.telemetry.log import JsonLog
+from stoker.workers.replacement import Launch
+from stoker.workers.signals import listening
+from stoker.workers.ticker import tick_each_minute
+from stoker.workers.watchdog import start_watchdog
 
 COLUMNS = ("name", "job", "when", "last_run", "last_state", "next_run", "missed", "paused")
 
@@ -53,7 +53,7 @@ def list_(session: Session, as_json: bool) -> None:
         unknown = {"missed": None, "paused": None}
         rows = [_fields(status) | unknown for status in engine.schedules.forecast()]
     else:
-        if rows and (last_tick or 0) < engine.ports.clock.now() - SILENCE:
+        if rows and (last_tick or 0) < engine.backend.clock.now() - SILENCE:
             note(f"Is the scheduler running? Its last tick: {timestamp(last_tick) or 'never'}.")
     listing(rows, COLUMNS, as_json=as_json, empty="The app has no schedules.")
 
@@ -70,8 +70,8 @@ def list_(session: Session, as_json: bool) -> None:
 def run(session: Session, max_sleep: float) -> None:
     """Run one tick. For cron, each minute."""
     telemetry = _Watchful(session.stack.name)
-    ports = replace(aws.connect(session.stack), telemetry=telemetry)
-    with session.app.link.connected(ports) as engine:
+    backend = replace(aws.connect(session.stack), telemetry=telemetry)
+    with session.app.connection.connected(backend) as engine:
         start_watchdog(engine)
         engine.scheduler.tick(max_sleep=max_sleep)
     if telemetry.trouble:
@@ -96,22 +96,22 @@ def work(session: Session) -> None:
 def test(session: Session, name: str) -> None:
     """Run a schedule's job now, in this process. Exits 1 unless it succeeds."""
     engine = session.engine
-    now, found = engine.ports.clock.now(), engine.schedules.require(name)
+    now, found = engine.backend.clock.now(), engine.schedules.require(name)
     call = replace(
         outbound(found, int(now)),
-        id=f"{found.name}@test-{engine.ports.token()[:8]}",
+        id=f"{found.name}@test-{engine.backend.token()[:8]}",
         call=replace(found.call, delay=0),
         linger=INLINE_LINGER,
     )
     # As with an inline task, its message goes first, to carry a retry.
-    job_id, queue = engine.sender.send(call), call.call.queue
+    job_id, queue = engine.dispatcher.send(call), call.call.queue
     if job_id != call.id:
         raise click.ClickException("It was skipped, as an earlier job of its own is unfinished.")
-    if is_fifo(queue) or queue in engine.catalog.consumers:
+    if is_fifo(queue) or queue in engine.registry.consumers:
         say(f"Sent {job_id}. A job on {queue} can only run from its queue.")
         return
     body = call.message(now).encode()
-    engine.worker.deliver(Delivery(queue=queue, message_id=job_id, body=body, sent=now))
+    engine.executor.deliver(Delivery(queue=queue, message_id=job_id, body=body, sent=now))
     row = engine.jobs.require(job_id)
     show_job(engine, row, as_json=False)
     if not row.is_finished:
@@ -139,7 +139,7 @@ def resume(session: Session, names: tuple[str, ...]) -> None:
         say(f"Resumed {name}.")
 
 
-class _Watchful(PowertoolsTelemetry):
+class _Watchful(JsonLog):
     trouble: Trouble | None = None
 
     def record(self, event: Event) -> None:
@@ -149,7 +149,7 @@ class _Watchful(PowertoolsTelemetry):
 
 
 def _named(engine: Engine, names: Iterable[str]) -> list[str]:
-    return [engine.schedules.require(name).name for name in names or engine.catalog.schedules]
+    return [engine.schedules.require(name).name for name in names or engine.registry.schedules]
 
 
 def _fields(status: ScheduleStatus) -> dict[str, Any]:

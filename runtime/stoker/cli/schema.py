@@ -4,7 +4,7 @@ import click
 
 from stoker.cli.output import print_json
 from stoker.cli.session import Session, pass_session
-from stoker.core.schema import arguments_schema, message_schema
+from stoker.serialization.schema import arguments_schema, message_schema
 
 
 @click.command()
@@ -12,5 +12,5 @@ from stoker.core.schema import arguments_schema, message_schema
 @pass_session
 def schema(session: Session, job: str | None) -> None:
     """Print JSON Schema for the app's messages, or for the arguments of JOB."""
-    catalog = session.app.catalog
-    print_json(message_schema(catalog) if job is None else arguments_schema(catalog.require(job)))
+    registry = session.app.registry
+    print_json(message_schema(registry) if job is None else arguments_schema(registry.require(job)))

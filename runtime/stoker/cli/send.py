@@ -15,11 +15,10 @@ from stoker.api.options import Using
 from stoker.cli.output import say
 from stoker.cli.params import Seconds, complete_job, complete_queue, queue_named
 from stoker.cli.session import Session, pass_session
-from stoker.core import scalars, wire
-from stoker.core.errors import InvalidCall, InvalidMessage
-from stoker.core.names import match, quote, suggest
-from stoker.core.parameter import Parameter
-from stoker.core.signature import Signature
+from stoker.model.errors import InvalidCall, InvalidMessage
+from stoker.model.names import match, quote, suggest
+from stoker.serialization import shapes, wire
+from stoker.serialization.signature import Parameter, Signature
 
 
 @click.command()
@@ -51,13 +50,13 @@ def send(
 
     Each value is read by the job's type hint. Write a list, a dict or a class as JSON.
     """
-    definition = session.engine.catalog.require(job)
+    definition = session.engine.registry.require(job)
     options = Using(delay=delay, at=None if at is None else _moment(at), id=job_id, group=group)
     if queue is not None:
-        options["queue"] = queue_named(session.engine.catalog, queue)
+        options["queue"] = queue_named(session.engine.registry, queue)
     with redirect_stdout(sys.stderr):  # A listener's print must not spoil the id for a script.
         values = definition.signature.decode(_given(definition.signature, arguments))
-        sent = Job[..., Any](session.app.link, definition).using(**options).dispatch(**values)
+        sent = Job[..., Any](session.app.connection, definition).using(**options).dispatch(**values)
     say(sent)
 
 
@@ -81,7 +80,7 @@ def _value(parameter: Parameter, text: str) -> Any:
     """Text, wherever the hint can take it as it stands. Otherwise JSON."""
     if not isinstance(parameter.shape, shape.AnyType):
         with suppress(InvalidMessage):
-            parameter.build(parameter.tidy(text))
+            parameter.build(parameter.normalize(text))
             return text
     try:
         return wire.loads(text)
@@ -94,6 +93,6 @@ def _value(parameter: Parameter, text: str) -> Any:
 
 def _moment(text: str) -> datetime:
     try:
-        return msgspec.convert(scalars.to_timestamp(text), datetime)
+        return msgspec.convert(shapes.to_timestamp(text), datetime)
     except msgspec.ValidationError:
         raise InvalidCall("--at takes a time with its zone, such as 2027-01-04T09:00Z.") from None

@@ -8,15 +8,15 @@ from functools import cached_property
 import click
 from msgspec.structs import replace
 
-from stoker import aws
 from stoker.api.app import App
 from stoker.api.loading import app_reference, load_app, project
-from stoker.aws.stack import LOCAL
-from stoker.aws.telemetry import PowertoolsTelemetry
+from stoker.backends import aws
+from stoker.backends.aws.stack import LOCAL
 from stoker.cli.output import note
-from stoker.core.events import Event, Trouble
 from stoker.engine import Engine
 from stoker.local.environment import sealing
+from stoker.model.events import Event, Trouble
+from stoker.telemetry.log import JsonLog
 
 
 class Session:
@@ -45,19 +45,19 @@ class Session:
     @cached_property
     def engine(self) -> Engine:
         """The app, connected for an operator: it logs nothing, and reports trouble as text."""
-        ports = replace(aws.connect(self.stack), telemetry=_Terse(self.stack.name))
-        ports.synchronize_clock()
-        return self._context.with_resource(self.app.link.connected(ports))
+        backend = replace(aws.connect(self.stack), telemetry=_Terse(self.stack.name))
+        backend.synchronize_clock()
+        return self._context.with_resource(self.app.connection.connected(backend))
 
     @cached_property
     def logging_engine(self) -> Engine:
         """The app, connected as it is on Lambda, for a command that runs jobs."""
-        ports = aws.connect(self.stack)
-        ports.synchronize_clock()
-        return self._context.with_resource(self.app.link.connected(ports))
+        backend = aws.connect(self.stack)
+        backend.synchronize_clock()
+        return self._context.with_resource(self.app.connection.connected(backend))
 
 
-class _Terse(PowertoolsTelemetry):
+class _Terse(JsonLog):
     def record(self, event: Event) -> None:
         if isinstance(event, Trouble):
             note(f"Trouble {event.doing}: {event.exception}")

@@ -6,13 +6,13 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 import click
 
+from stoker.admin.jobs import Filter
 from stoker.cli import output
 from stoker.cli.output import JOB_COLUMNS, Row, job_fields, note, plain, say, timestamp
 from stoker.cli.params import Seconds, complete_job, complete_queue, queue_named
-from stoker.core.job_row import JobRow, State
-from stoker.core.names import clip, quote, suggest
 from stoker.engine import Engine
-from stoker.engine.jobs import Filter
+from stoker.model.job import JobRow, State
+from stoker.model.names import clip, quote, suggest
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,14 +50,14 @@ def choice_options(command: F) -> F:
 
 
 def chosen(engine: Engine, state: State | None, **choice: Unpack[Choice]) -> Filter:
-    catalog, now = engine.catalog, engine.ports.clock.now()
+    registry, now = engine.registry, engine.backend.clock.now()
     queue, job = choice["queue"], choice["job"]
-    known = None if job is None else catalog.find(job.strip())
+    known = None if job is None else registry.find(job.strip())
     if job is not None and known is None:  # A message can fail for naming no job.
-        note(f"The app has no job {quote(job)}.{suggest(job, catalog.jobs)}")
+        note(f"The app has no job {quote(job)}.{suggest(job, registry.jobs)}")
     return Filter(
         state=state,
-        queue=None if queue is None else queue_named(catalog, queue),
+        queue=None if queue is None else queue_named(registry, queue),
         job=known.name if known else job,
         since=now - choice["since"] if choice["since"] else 0,
         finished_before=now - choice["older_than"] if choice["older_than"] else None,

@@ -9,15 +9,15 @@ import click
 from stoker.cli.output import note, say
 from stoker.cli.params import Seconds, commas, complete_queue, queues_named
 from stoker.cli.session import Session, pass_session
-from stoker.core.events import WorkerStopping
 from stoker.engine import Engine
-from stoker.resident.fresh import InFreshProcess
-from stoker.resident.poller import LONGEST_POLL
-from stoker.resident.replacement import Launch
-from stoker.resident.shutdown import exit_if_unfit, release_process
-from stoker.resident.signals import listening
-from stoker.resident.watchdog import start_watchdog
-from stoker.resident.worker import InThisProcess, ResidentWorker, Settings
+from stoker.model.events import WorkerStopping
+from stoker.workers.fresh import InFreshProcess
+from stoker.workers.poller import LONGEST_POLL
+from stoker.workers.replacement import Launch
+from stoker.workers.shutdown import exit_if_unfit, release_process
+from stoker.workers.signals import listening
+from stoker.workers.watchdog import start_watchdog
+from stoker.workers.worker import InThisProcess, ResidentWorker, Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -116,9 +116,9 @@ def leave(engine: Engine, launch: Launch, stop: WorkerStopping) -> NoReturn:
 
 
 def _settings(session: Session, queues: tuple[str, ...], once: bool, **options: Any) -> Settings:
-    catalog = session.app.catalog
-    resident = [queue for queue in catalog.queues if queue in catalog.resident]
-    names = tuple(queues_named(catalog, queues) or resident or catalog.queues)
+    registry = session.app.registry
+    resident = [queue for queue in registry.queues if queue in registry.resident]
+    names = tuple(queues_named(registry, queues) or resident or registry.queues)
     if once:
         options |= {"max_jobs": 1, "stop_when_empty": True}
     note(f"Working on {', '.join(names)} of the stack {session.stack.name}.")

@@ -11,7 +11,7 @@ import re
 from flask import Flask, Response, abort, redirect, request, session
 from flask.typing import ResponseReturnValue
 
-from stoker.core.errors import ConfigError
+from stoker.model.errors import ConfigError
 
 TOKEN_LENGTH = 16
 

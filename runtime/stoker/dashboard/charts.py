@@ -6,8 +6,8 @@ from itertools import count, groupby
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.core.times import DAY, HOUR, MINUTE
 from stoker.dashboard.formats import duration, number, utc
+from stoker.model.times import DAY, HOUR, MINUTE
 
 Series = Mapping[str, Sequence[float | None]]
 

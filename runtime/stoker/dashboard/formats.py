@@ -6,11 +6,11 @@ from urllib.parse import quote
 import msgspec
 from markupsafe import Markup
 
-from stoker.core import shapes, wire
-from stoker.core.controls import FOREVER
-from stoker.core.errors import InvalidMessage
-from stoker.core.names import clip, plain
-from stoker.core.times import DAY, HOUR, MINUTE, to_datetime
+from stoker.model.errors import InvalidMessage
+from stoker.model.names import clip, plain
+from stoker.model.times import DAY, HOUR, MINUTE, to_datetime
+from stoker.serialization import shapes, wire
+from stoker.storage.pauses import FOREVER
 
 _UNITS = ((DAY, "d"), (HOUR, "h"), (MINUTE, "min"), (1, "s"))
 
@@ -58,7 +58,9 @@ def until(at: float) -> str:
 def indented(body: str) -> str:
     """JSON laid out with its numbers and keys as they were spelt. Other text is left alone."""
     with suppress(InvalidMessage, msgspec.DecodeError):
-        shapes.tidy(wire.loads(body), shapes.ANY, "body")  # Refuses nesting too deep to indent.
+        shapes.normalize(
+            wire.loads(body), shapes.ANY, "body"
+        )  # Refuses nesting too deep to indent.
         return msgspec.json.format(body)
     return body
 

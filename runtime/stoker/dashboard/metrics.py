@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from stoker.aws import Stack
-from stoker.aws.lines import NAMESPACE
-from stoker.core.errors import StackError
-from stoker.core.times import DAY, HOUR, MINUTE, to_datetime
-from stoker.engine.shelves import chunks
-from stoker.ports import Clock
+from stoker.backends.aws import Stack
+from stoker.backends.base import Clock
+from stoker.model.errors import StackError
+from stoker.model.times import DAY, HOUR, MINUTE, to_datetime
+from stoker.storage.index import chunks
+from stoker.telemetry.lines import NAMESPACE
 
 FRESH = MINUTE
 QUERIES_A_CALL = 500

@@ -6,7 +6,7 @@ import socket
 from flask import Flask
 from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
-from stoker.core.errors import ConfigError
+from stoker.model.errors import ConfigError
 
 HOST = "127.0.0.1"
 

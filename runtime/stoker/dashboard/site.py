@@ -7,9 +7,9 @@ from urllib.parse import unquote
 from flask import abort, current_app, flash, redirect, request, url_for
 from flask.typing import ResponseReturnValue
 
-from stoker.core.quotas import ID_LENGTH
 from stoker.dashboard.metrics import Metrics
 from stoker.engine import Engine
+from stoker.model.quotas import ID_LENGTH
 
 _PLACE = re.compile(r"[0-9.]+#[!-\x7f]{1,200}")
 

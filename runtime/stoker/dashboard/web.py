@@ -4,14 +4,14 @@ from flask import Flask, flash, render_template, request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
-from stoker.aws import Stack
-from stoker.core.errors import ConfigError, Refused, StokerError
+from stoker.backends.aws import Stack
 from stoker.dashboard import formats
 from stoker.dashboard.access import Access, is_admitted
 from stoker.dashboard.metrics import Metrics
 from stoker.dashboard.pages import batches, failed, jobs, overview, queues, schedules
 from stoker.dashboard.site import Site, back
 from stoker.engine import Engine
+from stoker.model.errors import ConfigError, Refused, StokerError
 
 FORM_BYTES = 8 * 1024 * 1024
 """Room for a whole page of the longest ids, escaped."""
@@ -21,18 +21,18 @@ def create(engine: Engine, stack: Stack, token: str) -> Flask:
     """The dashboard as a WSGI app. `/?token=...` admits a browser."""
     web = Flask("stoker.dashboard")
     web.config.update(MAX_CONTENT_LENGTH=FORM_BYTES, MAX_FORM_MEMORY_SIZE=FORM_BYTES)
-    clock = engine.ports.clock
-    web.extensions["stoker"] = Site(engine, Metrics(stack, engine.catalog.queues, clock))
+    clock = engine.backend.clock
+    web.extensions["stoker"] = Site(engine, Metrics(stack, engine.registry.queues, clock))
 
     web.jinja_options = {"finalize": formats.as_text, "trim_blocks": True, "lstrip_blocks": True}
     web.jinja_env.filters.update(formats.FILTERS)
     web.jinja_env.globals.update(
-        stack=stack.name, now=clock.now, skipped_records=engine.shelves.recently_unreadable
+        stack=stack.name, now=clock.now, skipped_records=engine.index.recently_unreadable
     )
 
     access = Access(token)
     access.guard(web)
-    web.before_request(engine.ports.synchronize_clock)
+    web.before_request(engine.backend.synchronize_clock)
     for page in (overview, queues, jobs, failed, batches, schedules):
         web.register_blueprint(page.routes, url_prefix=access.path)
     web.register_error_handler(HTTPException, _turn_away)

@@ -4,23 +4,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from stoker.core.events import WorkerStopping
-from stoker.core.times import to_datetime
 from stoker.engine import Engine
-from stoker.engine.budget import UNLIMITED, Budget
-from stoker.engine.exiting import exit_at_once
-from stoker.footprint import megabytes_in_use, peak_megabytes
+from stoker.model.events import WorkerStopping
+from stoker.model.times import to_datetime
+from stoker.process.exiting import exit_at_once
+from stoker.process.footprint import megabytes_in_use, peak_megabytes
+from stoker.process.timeouts import UNLIMITED, Deadline
 
 Handler = Callable[[Any, Any], dict[str, Any]]
 
 NEARLY_FULL = 0.85
 
 
-def budget_of(engine: Engine, context: Any) -> Budget:
+def deadline_of(engine: Engine, context: Any) -> Deadline:
     if not hasattr(context, "get_remaining_time_in_millis"):
         return UNLIMITED
-    deadline = engine.ports.clock.now() + context.get_remaining_time_in_millis() / 1000
-    return Budget(deadline, getattr(context, "function_name", ""))
+    deadline = engine.backend.clock.now() + context.get_remaining_time_in_millis() / 1000
+    return Deadline(deadline, getattr(context, "function_name", ""))
 
 
 class MemoryWatch:
@@ -58,10 +58,10 @@ def replacing_if_unfit(engine: Engine, began: float) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not engine.alarm.replacement:
+        if not engine.timeouts.replacement:
             raise
         # This invocation did fail, so it is not reported as a deliberate exit.
         engine.bus.trouble("finishing the invocation", error)
         exit_at_once(1)
-    if reason := engine.alarm.replacement:
+    if reason := engine.timeouts.replacement:
         recycle(engine, reason, began)

@@ -6,22 +6,22 @@ from math import inf
 from typing import Any
 
 from stoker.api.app import App
-from stoker.core.errors import StackError
-from stoker.core.events import JobStarted
-from stoker.core.names import is_fifo
-from stoker.core.times import count
+from stoker.backends.base import Delivery
 from stoker.engine import Engine
-from stoker.engine.budget import Budget
-from stoker.engine.waiting import Reply
+from stoker.execution.deferrals import Reply
 from stoker.handlers.invocation import (
     Handler,
     MemoryWatch,
-    budget_of,
+    deadline_of,
     recycle,
 )
 from stoker.handlers.records import deliveries
 from stoker.handlers.sam_local import guiding
-from stoker.ports import Delivery
+from stoker.model.errors import StackError
+from stoker.model.events import JobStarted
+from stoker.model.names import is_fifo
+from stoker.model.times import count
+from stoker.process.timeouts import Deadline
 
 
 def queue_handler(app: App, *, max_jobs: int | None = None) -> Handler:
@@ -34,15 +34,15 @@ def queue_handler(app: App, *, max_jobs: int | None = None) -> Handler:
     def handle(event: Any, context: Any) -> dict[str, Any]:
         engine = app.engine
         stack = os.environ.get("STOKER_STACK", "")
-        began = engine.ports.clock.now()
-        batch = deliveries(event, app.catalog.queues, stack, began)
-        kept = _deliver_each(engine, batch, budget_of(engine, context))
+        began = engine.backend.clock.now()
+        batch = deliveries(event, app.registry.queues, stack, began)
+        kept = _deliver_each(engine, batch, deadline_of(engine, context))
         acknowledged = (delivery for delivery in batch if delivery not in kept)
-        if engine.alarm.replacement:
+        if engine.timeouts.replacement:
             _delete(engine, acknowledged)
-            recycle(engine, engine.alarm.replacement, began)
+            recycle(engine, engine.timeouts.replacement, began)
         reason = memory.reason_to_recycle(context) or quota.reason_to_recycle()
-        if reason and engine.ports.backstop and _delete(engine, acknowledged):
+        if reason and engine.backend.hard_kill and _delete(engine, acknowledged):
             recycle(engine, reason, began)
         return {"batchItemFailures": [{"itemIdentifier": d.message_id} for d in kept]}
 
@@ -63,17 +63,18 @@ class _Quota:
         self._started += 1
 
 
-def _deliver_each(engine: Engine, batch: list[Delivery], budget: Budget) -> list[Delivery]:
+def _deliver_each(engine: Engine, batch: list[Delivery], deadline: Deadline) -> list[Delivery]:
     """Returns the deliveries that must come again."""
     kept: list[Delivery] = []
     waiting_groups: set[str | None] = set()
     for position, delivery in enumerate(batch):
-        if engine.alarm.replacement or delivery.group in waiting_groups:
+        if engine.timeouts.replacement or delivery.group in waiting_groups:
             # Hand it back at once. On a FIFO queue, SQS holds it behind the head of its group.
             with engine.bus.tolerating("handing a message back", delivery.message_id):
-                engine.worker.waiting.hide(delivery, 0)
+                engine.executor.waiting.hide(delivery, 0)
         elif (
-            engine.worker.deliver(delivery, budget, whole_timeout=position > 0) is Reply.ACKNOWLEDGE
+            engine.executor.deliver(delivery, deadline, whole_timeout=position > 0)
+            is Reply.ACKNOWLEDGE
         ):
             continue
         kept.append(delivery)
@@ -87,7 +88,7 @@ def _delete(engine: Engine, acknowledged: Iterable[Delivery]) -> bool:
     left = 0
     for delivery in acknowledged:
         try:
-            engine.ports.queues.delete(delivery)
+            engine.backend.queues.delete(delivery)
         except StackError as error:
             engine.bus.trouble("deleting a message", error, delivery.message_id)
             left += 1

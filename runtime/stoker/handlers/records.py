@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stoker.core.errors import ConfigError
-from stoker.core.quotas import MEMORY
-from stoker.ports import Delivery
+from stoker.backends.base import Delivery
+from stoker.model.errors import ConfigError
+from stoker.model.quotas import MEMORY
 
 
 def deliveries(event: Any, queues: tuple[str, ...], stack: str, now: float) -> list[Delivery]:

@@ -4,9 +4,9 @@ import os
 from typing import Any
 
 from stoker.api.app import App
-from stoker.core.errors import StackError
-from stoker.core.events import Event, JobDeferred, JobDuplicate, TickSkipped
 from stoker.handlers.invocation import Handler
+from stoker.model.errors import StackError
+from stoker.model.events import Event, JobDeferred, JobDuplicate, TickSkipped
 
 NO_STACK = (
     "No local stack is within this container's reach: start `stoker dev --services-only "
@@ -32,7 +32,7 @@ def guiding(app: App, handle: Handler) -> Handler:
     def guide(event: Any, context: Any) -> dict[str, Any]:
         notes.clear()
         try:
-            app.engine.switchboard.current(fresh=True)
+            app.engine.pauses.current(fresh=True)
         except StackError:
             return {"error": NO_STACK}
         answer = handle(event, context)

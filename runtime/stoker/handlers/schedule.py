@@ -3,15 +3,15 @@
 from typing import Any
 
 from stoker.api.app import App
-from stoker.core.times import Duration, seconds
 from stoker.handlers.invocation import (
     Handler,
     MemoryWatch,
-    budget_of,
+    deadline_of,
     recycle,
     replacing_if_unfit,
 )
 from stoker.handlers.sam_local import guiding
+from stoker.model.times import Duration, seconds
 
 
 def schedule_handler(app: App, max_sleep: Duration = 60) -> Handler:
@@ -24,10 +24,10 @@ def schedule_handler(app: App, max_sleep: Duration = 60) -> Handler:
 
     def handle(event: Any, context: Any) -> dict[str, Any]:
         engine = app.engine
-        began = engine.ports.clock.now()
+        began = engine.backend.clock.now()
         with replacing_if_unfit(engine, began):
-            engine.scheduler.tick(budget_of(engine, context), longest)
-        if engine.ports.backstop and (reason := memory.reason_to_recycle(context)):
+            engine.scheduler.tick(deadline_of(engine, context), longest)
+        if engine.backend.hard_kill and (reason := memory.reason_to_recycle(context)):
             recycle(engine, reason, began)
         return {}
 

@@ -11,13 +11,13 @@ from typing import Any, Self
 import msgspec
 from msgspec import Struct
 
-from stoker.core.errors import StokerError
-from stoker.core.events import Event, JobEvent, JobStarted, WorkerStopping
 from stoker.local import protocol
 from stoker.local.child import Child
 from stoker.local.functions import Function, Functions
 from stoker.local.protocol import Outline, Report, Request, Skipped
 from stoker.local.services import Services
+from stoker.model.errors import StokerError
+from stoker.model.events import Event, JobEvent, JobStarted, WorkerStopping
 
 STARTUP = 60
 """Seconds that importing the app may take."""

@@ -4,7 +4,7 @@ import json
 import subprocess
 from ipaddress import ip_address
 
-from stoker.core.errors import ConfigError
+from stoker.model.errors import ConfigError
 
 
 def gateway(network: str) -> str:

@@ -12,7 +12,7 @@ from moto.dynamodb.models import dynamodb_backends
 from moto.dynamodb.models.dynamo_type import DynamoType, Item
 from moto.dynamodb.models.table import Table
 
-from stoker.aws.stack import LOCAL, LOCAL_REGION
+from stoker.backends.aws.stack import LOCAL, LOCAL_REGION
 from stoker.local.functions import ACCOUNT
 
 _INDEX, _PARTITION_KEY, _SORT_KEY = "shelves", "shelf", "place"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from stoker.aws.stack import LOCAL, LOCAL_KEY, LOCAL_REGION
+from stoker.backends.aws.stack import LOCAL, LOCAL_KEY, LOCAL_REGION
 
 
 def settings(endpoint: str) -> dict[str, str]:

@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from stoker.core import wire
-from stoker.core.errors import ConfigError
-from stoker.core.names import match
-from stoker.core.quotas import MESSAGE_BYTES
+from stoker.model.errors import ConfigError
+from stoker.model.names import match
+from stoker.model.quotas import MESSAGE_BYTES
+from stoker.serialization import wire
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 FILE_BYTES = 64 * 1024 * 1024
@@ -168,17 +168,17 @@ def _sqs_event(given: list[dict[str, Any]] | None) -> SqsEvent:
 
 def _tidy_record(given: dict[str, Any]) -> dict[str, Any]:
     """A record as Lambda writes it, whichever language saved it."""
-    record: dict[str, Any] = _tidy(given, _RECORD_FIELDS)
+    record: dict[str, Any] = _normalize(given, _RECORD_FIELDS)
     if "attributes" in record:
-        record["attributes"] = _tidy(record["attributes"], _SYSTEM_ATTRIBUTES)
-    if isinstance(attributes := _tidy(record.get("messageAttributes"), ()), dict):
+        record["attributes"] = _normalize(record["attributes"], _SYSTEM_ATTRIBUTES)
+    if isinstance(attributes := _normalize(record.get("messageAttributes"), ()), dict):
         record["messageAttributes"] = {
-            name: _tidy(value, ("stringValue",)) for name, value in attributes.items()
+            name: _normalize(value, ("stringValue",)) for name, value in attributes.items()
         }
     return record
 
 
-def _tidy(fields: Any, names: Sequence[str]) -> Any:
+def _normalize(fields: Any, names: Sequence[str]) -> Any:
     """Respell an object's keys, and drop its empty values: PHP writes an empty object as `[]`."""
     if not isinstance(fields, dict):
         return fields

@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Self
 
-from stoker.core.times import MINUTE, rfc3339
 from stoker.local import mapping
 from stoker.local.container import Broke, Container, NoAnswer, Site
+from stoker.model.times import MINUTE, rfc3339
 
 CONCURRENCY = 2
 """Containers for each queue: the least that Lambda lets a mapping have."""

@@ -8,8 +8,8 @@ import yaml
 from msgspec import Struct
 
 from stoker.api.loading import project
-from stoker.aws.stack import LOCAL, LOCAL_REGION
-from stoker.core.errors import ConfigError
+from stoker.backends.aws.stack import LOCAL, LOCAL_REGION
+from stoker.model.errors import ConfigError
 
 ACCOUNT = "123456789012"
 SCHEDULER = "Scheduler"
@@ -52,7 +52,7 @@ class Functions(Struct, frozen=True):
         return cls(app, workers)
 
     def worker(self, queue: str) -> Function:
-        return self.workers.get(queue, Function("Worker", 900))
+        return self.workers.get(queue, Function("Executor", 900))
 
 
 def queue_arn(queue: str) -> str:

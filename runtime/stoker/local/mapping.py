@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from stoker.aws.stack import LOCAL_REGION
+from stoker.backends.aws.stack import LOCAL_REGION
 from stoker.local.container import Container, NoAnswer
 from stoker.local.functions import Function, queue_arn
 from stoker.local.services import Services

@@ -10,10 +10,10 @@ from moto.cloudwatch.models import MetricAggregatedDatum, cloudwatch_backends
 from moto.core.model_instances import reset_model_data
 from msgspec import Struct
 
-from stoker.aws.stack import LOCAL_REGION
-from stoker.core.times import MINUTE, to_datetime
+from stoker.backends.aws.stack import LOCAL_REGION
 from stoker.local.functions import ACCOUNT
 from stoker.local.server import TURN
+from stoker.model.times import MINUTE, to_datetime
 
 MOST_POINTS = 50_000
 """A point is one metric's minute. This is a day of 34 metrics that are never idle."""

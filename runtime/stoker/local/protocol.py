@@ -8,9 +8,9 @@ from typing import Any, Self
 import msgspec
 from msgspec import Struct
 
-from stoker.core import events, tracebacks
-from stoker.core.names import clip
-from stoker.ports import Delivery
+from stoker.backends.base import Delivery
+from stoker.model import events, tracebacks
+from stoker.model.names import clip
 
 
 class Setup(Struct, frozen=True, kw_only=True):

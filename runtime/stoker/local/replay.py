@@ -8,17 +8,17 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from stoker.core.catalog import DEAD_QUEUES
-from stoker.core.errors import ConfigError
-from stoker.core.names import suggest
-from stoker.core.times import DAY
-from stoker.engine.shelves import chunks
-from stoker.local import backstage, mapping, protocol
+from stoker.backends.base import Delivery
+from stoker.local import mapping, moto_state, protocol
 from stoker.local.container import Container, NoAnswer, Note, Site
 from stoker.local.files import Body, Item, SqsEvent, Tick
 from stoker.local.functions import Function
 from stoker.local.protocol import Identity
-from stoker.ports import Delivery
+from stoker.model.errors import ConfigError
+from stoker.model.names import suggest
+from stoker.model.times import DAY
+from stoker.registry import DEAD_QUEUES
+from stoker.storage.index import chunks
 
 MOST_DELIVERIES = 2_000
 """Beyond the files' own. A job that comes back each minute for the whole day takes 1,440."""
@@ -85,13 +85,13 @@ class Replay:
 
     def undelivered(self) -> list[Identity]:
         queues = (*self.outline.queues, *DEAD_QUEUES)
-        left = [delivery for queue in queues for delivery in backstage.messages(queue)]
+        left = [delivery for queue in queues for delivery in moto_state.messages(queue)]
         return [identity for identity in self._identify(left) if identity]
 
     def _send(self, bodies: list[str]) -> None:
         homes = [self._queue] * len(bodies) if self._queue else self._homes(bodies)
         for queue, body in zip(homes, bodies, strict=True):
-            backstage.send(queue, body)
+            moto_state.send(queue, body)
         self._fed = self._clock.now()
 
     def _deliver(self, event: SqsEvent) -> None:
@@ -101,7 +101,7 @@ class Replay:
             for record, home in zip(event.records, homes, strict=True)
         ]
         worker = self._worker(queues[0])
-        send = partial(backstage.send_and_receive, hide=mapping.visibility(worker.function))
+        send = partial(moto_state.send_and_receive, hide=mapping.visibility(worker.function))
         mapping.deliver(worker, list(map(send, queues, event.records)))
 
     def _queue_of(self, arn: str) -> str | None:
@@ -139,9 +139,9 @@ class Replay:
 
     def _next(self) -> Step | None:
         moments = [
-            *((backstage.next_message(queue), queue) for queue in self.outline.queues),
-            *((backstage.next_message(queue), None) for queue in DEAD_QUEUES),
-            (backstage.next_parked(), None),
+            *((moto_state.next_message(queue), queue) for queue in self.outline.queues),
+            *((moto_state.next_message(queue), None) for queue in DEAD_QUEUES),
+            (moto_state.next_parked(), None),
         ]
         steps = (Step(at, queue) for at, queue in moments if at is not None)
         return min(steps, key=lambda step: step.at, default=None)

@@ -11,22 +11,22 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from stoker import aws
 from stoker.api.app import App
 from stoker.api.loading import load_app
-from stoker.aws.stack import LOCAL
-from stoker.aws.telemetry import PowertoolsTelemetry
-from stoker.core.errors import StokerError
-from stoker.core.events import Event
-from stoker.core.names import clip
-from stoker.engine.intake import Arrival
+from stoker.backends import aws
+from stoker.backends.aws.stack import LOCAL
+from stoker.backends.base import Clock
+from stoker.execution.decoder import IncomingJob
 from stoker.handlers import queue_handler, schedule_handler
 from stoker.handlers.invocation import Handler, replacing_if_unfit
 from stoker.local import protocol
 from stoker.local.clock import SkippingClock
 from stoker.local.protocol import Identity, Outline, Raised, Report, Request, Returned, Setup
-from stoker.ports import Clock
-from stoker.resident.watchdog import start_watchdog
+from stoker.model.errors import StokerError
+from stoker.model.events import Event
+from stoker.model.names import clip
+from stoker.telemetry.log import JsonLog
+from stoker.workers.watchdog import start_watchdog
 
 Tell = Callable[[Report], None]
 
@@ -59,7 +59,7 @@ class Impatient(SkippingClock):
         self._tell(protocol.Skipped(seconds))
 
 
-class Telling(PowertoolsTelemetry):
+class Telling(JsonLog):
     """Log lines leave out a job's own error text, so the events themselves are passed on too."""
 
     def __init__(self, tell: Tell) -> None:
@@ -81,13 +81,13 @@ def main(setup: Setup) -> None:
         reports.flush()
 
     clock = Impatient(setup.clock, tell) if setup.skips_sleep else SkippingClock(setup.clock)
-    ports = replace(aws.connect(aws.Stack(LOCAL)), clock=clock, telemetry=Telling(tell))
+    backend = replace(aws.connect(aws.Stack(LOCAL)), clock=clock, telemetry=Telling(tell))
     try:
         app = load_app(setup.app)
-        with app.link.connected(ports) as engine:
+        with app.connection.connected(backend) as engine:
             start_watchdog(engine)
-            handler, catalog = _handler(setup, app), app.catalog
-            tell(Returned(Outline([*catalog.queues], [*catalog.jobs], [*catalog.consumers])))
+            handler, registry = _handler(setup, app), app.registry
+            tell(Returned(Outline([*registry.queues], [*registry.jobs], [*registry.consumers])))
             for line in requests:
                 request = msgspec.json.decode(line, type=Request)
                 try:
@@ -110,15 +110,15 @@ def _answer(request: Request, app: App, handler: Handler, function: str) -> Any:
     engine = app.engine
     match request:
         case protocol.Invoke(event, timeout):
-            return handler(event, Context(function, engine.ports.clock, timeout))
+            return handler(event, Context(function, engine.backend.clock, timeout))
         case protocol.Identify(deliveries):
             return [
-                Identity(it.id, it.reading.job, it.queue) if isinstance(it, Arrival) else None
-                for it in map(engine.worker.intake.open, deliveries)
+                Identity(it.id, it.decoded.job, it.queue) if isinstance(it, IncomingJob) else None
+                for it in map(engine.executor.decoder.open, deliveries)
             ]
         case protocol.DoChores():
-            with replacing_if_unfit(engine, engine.ports.clock.now()):
-                return engine.housekeeping.chores().work()
+            with replacing_if_unfit(engine, engine.backend.clock.now()):
+                return engine.maintenance.tasks().work()
 
 
 def _raised(error: Exception) -> Raised:

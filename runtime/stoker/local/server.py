@@ -15,7 +15,7 @@ from moto.moto_server import werkzeug_app
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
-from stoker.core.errors import ConfigError
+from stoker.model.errors import ConfigError
 
 TURN = threading.Condition()
 """Held by whoever touches moto's state, which has no locks of its own."""

@@ -13,20 +13,20 @@ from moto.core.base_backend import BackendDict
 from moto.core.model_instances import reset_model_data
 from msgspec.structs import replace
 
-from stoker import aws
-from stoker.aws.queues import BUCKET_TAG
-from stoker.aws.stack import LOCAL
-from stoker.aws.store import DynamoStore
-from stoker.core.catalog import DEAD_QUEUES, dead_queue_of
-from stoker.core.errors import ConfigError
-from stoker.core.names import is_fifo
-from stoker.core.quotas import RETENTION
+from stoker.backends import aws
+from stoker.backends.aws.queues import BUCKET_TAG
+from stoker.backends.aws.stack import LOCAL
+from stoker.backends.aws.store import DynamoStore
+from stoker.backends.base import Backend
 from stoker.local import dynamodb, sqs
 from stoker.local.clock import SkippingClock
 from stoker.local.environment import sealed
 from stoker.local.functions import queue_arn
 from stoker.local.server import TURN, Door, serving
-from stoker.ports import Ports
+from stoker.model.errors import ConfigError
+from stoker.model.names import is_fifo
+from stoker.model.quotas import RETENTION
+from stoker.registry import DEAD_QUEUES, dead_queue_of
 
 LOOPBACK = "127.0.0.1"
 BUCKET = "local-payloads"
@@ -77,7 +77,7 @@ class Services:
         """The whole environment for a producer or a worker of this stack."""
         return sealed(self.endpoint)
 
-    def ports(self) -> Ports:
+    def backend(self) -> Backend:
         return replace(aws.connect(self.stack), clock=self.clock)
 
     def add_queues(self, queues: Iterable[str]) -> None:

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 from stoker.api.call import Call
 from stoker.api.job import Job
-from stoker.core import events
-from stoker.core.errors import InvalidMessage
-from stoker.core.events import JobEvent
-from stoker.core.message import Message
-from stoker.core.plans import CallPlan
 from stoker.engine import Engine
+from stoker.model import events
+from stoker.model.errors import InvalidMessage
+from stoker.model.events import JobEvent
+from stoker.model.plans import CallPlan
+from stoker.serialization.message import Message
 
 __tracebackhide__ = True
 
@@ -101,11 +101,11 @@ class Assertions:
                 self._name(message.job, message.args),
                 *(
                     self._name(link.job, link.args) if isinstance(link, CallPlan) else ("batch", {})
-                    for link in message.flow.rest
+                    for link in message.workflow.rest
                 ),
             ]
             for message in self._dispatched_messages()
-            if message.flow.rest or message.flow.catch
+            if message.workflow.rest or message.workflow.catch
         ]
         wanted = [self._name(call.job, call.args) for call in calls]
         if wanted not in chains:
@@ -118,8 +118,10 @@ class Assertions:
         """A batch of exactly these calls was dispatched, in any order."""
         batches: defaultdict[str, list[tuple[str, dict[str, Any]]]] = defaultdict(list)
         for message in self._dispatched_messages():
-            if message.flow.ticket and not message.flow.carried:
-                batches[message.flow.ticket.batch].append(self._name(message.job, message.args))
+            if message.workflow.membership and not message.workflow.carried:
+                batches[message.workflow.membership.batch].append(
+                    self._name(message.job, message.args)
+                )
         wanted = [self._name(call.job, call.args) for call in calls]
         if not any(_same_calls(wanted, members) for members in batches.values()):
             raise AssertionError(
@@ -143,7 +145,7 @@ class Assertions:
             return [record for record in records if (record.job, record.args) == wanted]
         name, _ = self._name(target if isinstance(target, str) else target.name, {})
         if all(message.job != name for message in self._messages.values()):
-            self.engine.catalog.require(name)  # Or a misspelt name would pass for "never ran".
+            self.engine.registry.require(name)  # Or a misspelt name would pass for "never ran".
         return [record for record in records if record.job == name]
 
     def _record(self, event: JobEvent) -> JobRecord:
@@ -155,7 +157,7 @@ class Assertions:
     def _name(self, job: str, args: dict[str, Any] | list[Any]) -> tuple[str, dict[str, Any]]:
         """A call as the job would get it, or as it was sent if the job would not."""
         as_sent = args if isinstance(args, dict) else {str(i): v for i, v in enumerate(args)}
-        if (known := self.engine.catalog.find(job)) is None:
+        if (known := self.engine.registry.find(job)) is None:
             return job, as_sent
         try:
             return known.name, known.signature.as_received(args)

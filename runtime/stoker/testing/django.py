@@ -8,7 +8,7 @@ from asgiref.sync import AsyncToSync, SyncToAsync, sync_to_async
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from stoker.engine import event_loop
+from stoker.process import event_loop
 
 T = TypeVar("T")
 

@@ -12,21 +12,21 @@ import msgspec
 
 from stoker.api.app import App
 from stoker.api.resources import Resource
-from stoker.core import wire
-from stoker.core.catalog import DEAD_QUEUES
-from stoker.core.controls import Controls
-from stoker.core.job_row import PARKED, JobRow
-from stoker.core.names import is_fifo
-from stoker.core.times import DAY, MINUTE, Duration, moment, seconds, to_datetime
-from stoker.core.waitlist import WAITLISTS
+from stoker.backends.base import Outgoing
+from stoker.backends.memory import MemoryStack
+from stoker.dispatch.parking import HORIZON
 from stoker.engine import Engine
-from stoker.engine.index import shards
-from stoker.engine.intake import WAKE, Wake
-from stoker.engine.parking import HORIZON
-from stoker.engine.waiting import Reply
-from stoker.ports import Outgoing
+from stoker.execution.decoder import WAKE_UP, WakeUp
+from stoker.execution.deferrals import Reply
+from stoker.features.limits.waitlist_rows import WAITLISTS
+from stoker.model.job import PARKED, JobRow
+from stoker.model.names import is_fifo
+from stoker.model.times import DAY, MINUTE, Duration, moment, seconds, to_datetime
+from stoker.registry import DEAD_QUEUES
+from stoker.serialization import wire
+from stoker.storage.index_keys import shards
+from stoker.storage.pauses import ControlsRow
 from stoker.testing.assertions import Assertions
-from stoker.testing.memory import MemoryStack
 
 T = TypeVar("T")
 _Guard = Callable[[], AbstractContextManager[None]]
@@ -103,7 +103,7 @@ class Harness(Assertions):
                 if self._deliver_one(guarded):
                     continue
                 if chores_due or self._next_chore() <= clock.now():
-                    self.engine.housekeeping.chores().work()
+                    self.engine.maintenance.tasks().work()
                     chores_due = False
                     if self._next_message() <= clock.now():
                         continue
@@ -122,24 +122,26 @@ class Harness(Assertions):
 
     def _deliver_one(self, guarded: _Guard) -> bool:
         queues = self.stack.queues
-        for queue in self.engine.catalog.queues:
+        for queue in self.engine.registry.queues:
             for delivery in queues.receive(queue, most=1, wait=0, hide=VISIBILITY):
                 with guarded():
-                    reply = self.engine.worker.deliver(delivery)
+                    reply = self.engine.executor.deliver(delivery)
                 if reply is Reply.ACKNOWLEDGE:
                     queues.delete(delivery)
                 return True
         return False
 
     def _next_message(self) -> float:
-        firsts = (self.stack.queues.queues[name].first() for name in self.engine.catalog.queues)
+        firsts = (self.stack.queues.queues[name].first() for name in self.engine.registry.queues)
         return min((first.visible for first in firsts if first), default=inf)
 
     def _has_only_timers(self) -> bool:
         """Whether every message left is a waitlist's timer, which runs no job."""
-        queues = (self.stack.queues.queues[name] for name in self.engine.catalog.queues)
-        wakes = (m.entry.attributes.get(WAKE) for queue in queues for m in queue.messages.values())
-        return all(wake and msgspec.json.decode(wake, type=Wake).waitlist for wake in wakes)
+        queues = (self.stack.queues.queues[name] for name in self.engine.registry.queues)
+        wakes = (
+            m.entry.attributes.get(WAKE_UP) for queue in queues for m in queue.messages.values()
+        )
+        return all(wake and msgspec.json.decode(wake, type=WakeUp).waitlist for wake in wakes)
 
     def _next_waitlist_check(self) -> float:
         """A tick looks at an overdue waitlist each minute."""
@@ -152,8 +154,8 @@ class Harness(Assertions):
         stack, now = self.stack, self.stack.clock.now()
         places = [shard[0] for name in shards(PARKED) if (shard := stack.store.index.get(name))]
         dead = (stack.queues.queues[name].first() for name in DEAD_QUEUES)
-        record = stack.store.records.get(Controls.key("stack"))
-        controls = msgspec.json.decode(record.data, type=Controls) if record else Controls()
+        record = stack.store.records.get(ControlsRow.key("stack"))
+        controls = msgspec.json.decode(record.data, type=ControlsRow) if record else ControlsRow()
         resumptions = [*controls.paused.values(), controls.down_until or 0]
         moments = (
             *(float(place.partition("#")[0]) - HORIZON + 1 for place in places),
@@ -167,8 +169,8 @@ class Harness(Assertions):
 @contextmanager
 def harness(app: App, *, now: datetime = START) -> Iterator[Harness]:
     """Connect an app to a stack in memory, for the length of a `with` block."""
-    stack = MemoryStack(app.catalog.queues, moment(now, "now"))
-    with app.link.connected(stack.ports) as engine, ExitStack() as exits:
+    stack = MemoryStack(app.registry.queues, moment(now, "now"))
+    with app.connection.connected(stack.backend) as engine, ExitStack() as exits:
         yield Harness(engine, stack, exits)
 
 

@@ -6,7 +6,7 @@ import pytest
 from asgiref.sync import sync_to_async
 from django.db import connections, transaction
 
-from stoker.core.events import Trouble
+from stoker.model.events import Trouble
 from tests.apps.django_project.jobs import app, stall, stall_async, texts, write, write_async
 from tests.apps.django_project.settings import HAS_POOLS
 from tests.apps.support import running_statements

@@ -4,7 +4,7 @@ import pytest
 from asgiref.sync import sync_to_async
 from django.test import TestCase
 
-from stoker.core.events import Trouble
+from stoker.model.events import Trouble
 from stoker.testing import harness
 from tests.apps.django_project.jobs import app, stall, stall_async, texts, write, write_async
 from tests.apps.django_project.models import Note

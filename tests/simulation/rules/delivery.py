@@ -4,12 +4,11 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from stoker.core.job_row import JobRow
-from stoker.core.lifecycle import Standing
-from stoker.core.quotas import MEMORY
-from stoker.engine.budget import BACKSTOP, SKEW
-from stoker.engine.ledger import LeaseLost
-from stoker.engine.waiting import Reply
+from stoker.execution.claims import LeaseLost
+from stoker.execution.deferrals import Reply
+from stoker.model.job import JobRow, Phase
+from stoker.model.quotas import MEMORY
+from stoker.process.timeouts import HARD_KILL, SKEW
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import ADMIT, TABLE_PUT, WRITE
 
@@ -24,16 +23,16 @@ def mistakes(standing, other):
 
 
 breaks("A duplicate that finds a live lease is not acknowledged", "a job was lost", ADMIT)(
-    mistakes(Standing.LEASED, Standing.SETTLED)
+    mistakes(Phase.LEASED, Phase.SETTLED)
 )
 breaks("A delivery that comes early is not acknowledged", "a job was lost", ADMIT)(
-    mistakes(Standing.EARLY, Standing.SETTLED)
+    mistakes(Phase.EARLY, Phase.SETTLED)
 )
 breaks("Tries are counted at the claim", "an attempt spent no try", ADMIT)(
-    mistakes(Standing.CRASHED, Standing.READY)
+    mistakes(Phase.CRASHED, Phase.READY)
 )
 breaks("A redelivery resumes the follow-ups", "a batch never finished", ADMIT)(
-    mistakes(Standing.UNSETTLED, Standing.SETTLED)
+    mistakes(Phase.UNSETTLED, Phase.SETTLED)
 )
 
 
@@ -49,23 +48,23 @@ def shorten_lease(before, row):
 
 @breaks("A live lease keeps other workers out", "two attempts overlap", ADMIT)
 def ignore_lease(real, row, now):
-    return Standing.READY if row.state == "running" and row.is_leased(now) else real(row, now)
+    return Phase.READY if row.state == "running" and row.is_leased(now) else real(row, now)
 
 
 @breaks(
     "An attempt's time allows for the hard kill and for clock skew",
     "an attempt outlasted its lease",
-    "stoker.engine.budget.Budget.allowance",
+    "stoker.process.timeouts.Budget.allowance",
 )
 def allow_whole_lease(real, budget, timeout, lease, now):
-    longer = lease and replace(lease, until=lease.until + BACKSTOP + SKEW)
+    longer = lease and replace(lease, until=lease.until + HARD_KILL + SKEW)
     return real(budget, timeout, longer, now)
 
 
 @breaks(
     "A worker whose write is refused does not acknowledge",
     "a job was lost",
-    "stoker.engine.worker.Worker.deliver",
+    "stoker.execution.executor.Worker.deliver",
 )
 def acknowledge_lost_lease(real, *args, **options):
     reply = real(*args, **options)
@@ -95,7 +94,7 @@ def expire_jobs_early(real, table, record, replacing):
 @breaks(
     "An attempt has a context of its own",
     "something scoped passed to the next job",
-    "stoker.engine.runner.copy_context",
+    "stoker.execution.runner.copy_context",
 )
 def share_context(real):
     return SimpleNamespace(run=lambda action, *args: action(*args))

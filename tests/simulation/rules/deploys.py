@@ -6,16 +6,16 @@ from tests.simulation.mutation import breaks, process
 @breaks(
     "A job whose queue is gone is rerouted",
     "a job was sent to a queue that is gone",
-    "stoker.core.catalog.Catalog.home",
+    "stoker.registry.Catalog.home",
 )
-def keep_old_queue(real, catalog, queue, job):
+def keep_old_queue(real, registry, queue, job):
     return queue
 
 
 @breaks(
     "Ticks find the jobs that were held on a queue that is gone",
     "the work never ends",
-    "stoker.engine.held_queues.HeldQueues.names",
+    "stoker.dispatch.held_queues.HeldQueues.names",
 )
 def list_only_current_queues(real, held):
-    return [queue for queue in real(held) if queue in process().engine.catalog.queues]
+    return [queue for queue in real(held) if queue in process().engine.registry.queues]

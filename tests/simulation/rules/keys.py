@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from stoker.core.quotas import MEMORY
+from stoker.model.quotas import MEMORY
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import TABLE_PUT
 
@@ -13,7 +13,7 @@ def create_unparked(before, row):
     return is_keyed and replace(row, parked=None)
 
 
-@breaks("A failed send undoes nothing", "a job was lost", "stoker.engine.parking.Parking.release")
+@breaks("A failed send undoes nothing", "a job was lost", "stoker.dispatch.parking.Parking.release")
 def drop_unsent_job(real, parking, parked):
     sent = real(parking, parked)
     if process().role == "producer" and process().invocation.errors:
@@ -25,7 +25,7 @@ def drop_unsent_job(real, parking, parked):
 @breaks(
     "A job frees only its own unique key",
     "two jobs with one unique key",
-    "stoker.engine.keys.Keys.free",
+    "stoker.features.unique.keys.Keys.free",
 )
 def free_any_key(real, keys, reading, row):
     for job in list(process().run.oracle.jobs.values()):
@@ -35,7 +35,7 @@ def free_any_key(real, keys, reading, row):
 @breaks(
     "A debounce key is compared once due, after the claim",
     "a debounced call ran though",
-    "stoker.engine.keys.Keys.has_won",
+    "stoker.features.unique.keys.Keys.has_won",
 )
 def always_win(real, *args):
     return True

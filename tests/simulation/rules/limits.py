@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from stoker.core.job_row import JobRow
-from stoker.core.limits import LimitRow
-from stoker.engine.limiter import NO_PERMITS
-from stoker.engine.waiting import Reply
+from stoker.execution.deferrals import Reply
+from stoker.features.limits.limiter import NO_PERMITS
+from stoker.features.limits.rules import LimitRow
+from stoker.model.job import JobRow
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import WRITE
 
-WAITLISTS = "stoker.engine.waitlists.Waitlists"
+WAITLISTS = "stoker.features.limits.waitlists.Waitlists"
 IDLE = "a job waited beside an idle limit"
 
 
@@ -62,7 +62,7 @@ def wake_without_parking(real, rows, seen, row, **options):
 @breaks(
     "A woken job still needs a permit",
     "a concurrency limit was exceeded",
-    "stoker.engine.limiter.Limiter.acquire",
+    "stoker.features.limits.limiter.Limiter.acquire",
 )
 def trust_reservation(real, limiter, hold, budget):
     return NO_PERMITS if hold.row.is_woken else real(limiter, hold, budget)

@@ -2,8 +2,7 @@
 
 from msgspec.structs import replace
 
-from stoker.core import lifecycle
-from stoker.core.job_row import JobRow
+from stoker.model.job import JobRow
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import READ, REVIVE, WRITE
 
@@ -20,7 +19,7 @@ def retry_without_parking(real, rows, seen, row, **options):
 def take_failure_for_settled(real, rows, kind, name):
     seen = real(rows, kind, name)
     if process().role == "operator" and isinstance(seen.row, JobRow) and seen.row.state == "failed":
-        return replace(seen, row=replace(seen.row, settled=True))
+        return replace(seen, row=replace(seen.row, finalized=True))
     return seen
 
 
@@ -38,7 +37,7 @@ def keep_generation(real, row, now):
     "Cancelling leaves the row unsettled, with its lease and parking", "a batch never finished"
 )
 def settle_when_cancelling(before, row):
-    return process().role == "operator" and row.state == "cancelled" and lifecycle.settle(row)
+    return process().role == "operator" and row.state == "cancelled" and row.settle()
 
 
 @breaks("Cancelling creates a missing row", "a cancelled job ran", WRITE)
@@ -57,7 +56,7 @@ def overwrite_cancellation(before, row):
 @breaks(
     "A finished row is due at once",
     "a cancellation was slow to be followed up",
-    "stoker.core.lifecycle.finish",
+    "stoker.core.JobRow.finish",
 )
 def keep_due_time(real, row, *args):
     return replace(real(row, *args), parked=row.parked)

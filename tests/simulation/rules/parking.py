@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from stoker.core import wire
-from stoker.core.catalog import DEAD_QUEUES
-from stoker.core.job_row import PARKED, JobRow
-from stoker.core.names import digest
-from stoker.core.quotas import MAX_AGE
-from stoker.engine.index import just_after
-from stoker.engine.intake import WAKE, Wake
-from stoker.engine.rows import Seen
+from stoker.execution.decoder import WAKE_UP, WakeUp
+from stoker.model.job import PARKED, JobRow
+from stoker.model.names import digest
+from stoker.model.quotas import MAX_AGE
+from stoker.registry import DEAD_QUEUES
+from stoker.serialization import wire
+from stoker.storage.index_keys import just_after
+from stoker.storage.rows import Versioned
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import READ, WRITE
 from tests.simulation.services import job_id_of
@@ -27,7 +27,7 @@ def unparks(before, row):
 @breaks_writes("A job is stored before its message is acknowledged", "a job was lost")
 def acknowledge_first(before, row):
     if parks(before, row) and (delivery := process().invocation.delivery):
-        process().engine.ports.queues.delete(delivery)
+        process().engine.backend.queues.delete(delivery)
 
 
 @breaks("A row is un-parked only at the version held before sending", "a job was lost", WRITE)
@@ -43,7 +43,7 @@ def forget_not_before(before, row):
     return unparks(before, row) and replace(row, not_before=0)
 
 
-@breaks("A claim never un-parks", "a job was lost", "stoker.engine.ledger.Hold.__init__")
+@breaks("A claim never un-parks", "a job was lost", "stoker.execution.claims.Hold.__init__")
 def unpark_at_claim(real, hold, *args, **options):
     real(hold, *args, **options)
     hold.row = replace(hold.row, parked=None, held=False)
@@ -53,7 +53,7 @@ def unpark_at_claim(real, hold, *args, **options):
 def trust_parked_row(real, rows, seen, row, **options):
     is_parked_again = isinstance(seen.row, JobRow) and seen.row.parked and row.parked
     if is_parked_again and process().role == "worker" and row.lease == seen.row.lease:
-        return Seen(seen.key)
+        return Versioned(seen.key)
     return real(rows, seen, row, **options)
 
 
@@ -67,12 +67,12 @@ def overwrite_row(real, rows, seen, row, **options):
 @breaks(
     "A producer that is refused the row sends the message",
     "a job was lost",
-    "stoker.engine.sender.Sender.prepare",
+    "stoker.dispatch.dispatcher.Sender.prepare",
 )
 def send_nothing_when_refused(real, sender, outbound):
     has_row = JobRow.key(outbound.id) in process().run.table.records
     prepared = real(sender, outbound)
-    return replace(prepared, posting=None) if has_row else prepared
+    return replace(prepared, outgoing_message=None) if has_row else prepared
 
 
 @breaks(
@@ -99,7 +99,7 @@ def deduplicate_by_content(real, queues, queue, entry):
 @breaks(
     "A FIFO message never parks for a wait",
     "FIFO order was broken",
-    "stoker.engine.waiting.is_fifo",
+    "stoker.execution.deferrals.is_fifo",
 )
 def wait_as_on_standard_queue(real, queue):
     return False
@@ -108,7 +108,7 @@ def wait_as_on_standard_queue(real, queue):
 @breaks(
     "A job is parked if its wait would outlast its message",
     "a job was lost",
-    "stoker.engine.waiting.Waiting.until",
+    "stoker.execution.deferrals.Waiting.until",
 )
 def ignore_message_age(real, waiting, arrival, *args, **options):
     younger = replace(arrival.delivery, sent=arrival.delivery.sent + MAX_AGE)
@@ -126,7 +126,7 @@ def pass_for_latest_generation(real, queues, queue, **options):
         job = process().run.oracle.jobs.get(job_id_of(message))
         if not (job and job.generation):
             return letter
-        return replace(letter, attributes={WAKE: wire.dumps(Wake(job.id, job.generation))})
+        return replace(letter, attributes={WAKE_UP: wire.dumps(WakeUp(job.id, job.generation))})
 
     deliveries = real(queues, queue, **options)
     return list(map(as_latest, deliveries)) if queue in DEAD_QUEUES else deliveries

@@ -1,6 +1,6 @@
 """Faults planted in the opening of payloads."""
 
-from stoker.engine.intake import Arrival
+from stoker.execution.decoder import IncomingJob
 from tests.simulation.mutation import breaks, process
 from tests.simulation.rules.targets import TABLE_PUT
 
@@ -13,9 +13,9 @@ def lose_load_rows(real, table, record, replacing):
 @breaks(
     "A tick never opens a payload",
     "a payload killed the scheduler",
-    "stoker.engine.intake.Intake.open",
+    "stoker.execution.decoder.Intake.open",
 )
-def open_dead_letters(real, intake, delivery):
-    arrival = real(intake, delivery)
-    is_unopened = isinstance(arrival, Arrival) and arrival.is_unopened
-    return intake.load(arrival) if is_unopened and process().role == "scheduler" else arrival
+def open_dead_letters(real, decoder, delivery):
+    arrival = real(decoder, delivery)
+    is_unopened = isinstance(arrival, IncomingJob) and arrival.is_unopened
+    return decoder.load(arrival) if is_unopened and process().role == "scheduler" else arrival

@@ -6,7 +6,7 @@ from tests.simulation.mutation import breaks, process
 @breaks(
     "A slot's job has the slot for its id",
     "a slot made two jobs",
-    "stoker.core.schedule.Schedule.job_id",
+    "stoker.model.schedule.Schedule.job_id",
 )
 def derive_id_from_tick(real, schedule, slot):
     return f"{real(schedule, slot)}/{process().invocation.began}"
@@ -15,7 +15,7 @@ def derive_id_from_tick(real, schedule, slot):
 @breaks(
     "A watermark moves only past slots that were sent",
     "a slot was lost",
-    "stoker.engine.bulk.Bulk.send",
+    "stoker.dispatch.bulk.Bulk.send",
 )
 def ignore_unsent_slots(real, *args, **options):
     unsent = real(*args, **options)
@@ -25,7 +25,7 @@ def ignore_unsent_slots(real, *args, **options):
 @breaks(
     "Late slots are sent in rounds, and a tick stops between them",
     "the work never ends",
-    "stoker.engine.catch_up.CatchUp._take_round",
+    "stoker.scheduling.catch_up.CatchUp._take_round",
 )
 def take_every_slot(real, catch_up):
     while slots := list(real(catch_up)):

@@ -1,8 +1,8 @@
 """The dotted names that several planted faults wrap."""
 
-ADMIT = "stoker.core.lifecycle.admit"
-READ = "stoker.engine.rows.Rows.get"
-WRITE = "stoker.engine.rows.Rows.swap"
-FOLLOW = "stoker.engine.workflows.Workflows.follow"
-REVIVE = "stoker.core.lifecycle.revive"
+ADMIT = "stoker.core.JobRow.admit"
+READ = "stoker.storage.rows.Rows.get"
+WRITE = "stoker.storage.rows.Rows.swap"
+FOLLOW = "stoker.features.workflows.workflows.Workflows.follow"
+REVIVE = "stoker.core.JobRow.revive"
 TABLE_PUT = "tests.simulation.services.Table.put"

@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from stoker.core.job_row import JobRow
+from stoker.model.job import JobRow
 from tests.simulation.mutation import breaks, process
 from tests.simulation.rules.targets import FOLLOW, TABLE_PUT, WRITE
 
 
 @breaks("The outcome is recorded before its follow-ups", "a job was made before it was due", WRITE)
 def record_only_when_settling(real, rows, seen, row, **options):
-    if isinstance(row, JobRow) and row.state == "succeeded" and not row.settled:
+    if isinstance(row, JobRow) and row.state == "succeeded" and not row.finalized:
         return replace(seen, row=row)
     return real(rows, seen, row, **options)
 
@@ -48,7 +48,7 @@ def ignore_id(real, *args, id=None, **options):
 @breaks(
     "Cancelling a chain finds the link that it has reached",
     "a running chain could not be cancelled",
-    "stoker.engine.chains.Chains.reached",
+    "stoker.features.workflows.chains.Chains.reached",
 )
 def stay_at_first_link(real, chains, link_id, *args):
     link = real(chains, link_id, *args)

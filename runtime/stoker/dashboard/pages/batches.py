@@ -3,9 +3,9 @@
 from flask import Blueprint, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
+from stoker.admin.jobs import Filter
 from stoker.dashboard.pages.jobs import PAGE, SEARCHED
 from stoker.dashboard.site import cursor, done, engine
-from stoker.engine.jobs import Filter
 
 routes = Blueprint("batches", __name__)
 

@@ -6,13 +6,13 @@ from typing import Any
 from flask import Blueprint, abort, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from stoker.core.errors import Refused
-from stoker.core.job_row import JobRow
+from stoker.admin.jobs import Filter
 from stoker.dashboard.formats import counted
 from stoker.dashboard.pages.jobs import SEARCHED, narrowing, render_list
 from stoker.dashboard.site import back, cursor, engine, ticked
-from stoker.engine.index import just_after
-from stoker.engine.jobs import Filter
+from stoker.model.errors import Refused
+from stoker.model.job import JobRow
+from stoker.storage.index_keys import just_after
 
 routes = Blueprint("failed", __name__)
 
@@ -58,7 +58,7 @@ def forget() -> ResponseReturnValue:
 def confirm_all(verb: str) -> str:
     narrowed = narrowing()
     # Fixed now, so that a job which fails later, or fails again, is left alone.
-    before = just_after(engine().ports.clock.now())
+    before = just_after(engine().backend.clock.now())
     return render_template(
         "confirm.html",
         heading=f"{verb.capitalize()} every failed job{' that matches' if narrowed else ''}?",

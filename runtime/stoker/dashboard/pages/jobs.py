@@ -5,13 +5,13 @@ from typing import Any, get_args
 from flask import Blueprint, abort, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from stoker.core.batches import BatchRow
-from stoker.core.errors import Refused
-from stoker.core.job_row import State
-from stoker.core.names import quote
-from stoker.core.quotas import ROW_BODY_BYTES
+from stoker.admin.jobs import Filter
 from stoker.dashboard.site import cursor, done, engine, given
-from stoker.engine.jobs import Filter
+from stoker.features.workflows.batch_rows import BatchRow
+from stoker.model.errors import Refused
+from stoker.model.job import State
+from stoker.model.names import quote
+from stoker.model.quotas import ROW_BODY_BYTES
 
 routes = Blueprint("jobs", __name__)
 
@@ -24,7 +24,7 @@ def narrowing() -> dict[str, Any]:
     """The filters in the query, other than the state."""
     fields = {name: value for name in ("queue", "job", "batch") if (value := given(name))}
     if "job" in fields:
-        known = engine().catalog.find(fields["job"].strip())
+        known = engine().registry.find(fields["job"].strip())
         fields["job"] = known.name if known else fields["job"]
     return fields
 
@@ -34,7 +34,7 @@ def render_list(template: str, state: State | None) -> str:
     size = SEARCHED if narrowed or state not in (None, "waiting", "failed") else PAGE
     page = engine().jobs.page(Filter(state=state, **narrowed), before=cursor(), size=size)
     return render_template(
-        template, page=page, size=size, state=state, narrowed=narrowed, catalog=engine().catalog
+        template, page=page, size=size, state=state, narrowed=narrowed, registry=engine().registry
     )
 
 

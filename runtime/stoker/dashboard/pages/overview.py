@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from flask import Blueprint, abort, render_template, request
 
-from stoker.core.times import DAY
+from stoker.admin.jobs import Filter
 from stoker.dashboard import charts
 from stoker.dashboard.metrics import WINDOWS, Readings, Timing
 from stoker.dashboard.pages.schedules import is_silent
 from stoker.dashboard.site import engine, given, site
-from stoker.engine.jobs import Filter
+from stoker.model.times import DAY
 
 routes = Blueprint("overview", __name__)
 
@@ -19,9 +19,9 @@ def show() -> str:
     span = request.args.get("last", "1h")
     if span not in WINDOWS:
         abort(400, f"The charts cover one of {', '.join(WINDOWS)}.")
-    catalog, now = engine().catalog, engine().ports.clock.now()
+    registry, now = engine().registry, engine().backend.clock.now()
     chosen = given("queue")
-    names = [catalog.check_queue(chosen)] if chosen else catalog.queues
+    names = [registry.check_queue(chosen)] if chosen else registry.queues
     queues = engine().queues.status()
     schedules, last_tick = engine().schedules.status(), engine().schedules.last_tick()
     readings = site().metrics.read(WINDOWS[span])

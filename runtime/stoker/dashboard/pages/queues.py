@@ -3,10 +3,10 @@
 from flask import Blueprint, abort, flash, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from stoker.core.names import clip
-from stoker.core.times import DAY, HOUR, MINUTE
 from stoker.dashboard.metrics import WINDOWS
 from stoker.dashboard.site import done, engine, site
+from stoker.model.names import clip
+from stoker.model.times import DAY, HOUR, MINUTE
 
 routes = Blueprint("queues", __name__)
 
@@ -56,7 +56,7 @@ def confirm_down() -> str:
 @routes.post("/down")
 def down() -> ResponseReturnValue:
     engine().queues.down()
-    _warn_of_untracked(*engine().catalog.queues)
+    _warn_of_untracked(*engine().registry.queues)
     return done("The app is down. Workers notice within 10 s.", url_for(".listing"))
 
 

@@ -3,8 +3,8 @@
 from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
-from stoker.core.schedule import SILENCE
 from stoker.dashboard.site import done, engine
+from stoker.model.schedule import SILENCE
 
 routes = Blueprint("schedules", __name__)
 
@@ -20,7 +20,7 @@ def listing() -> str:
         "schedules.html",
         schedules=engine().schedules.status(),
         last_tick=last_tick,
-        silent=is_silent(last_tick, engine().ports.clock.now()),
+        silent=is_silent(last_tick, engine().backend.clock.now()),
     )
 
 

@@ -1,0 +1,223 @@
+"""What an operator can see of jobs, and do to them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.admin.cancellation import Cancellation, as_cancelled
+from stoker.backends.base import Backend
+from stoker.dispatch.parking import Parking
+from stoker.execution.preconditions import batch_stop
+from stoker.features.workflows.batch_rows import BatchRow
+from stoker.model.errors import Refused
+from stoker.model.job import FAILED, PARKED, RECENT, WAITING, JobRow, State
+from stoker.model.names import quote
+from stoker.model.plans import Membership
+from stoker.model.quotas import PAYLOAD_BYTES
+from stoker.model.times import MINUTE
+from stoker.registry import Registry
+from stoker.storage.index import Index, Page, chunks
+from stoker.storage.index_keys import LAST, just_after
+from stoker.storage.payloads import Payloads
+from stoker.storage.rows import Rows, Versioned
+
+STEP = 100
+"""How many jobs are changed side by side."""
+
+OnRefusal = Callable[[Refused], object]
+
+
+class Filter(Struct, frozen=True, kw_only=True):
+    state: State | None = None
+    queue: str | None = None
+    job: str | None = None
+    batch: str | None = None
+    finished_after: float | None = None
+    finished_before: float | None = None
+    since: float = 0
+    """How far back in the index to look. A job is listed by its failure, start or dispatch."""
+
+    def reaches(self, row: JobRow) -> bool:
+        return row.listing is not None and row.listing.at >= self.since
+
+    def admits(self, row: JobRow) -> bool:
+        return (
+            self.reaches(row)
+            and self.state in (None, row.state)
+            and self.queue in (None, row.queue)
+            and self.job in (None, row.job)
+            and self.batch in (None, row.batch)
+            and (self.finished_after is None or row.finished >= self.finished_after)
+            and (self.finished_before is None or 0 < row.finished <= self.finished_before)
+        )
+
+
+class JobAdmin(Struct):
+    registry: Registry
+    backend: Backend
+    rows: Rows
+    index: Index
+    payloads: Payloads
+    parking: Parking
+    cancellation: Cancellation
+
+    def get(self, job_id: str) -> JobRow | None:
+        return self.rows.get(JobRow, job_id).row
+
+    def require(self, job_id: str) -> JobRow:
+        return _required(job_id, self.get(job_id))
+
+    def body(self, row: JobRow, *, most: int = PAYLOAD_BYTES + 1) -> str | None:
+        """The message of a failed or parked job, exactly as it came."""
+        return self.payloads.open(JobRow.key(row.id), row.body, most) if row.body else None
+
+    def page(self, wanted: Filter, *, before: str | None = None, size: int = 50) -> Page[JobRow]:
+        """The newest jobs, in a fixed number of calls. A filter can leave a page short.
+
+        Jobs that are due later are on the pages of waiting jobs only.
+        """
+        if before is None and wanted.state != "waiting":
+            before = just_after(self._present())
+        page = self.index.page(JobRow, self._partitions(wanted), before=before, size=size)
+        return Page([row for row in page.items if wanted.admits(row)], page.cursor)
+
+    def each(self, wanted: Filter, *, newest_first: bool = True) -> Iterator[JobRow]:
+        """In order of time, and then those that are due later."""
+        present, index = self._present(), self._partitions(wanted)
+        cutoff = wanted.finished_before if wanted.state == "failed" else None
+        before = LAST if PARKED not in index else just_after(present)
+        before = before if cutoff is None else just_after(max(cutoff, 0))
+        rows = self.index.each(JobRow, index, before=before, newest_first=newest_first)
+        yield from filter(wanted.admits, takewhile(wanted.reaches, rows) if newest_first else rows)
+        if PARKED in index:
+            parked = [
+                partition for partition in index if partition not in (RECENT, FAILED, WAITING)
+            ]
+            later = self.index.each(JobRow, parked, newest_first=True)
+            for row in takewhile(lambda row: (row.parked or 0) > present, later):
+                if wanted.admits(row) and max(row.created, row.started) >= wanted.since:
+                    yield row
+
+    def count_parked(self, most: int = 1_000) -> tuple[Counter[str], bool]:
+        """The parked and held jobs of each queue, and whether that is all of them."""
+        page = self.index.page(JobRow, self._parked_partitions(None), before=None, size=most)
+        return Counter(row.queue for row in page.items), page.cursor is None
+
+    def retry(self, job_id: str) -> None:
+        """One swap from failed to parked, so an interruption loses nothing."""
+        self._change(job_id, lambda found: self._revived(_failed(job_id, found)))
+
+    def retry_each(
+        self, rows: Iterable[JobRow], refused: OnRefusal | None = None
+    ) -> Iterator[JobRow]:
+        """Retry failed jobs, yielding each that was. One that fails again meanwhile is left."""
+        began = self.backend.clock.now()
+
+        def retry(row: JobRow) -> JobRow:
+            if row.generation and row.finished > began:
+                raise Refused(f"The job {quote(row.id)} has just been retried, and failed again.")
+            return self._revived(_failed(row.id, row))
+
+        return self._change_each(rows, retry, refused)
+
+    def forget(self, job_id: str) -> None:
+        """Drop a failed job's body and errors. Its id stays known, so no duplicate can run it."""
+        self._change(job_id, lambda found: _forgotten(_required(job_id, found)))
+
+    def forget_each(
+        self, rows: Iterable[JobRow], refused: OnRefusal | None = None
+    ) -> Iterator[JobRow]:
+        return self._change_each(rows, _forgotten, refused)
+
+    def cancel(self, job_id: str, reason: str = "It was cancelled.") -> JobRow | BatchRow:
+        """Keep a job from starting again, or stop a chain. Returns the job or link cancelled.
+
+        An attempt that is under way runs to its end.
+        """
+        return self.cancellation.cancel(job_id, reason)
+
+    def cancel_each(self, rows: Iterable[JobRow], reason: str) -> Iterator[JobRow]:
+        """Cancel jobs, yielding each that was. One that has started meanwhile is left."""
+        clock = self.backend.clock
+        return self._change_each(rows, lambda row: as_cancelled(row, reason, clock.now()), None)
+
+    def _revived(self, row: JobRow) -> JobRow:
+        # It would be cancelled on arrival, and its payload dropped.
+        if row.batch and batch_stop(self.rows, Membership(row.batch, "", 0), spared=True):
+            raise Refused(f"The batch of the job {quote(row.id)} was cancelled, so it cannot run.")
+        return row.revive(self.backend.clock.now())
+
+    def _change(self, job_id: str, change: Callable[[JobRow | None], JobRow]) -> JobRow:
+        seen = self.rows.update(JobRow, job_id, change)
+        self.parking.release([seen])
+        return _required(job_id, seen.row)
+
+    def _change_each(
+        self, rows: Iterable[JobRow], change: Callable[[JobRow], JobRow], refused: OnRefusal | None
+    ) -> Iterator[JobRow]:
+        def attempt(listed: JobRow) -> Versioned[JobRow] | Refused:
+            try:
+                return self.rows.update(JobRow, listed.id, lambda row: change(_as(listed, row)))
+            except Refused as refusal:
+                return refusal
+
+        for step in chunks(rows, STEP):
+            results = self.backend.parallel(attempt, step)
+            self.parking.release([seen for seen in results if isinstance(seen, Versioned)])
+            for listed, result in zip(step, results, strict=True):
+                if isinstance(result, Versioned):
+                    yield listed
+                elif refused:
+                    refused(result)
+
+    def _present(self) -> float:
+        """Parked jobs sort by when they are due, so next week's would crowd out today's."""
+        return self.backend.clock.now() + MINUTE
+
+    def _partitions(self, wanted: Filter) -> list[str]:
+        match wanted.state:
+            case None:
+                return [RECENT, FAILED, WAITING, *self._parked_partitions(wanted.queue)]
+            case "waiting":
+                return [WAITING, *self._parked_partitions(wanted.queue)]
+            case "failed":
+                return [FAILED]
+            case "running":
+                return [RECENT, PARKED]
+        return [RECENT]
+
+    def _parked_partitions(self, queue: str | None) -> list[str]:
+        return [PARKED, *self.parking.held_partitions(queue)]
+
+
+def _required(job_id: str, row: JobRow | None) -> JobRow:
+    if row is None:
+        raise Refused(f"There is no job {quote(job_id)}. A job is known from its first delivery.")
+    return row
+
+
+def _as(listed: JobRow, found: JobRow | None) -> JobRow:
+    row = _required(listed.id, found)
+    if (row.state, row.generation) != (listed.state, listed.generation):
+        raise Refused(f"The job {quote(row.id)} has moved on meanwhile: its state is {row.state}.")
+    return row
+
+
+def _forgotten(row: JobRow) -> JobRow:
+    return replace(_failed(row.id, row), forgotten=True, body=None, fault=None, history=())
+
+
+def _failed(job_id: str, found: JobRow | None) -> JobRow:
+    row = _required(job_id, found)
+    if not row.is_in_failed_store:
+        state = "forgotten" if row.forgotten else row.state
+        raise Refused(f"The job {quote(job_id)} is not in the failed store: its state is {state}.")
+    if not row.finalized:
+        raise Refused(
+            f"The failure hook or workflow of the job {quote(job_id)} is yet to run. "
+            "Try again once a worker has seen to it."
+        )
+    return row

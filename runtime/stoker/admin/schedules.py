@@ -1,0 +1,95 @@
+"""What an operator can see of schedules, and do to them."""
+
+from itertools import takewhile
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.backends.base import Clock
+from stoker.model.errors import Refused
+from stoker.model.job import JobRow
+from stoker.model.names import match, quote, suggest
+from stoker.model.schedule import Past, Schedule, SchedulerRow
+from stoker.model.times import DAY, HOUR, MINUTE
+from stoker.registry import Registry
+from stoker.scheduling.slots import STATE
+from stoker.storage.index import Index
+from stoker.storage.pauses import PauseState
+from stoker.storage.rows import Rows
+
+
+class ScheduleStatus(Struct, frozen=True, kw_only=True):
+    schedule: Schedule
+    next_slot: int | None
+    last_slot: int | None = None
+    last_run: JobRow | None = None
+    """The job of the last slot, from its first delivery until its row expires."""
+    missed: int = 0
+    last_missed: int | None = None
+    paused: bool = False
+
+
+class ScheduleAdmin(Struct):
+    registry: Registry
+    clock: Clock
+    rows: Rows
+    index: Index
+    pauses: PauseState
+
+    def status(self) -> list[ScheduleStatus]:
+        state = self.rows.get(SchedulerRow, STATE).row
+        paused = self.pauses.current(fresh=True).paused_schedules
+        schedules = list(self.registry.schedules.values())
+        pasts = [state.past.get(s.name, Past()) if state else Past() for s in schedules]
+        pasts = [self._so_far(s, past) for s, past in zip(schedules, pasts, strict=True)]
+        keys = [JobRow.key(s.job_id(past.sent)) for s, past in zip(schedules, pasts, strict=True)]
+        return [
+            ScheduleStatus(
+                schedule=schedule,
+                next_slot=None if schedule.name in paused else self._next_slot(schedule),
+                last_slot=past.sent or None,
+                last_run=run.row,
+                missed=past.missed,
+                last_missed=past.last_missed or None,
+                paused=schedule.name in paused,
+            )
+            for schedule, past, run in zip(
+                schedules, pasts, self.index.read(JobRow, keys), strict=True
+            )
+        ]
+
+    def forecast(self) -> list[ScheduleStatus]:
+        """What the app alone can tell, with no call to its stack."""
+        schedules = self.registry.schedules.values()
+        return [ScheduleStatus(schedule=s, next_slot=self._next_slot(s)) for s in schedules]
+
+    def last_tick(self) -> float | None:
+        state = self.rows.get(SchedulerRow, STATE).row
+        return state.last_tick if state else None
+
+    def require(self, name: str) -> Schedule:
+        known = self.registry.schedules
+        if (found := match(name, known)) is None:
+            raise Refused(f"There is no schedule {quote(name)}.{suggest(name, known)}")
+        return known[found]
+
+    def pause(self, name: str) -> None:
+        """Its slots count as missed when it is resumed."""
+        named = {self.require(name).name}
+        self.pauses.change(lambda c: replace(c, paused_schedules=c.paused_schedules | named))
+
+    def resume(self, name: str) -> None:
+        named = {self.require(name).name}
+        self.pauses.change(lambda c: replace(c, paused_schedules=c.paused_schedules - named))
+
+    def _so_far(self, schedule: Schedule, past: Past) -> Past:
+        """Slots are sent up to two minutes early, and the last run is the last that has come."""
+        now = self.clock.now()
+        if past.sent <= now:
+            return past
+        spans = (MINUTE, HOUR, DAY, 31 * DAY)
+        come = (takewhile(lambda at: at <= now, schedule.timetable.slots(now - s)) for s in spans)
+        return replace(past, sent=next(filter(None, (max(s, default=0) for s in come)), 0))
+
+    def _next_slot(self, schedule: Schedule) -> int | None:
+        return next(schedule.timetable.slots(self.clock.now()), None)

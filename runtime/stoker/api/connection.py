@@ -1,0 +1,51 @@
+"""An app's connection to its stack, and the holding back of dispatches until a commit."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from stoker.api.transactions import AfterCommit, Held, Send, Transaction, TransactionStack
+from stoker.backends import aws
+from stoker.backends.base import Backend
+from stoker.engine import Engine
+from stoker.registry import Registry
+
+Deferrer = Callable[[], Iterable[Transaction]]
+"""Gives the transactions of one database library that the running code is in."""
+
+
+class Connection:
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self.deferrers: list[Deferrer] = []
+        self.blocks = TransactionStack[Transaction]()
+        """Those of `after_commit`."""
+        self._engine: Engine | None = None
+
+    @property
+    def engine(self) -> Engine:
+        if self._engine is None:
+            engine = Engine(self.registry, aws.connect(aws.Stack.from_environment()))
+            self._engine = self._engine or engine
+        return self._engine
+
+    @contextmanager
+    def connected(self, backend: Backend) -> Iterator[Engine]:
+        previous, self._engine = self._engine, Engine(self.registry, backend)
+        try:
+            yield self._engine
+        finally:
+            self._engine = previous
+
+    def transactions(self) -> list[Transaction]:
+        """All that a dispatch made here would wait for."""
+        return [*self.blocks.open(), *(one for deferrer in self.deferrers for one in deferrer())]
+
+    def defer(self, send: Send) -> bool:
+        """Hand a send to the transactions that are open. False if none is."""
+        held = Held(send)
+        for transaction in self.transactions():
+            transaction.hold(held)
+        return not held.let_go()
+
+    def after_commit(self) -> AfterCommit:
+        return AfterCommit(self.blocks)

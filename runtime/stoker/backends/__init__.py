@@ -1,0 +1,1 @@
+"""The interface to queues and storage, and its implementations."""

@@ -1,0 +1,175 @@
+"""Finding a stack from its name, and talking to its services."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from stoker.backends.system import THREADS
+from stoker.model.errors import ConfigError, StackError, StaleReceipt
+from stoker.process.collector import sparing_the_collector
+
+if TYPE_CHECKING:
+    from stoker.backends.aws.sdk import Clients
+
+LOCAL = "local"
+LOCAL_ENDPOINT = "http://127.0.0.1:4599"
+LOCAL_REGION = "us-east-1"
+LOCAL_KEY = "local"
+
+CONNECT_TIMEOUT = 2
+READ_TIMEOUT = 5
+SDK_ATTEMPTS = 3
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9-]{2,63}")
+_AWS_HOST = re.compile(r"(^|\.)(amazonaws\.[a-z.]+|aws|amazonwebservices\.[a-z.]+)\.?$")
+_MISSING_QUEUE = ("QueueDoesNotExist", "NonExistentQueue")
+_MISSING = ("ResourceNotFoundException", "NoSuchBucket", *_MISSING_QUEUE)
+_POLICY_ADVICE = (
+    "these credentials have the stack's policy for their role (ProducerPolicyArn to dispatch jobs)"
+)
+_BAD_CREDENTIALS = (
+    "ExpiredToken",
+    "UnrecognizedClient",
+    "InvalidClientTokenId",
+    "InvalidAccessKey",
+)
+
+
+class Stack:
+    def __init__(self, name: str, endpoint: str | None = None) -> None:
+        """With no endpoint, botocore's own settings apply, `AWS_ENDPOINT_URL` among them."""
+        if not _NAME.fullmatch(name):
+            raise ConfigError(
+                f"{name!r} is no stack name: it takes 3 to 64 letters, digits and hyphens."
+            )
+        self.name = name
+        self.endpoint = _local_endpoint(endpoint) if name == LOCAL else endpoint
+        self._start_afresh()
+
+    @classmethod
+    def from_environment(cls) -> "Stack":
+        if not (name := os.environ.get("STOKER_STACK", "").strip()):
+            raise ConfigError(
+                "Set STOKER_STACK to the name of your stack, or to 'local' for `stoker dev`."
+            )
+        return cls(name)
+
+    def queue_name(self, queue: str) -> str:
+        return f"{self.name}-{queue}"
+
+    def queue_of(self, arn: str) -> str:
+        return arn.rpartition(":")[2].removeprefix(f"{self.name}-")
+
+    def client(self, service: str, read_timeout: float = READ_TIMEOUT) -> Any:
+        """Shared between threads, but never with a forked child, whose sockets would be ours."""
+        if self._pid != os.getpid():
+            self._start_afresh()
+        if (client := self._clients.get((service, read_timeout))) is None:
+            with self._lock, sparing_the_collector():
+                if (service, read_timeout) not in self._clients:
+                    self._clients[service, read_timeout] = self._new_client(service, read_timeout)
+                client = self._clients[service, read_timeout]
+        return client
+
+    @contextmanager
+    def calling(self, what: str) -> Iterator[None]:
+        """Turn the SDK's errors into one plain sentence, which never quotes a request."""
+        try:
+            yield
+        except Exception as error:
+            cause = getattr(error, "cause", None) or error  # PynamoDB wraps botocore's errors.
+            if not type(error).__module__.startswith(("botocore", "pynamodb", "urllib3")):
+                raise
+            raise self._explain(what, cause) from error
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._maker: Clients | None = None
+        self._clients: dict[tuple[str, float], Any] = {}
+        self._pid = os.getpid()
+
+    def _new_client(self, service: str, read_timeout: float) -> Any:
+        from botocore.config import Config
+
+        self._maker = self._maker or self._new_maker()
+        config = Config(
+            connect_timeout=CONNECT_TIMEOUT,
+            read_timeout=read_timeout,
+            retries={"mode": "standard", "total_max_attempts": SDK_ATTEMPTS},
+            max_pool_connections=THREADS,
+            parameter_validation=False,
+        )
+        if self.name == LOCAL:
+            config = config.merge(Config(proxies={}, s3={"addressing_style": "path"}))
+        return self._maker.make(service, self.endpoint, config)
+
+    def _new_maker(self) -> "Clients":
+        from botocore.exceptions import NoCredentialsError
+        from botocore.session import Session
+
+        from stoker.backends.aws.sdk import Clients
+
+        if self.name == LOCAL:
+            ignored = ("profile", "use_fips_endpoint", "use_dualstack_endpoint")
+            session = Session(dict.fromkeys(ignored, (None, None, None, None)))
+            session.set_credentials(LOCAL_KEY, LOCAL_KEY)
+            session.set_config_variable("region", LOCAL_REGION)
+        else:
+            session = Session()
+            # botocore reads only AWS_DEFAULT_REGION, while every other SDK reads AWS_REGION.
+            if region := os.environ.get("AWS_REGION"):
+                session.set_config_variable("region", region)
+        maker = Clients(session)
+        if session.get_credentials() is None:  # A client made now would never look again.
+            raise NoCredentialsError
+        return maker
+
+    def _explain(self, what: str, error: BaseException) -> StackError:
+        from botocore import exceptions
+
+        if isinstance(error, exceptions.ClientError):
+            return self._explain_answer(what, error.response.get("Error", {}))
+        match error:
+            case exceptions.NoRegionError():
+                return StackError("No AWS region is set: set AWS_REGION, or choose a profile.")
+            case exceptions.NoCredentialsError():
+                return StackError("No AWS credentials were found: sign in, or set AWS_PROFILE.")
+            case exceptions.ConnectionError() if self.name == LOCAL:
+                return StackError(
+                    f"No local stack is running at {self.endpoint}: start one with `stoker dev`."
+                )
+        return StackError(f"Could not reach {what} of the stack {self.name!r}: {error}")
+
+    def _explain_answer(self, what: str, error: Any) -> StackError:
+        code, text = str(error.get("Code")), str(error.get("Message"))
+        if code.endswith(_MISSING_QUEUE) and self.name != LOCAL:
+            return StackError(
+                f"Could not find {what} of the stack {self.name!r}: check the stack's name, the "
+                "region and the account. SQS gives the same answer to a caller without permission, "
+                f"so also check that {_POLICY_ADVICE}, and that the policy lists this queue."
+            )
+        if code.endswith(_MISSING):
+            return StackError(
+                f"Could not find {what} of the stack {self.name!r}: "
+                "check the stack's name, the region and the account."
+            )
+        if code.startswith(_BAD_CREDENTIALS):
+            return StackError(f"AWS does not accept these credentials ({code}): sign in again.")
+        if code.endswith(("ReceiptHandleIsInvalid", "MessageNotInflight")) or (
+            "receipthandle" in text.lower().replace(" ", "")
+        ):
+            return StaleReceipt("SQS does not know this delivery's receipt handle.")
+        is_denied = "AccessDenied" in code
+        detail = f": {text.rstrip('.')}. Check that {_POLICY_ADVICE}." if is_denied else "."
+        return StackError(f"AWS answered {code} for {what} of the stack {self.name!r}{detail}")
+
+
+def _local_endpoint(given: str | None) -> str:
+    endpoint = given or os.environ.get("AWS_ENDPOINT_URL") or LOCAL_ENDPOINT
+    if _AWS_HOST.search(urlsplit(endpoint).hostname or ""):
+        raise ConfigError(f"The stack 'local' never talks to AWS, but its endpoint is {endpoint}.")
+    return endpoint

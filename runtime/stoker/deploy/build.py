@@ -1,0 +1,151 @@
+"""Building one function: pinned dependencies, the project's code, and bytecode for both."""
+
+import shutil
+import subprocess
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from stoker.deploy import dependencies, lockfile, sources, tools
+from stoker.deploy.deployment import EntryPoints
+from stoker.deploy.imports import ImportGraph, MissingImport, modules_in
+from stoker.deploy.template import Template
+from stoker.model.errors import ConfigError
+from stoker.model.names import suggest
+
+_MACHINES = {"x86_64": "x86_64", "arm64": "aarch64"}
+_FOR_PEOPLE = ("cli", "dashboard", "local", "project", "testing")
+
+
+class Target(Struct, frozen=True):
+    """What the template says about the function that is built."""
+
+    python: str
+    platform: str
+    entry_points: EntryPoints
+    has_other_paths: bool
+    """A layer or `PYTHONPATH` can provide modules and libraries that the build cannot see."""
+
+
+def build(root: Path, function: str, into: Path) -> list[str]:
+    """Build a function into an empty folder, and return notes on what was left out."""
+    target = _target(root, function)
+    name, include = _settings(root)
+    if into.exists() and not (into.is_dir() and not any(into.iterdir())):
+        raise ConfigError(f"{into} is not an empty folder, and a build overwrites nothing.")
+    python = tools.python(target.python)
+    files = sources.choose(root, include)
+    imports = ImportGraph(root, files, target.entry_points, python)
+    lock = lockfile.find(root, name)
+
+    with _emptied_on_failure(into):
+        dependencies.install(root, into, python, target.platform, itself=name == "stoker")
+        dependencies.require_pins(root, into, lock)
+        _trim(into)
+        missing = list(imports.omitted(installed=modules_in(into)))
+        _copy(files.shipped, root, into)
+        missing += imports.uninstalled(into, has_other_paths=target.has_other_paths)
+        warnings = _refuse_fatal(missing)
+        if not target.has_other_paths:
+            dependencies.require_libpq(into)
+        _compile(python, into, files.shipped)
+    return [*_left_out(files), *warnings]
+
+
+def pin(root: Path, function: str) -> Path | None:
+    """Pin the dependencies, and return the lock file that decided their versions, if any."""
+    name, _ = _settings(root)
+    lock = lockfile.find(root, name)
+    dependencies.pin(root, _target(root, function).python, lock)
+    return lock.path if lock else None
+
+
+def _settings(root: Path) -> tuple[str, Any]:
+    """The project's name, and its `include`."""
+    settings = tomllib.loads((root / "pyproject.toml").read_text("utf-8-sig"))
+    include = settings.get("tool", {}).get("stoker", {}).get("include", [])
+    return settings.get("project", {}).get("name", ""), include
+
+
+def _target(root: Path, function: str) -> Target:
+    template = Template(root / "template.yaml")
+    functions = template.resources("AWS::Serverless::Function")
+    if function not in functions:
+        raise ConfigError(
+            f"The template has no function {function!r}.{suggest(function, functions)}"
+        )
+    # SAM tells a build nothing of parameters, so one that a deploy overrode would go unseen.
+    match functions[function].get("Runtime"), functions[function].get("Architectures", ["x86_64"]):
+        case str(runtime), [str(name)] if runtime.startswith("python3.") and name in _MACHINES:
+            version = runtime.removeprefix("python")
+            glibc = "2014" if version == "3.11" else "_2_34"  # Amazon Linux 2, or 2023.
+            has_layers = bool(functions[function].get("Layers"))
+            return Target(
+                python=version,
+                platform=f"{_MACHINES[name]}-manylinux{glibc}",
+                entry_points=template.entry_points(function),
+                has_other_paths=has_layers or "PYTHONPATH" in template.variables(function),
+            )
+    raise ConfigError(
+        f"The build needs {function}'s Runtime and Architectures written out in the template, "
+        "such as python3.13 and [x86_64] or [arm64]."
+    )
+
+
+def _left_out(files: sources.Selection) -> Iterator[str]:
+    for path in sorted(files.strays | files.ignored):
+        reason = ", which git ignores" if path in files.ignored else ""
+        yield f"Left out {path}{reason}: to ship it, name it in include under [tool.stoker]."
+
+
+def _refuse_fatal(missing: list[MissingImport]) -> list[str]:
+    """Raise for the imports that are sure to fail, or else return a warning for each other one."""
+    if fatal := [f"{it.problem} {it.fix}" for it in missing if it.is_fatal]:
+        raise ConfigError("\n".join(fatal))
+    return [f"Warning: {it.problem} {it.fix}" for it in missing]
+
+
+@contextmanager
+def _emptied_on_failure(folder: Path) -> Iterator[None]:
+    """Leave no refused build to be deployed, or to be in the way of the next one."""
+    try:
+        yield
+    except BaseException:
+        for path in folder.glob("*"):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        raise
+
+
+def _copy(code: set[Path], root: Path, into: Path) -> None:
+    for path in sorted(code):
+        if (into / path).exists():
+            raise ConfigError(f"A dependency has a file {path} too: rename or move the project's.")
+        (into / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(root / path, into / path)
+
+
+def _compile(python: str, into: Path, code: set[Path]) -> None:
+    """Write bytecode that carries its source's hash, as a zip file's times are too coarse."""
+    command: list[str | Path] = [python, "-m", "compileall", "-q", "-s", into, "-p", "/var/task"]
+    # Some packages hold files that are never imported and do not compile.
+    everything = [*command, "--invalidation-mode", "unchecked-hash", "-j0", into]
+    subprocess.run(everything, capture_output=True, check=False)
+    # Only the project's code is worth the time to check: it can be edited in Lambda's console.
+    own = "\n".join(str(into / path) for path in code if path.suffix == ".py")
+    command += ["--invalidation-mode", "checked-hash", "-f", "-i", "-"]
+    tools.run("compile the project's code", *command, stdin=own)
+
+
+def _trim(into: Path) -> None:
+    for folder in ("bin", *(f"stoker/{name}" for name in _FOR_PEOPLE)):
+        shutil.rmtree(into / folder, ignore_errors=True)
+    # What the installer leaves names this machine's paths, and differs from build to build.
+    for pattern in (".lock", "*.dist-info/direct_url.json", "*.dist-info/uv_*.json"):
+        for path in into.glob(pattern):
+            path.unlink()
+    for path in (into / "stoker/__main__.py", *into.glob("stoker-*.dist-info/RECORD")):
+        path.unlink(missing_ok=True)

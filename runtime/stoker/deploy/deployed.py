@@ -1,0 +1,88 @@
+"""Reading the settings of a deployed stack."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from stoker.backends.aws.stack import Stack
+from stoker.deploy.deployment import Deployment, Function, Mapping, Queue, Redrive
+from stoker.deploy.template import SCHEDULER
+
+_STOPPED = ("Disabled", "Disabling", "Deleting")
+
+
+class Deployed:
+    def __init__(self, stack: Stack) -> None:
+        self._stack = stack
+        self._functions: dict[str, Function] = {}
+
+    def deployment(self, queues: Iterable[str]) -> Deployment:
+        return Deployment(
+            where=f"the stack {self._stack.name}",
+            queues={name: queue for name in queues if (queue := self._queue(name))},
+            scheduler=self._scheduler(),
+        )
+
+    def _queue(self, name: str) -> Queue | None:
+        with self._stack.calling(f"the queue {name!r}"):
+            sqs = self._stack.client("sqs")
+            try:
+                url = sqs.get_queue_url(QueueName=self._stack.queue_name(name))["QueueUrl"]
+            except sqs.exceptions.QueueDoesNotExist:
+                return None
+            found = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]
+        policy = json.loads(found.get("RedrivePolicy") or "{}")
+        return Queue(
+            name=name,
+            visibility=int(found["VisibilityTimeout"]),
+            retention=int(found["MessageRetentionPeriod"]),
+            redrive=self._redrive(policy) if policy else None,
+            mappings=self._mappings(found["QueueArn"]),
+        )
+
+    def _redrive(self, policy: dict[str, Any]) -> Redrive:
+        target = self._stack.queue_of(policy["deadLetterTargetArn"])
+        return Redrive(target=target, receives=int(policy["maxReceiveCount"]))
+
+    def _mappings(self, queue_arn: str) -> tuple[Mapping, ...]:
+        with self._stack.calling("the event source mappings"):
+            paginator = self._stack.client("lambda").get_paginator("list_event_source_mappings")
+            found = paginator.paginate(EventSourceArn=queue_arn).build_full_result()
+        return tuple(
+            Mapping(
+                function=self._function(it["FunctionArn"].split(":")[6]),
+                enabled=it["State"] not in _STOPPED,
+                batch_size=it["BatchSize"],
+                reports_failures="ReportBatchItemFailures" in it.get("FunctionResponseTypes", ()),
+            )
+            for it in found.get("EventSourceMappings", ())
+        )
+
+    def _scheduler(self) -> Function | None:
+        with self._stack.calling("the resources"):
+            try:
+                answer = self._stack.client("cloudformation").describe_stack_resource(
+                    StackName=self._stack.name, LogicalResourceId=SCHEDULER
+                )
+            except ClientError as error:
+                if error.response["Error"]["Code"] == "ValidationError":
+                    return None  # Its ticks come from elsewhere, or not at all.
+                raise
+        return self._function(answer["StackResourceDetail"]["PhysicalResourceId"])
+
+    def _function(self, name: str) -> Function:
+        if name not in self._functions:
+            with self._stack.calling(f"the function {name}"):
+                client = self._stack.client("lambda")
+                found = client.get_function_configuration(FunctionName=name)
+                loop = client.get_function_recursion_config(FunctionName=name)["RecursiveLoop"]
+            self._functions[name] = Function(
+                name=name,
+                handler=found.get("Handler"),
+                timeout=found["Timeout"],
+                recursion=loop,
+                log_level=found.get("LoggingConfig", {}).get("ApplicationLogLevel"),
+            )
+        return self._functions[name]

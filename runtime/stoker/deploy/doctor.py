@@ -1,0 +1,258 @@
+"""What is wrong between an app and its deployment. A value that is not known is passed over."""
+
+from collections.abc import Iterator
+from math import ceil
+
+from msgspec import Struct
+
+from stoker.deploy.deployment import Deployment, Function, Mapping, Queue
+from stoker.model.errors import ConfigError
+from stoker.model.names import is_fifo
+from stoker.model.quotas import MAX_FIFO_RECEIVES, MAX_RECEIVES, RETENTION
+from stoker.model.schedule import SILENCE
+from stoker.model.times import MINUTE, rfc3339
+from stoker.process.timeouts import RECORDING
+from stoker.registry import Registry, dead_queue_of
+
+QUEUE_HANDLER = "functions.worker.handler"
+SCHEDULE_HANDLER = "functions.scheduler.handler"
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    problem: str
+    fix: str
+
+
+def examine(registry: Registry, deployment: Deployment) -> list[Finding]:
+    findings: list[Finding] = []
+    for name in (*registry.queues, *dead_queues(registry)):
+        if (queue := deployment.queues.get(name)) is None:
+            findings.append(_missing(name, deployment))
+            continue
+        findings += _retention(queue)
+        if name in registry.queues:
+            findings += (*_redrive(queue), *_consumers(registry, queue), *_additions(queue))
+    if deployment.scheduler:
+        findings += (*_recursion(deployment.scheduler), *_inline(registry, deployment.scheduler))
+        findings += _log_level(deployment.scheduler)
+        findings += _handler(deployment.scheduler, "ticks", SCHEDULE_HANDLER, wrong=QUEUE_HANDLER)
+    return list(dict.fromkeys(findings))
+
+
+def dead_queues(registry: Registry) -> list[str]:
+    return sorted({"dead", *map(dead_queue_of, registry.queues)})
+
+
+def examine_hints(registry: Registry) -> Iterator[Finding]:
+    """Yield each job whose parameters' hints, which are read only on first use, cannot be used."""
+    for job in registry.jobs.values():
+        try:
+            job.signature.parameters  # noqa: B018
+        except ConfigError as error:
+            yield Finding("hint", str(error), "Correct the hint. Until then, the job cannot run.")
+
+
+def examine_schedule(deployment: Deployment) -> Iterator[Finding]:
+    if deployment.scheduler is None:
+        yield Finding(
+            "scheduler",
+            "Schedules, long delays and dead letters need a tick each minute, "
+            "but no function Scheduler has an enabled event that fires each minute.",
+            "Give Scheduler a ScheduleV2 event with ScheduleExpression: rate(1 minute).",
+        )
+
+
+def examine_ticks(last_tick: float | None, now: float) -> Iterator[Finding]:
+    if last_tick is None:
+        seen = "it has never ticked"
+    elif now - last_tick > SILENCE:
+        seen = f"it last ticked {(now - last_tick) // MINUTE:.0f} minutes ago, at "
+        seen += rfc3339(int(last_tick))
+    else:
+        return
+    yield Finding(
+        "scheduler",
+        f"The scheduler should tick each minute, but {seen}.",
+        "Look in Scheduler's logs for errors or throttling, and see that its schedule is enabled.",
+    )
+
+
+def _missing(name: str, deployment: Deployment) -> Finding:
+    return Finding(
+        "queue",
+        f"The app needs the queue {name!r}, but there is {_only(list(deployment.queues))}.",
+        f"Deploy a queue with QueueName: !Sub ${{AWS::StackName}}-{name}.",
+    )
+
+
+def _retention(queue: Queue) -> Iterator[Finding]:
+    if queue.retention is not None and queue.retention < RETENTION:
+        yield Finding(
+            "retention",
+            f"The queue {queue.name!r} keeps a message for {queue.retention} s, "
+            f"but Stoker counts on {RETENTION} s.",
+            f"Set MessageRetentionPeriod: {RETENTION}.",
+        )
+
+
+def _redrive(queue: Queue) -> Iterator[Finding]:
+    dead, redrive = dead_queue_of(queue.name), queue.redrive
+    used, advised = _receives(queue)
+    if redrive is None or redrive.target not in (dead, None):
+        target = repr(redrive.target) if redrive else "no queue"
+        yield Finding(
+            "redrive",
+            f"The queue {queue.name!r} sends dead letters to {target}, but ticks read {dead!r}.",
+            f"Give it a RedrivePolicy to the queue {dead!r}, with maxReceiveCount: {advised}.",
+        )
+    if redrive is None or redrive.receives is None:
+        return
+    if redrive.receives <= used:
+        yield Finding(
+            "redrive",
+            f"The queue {queue.name!r} gives up after {redrive.receives} receives, "
+            f"but a job that is only waiting can use {used}.",
+            f"Set maxReceiveCount: {advised}.",
+        )
+    elif queue.visibility and redrive.receives * queue.visibility >= RETENTION:
+        fewer = min(advised, (RETENTION - 1) // queue.visibility)
+        yield Finding(
+            "redrive",
+            f"On the queue {queue.name!r}, {redrive.receives} receives {queue.visibility} s apart "
+            f"outlast SQS's {RETENTION} s, so a message that no worker can handle is lost.",
+            f"Set maxReceiveCount: {fewer}."
+            if fewer > used
+            else f"Set VisibilityTimeout: {_longest_visibility(queue)}.",
+        )
+
+
+def _receives(queue: Queue) -> tuple[int, int]:
+    """How many a job that is only waiting can use, and how many to allow."""
+    return (MAX_FIFO_RECEIVES, 1000) if is_fifo(queue.name) else (MAX_RECEIVES, 100)
+
+
+def _longest_visibility(queue: Queue) -> int:
+    """The most, in whole minutes, at which a message is a dead letter before it expires."""
+    _, advised = _receives(queue)
+    return int((RETENTION - 1) // advised // MINUTE * MINUTE)
+
+
+def _additions(queue: Queue) -> Iterator[Finding]:
+    if queue.left_out_of:
+        yield Finding(
+            "permissions",
+            f"The app uses the queue {queue.name!r}, but its ARN is not in "
+            f"{', '.join(queue.left_out_of)}, so AWS will deny access to it.",
+            "Add `- !GetAtt <its resource>.Arn` to the list &queues, which the policies share.",
+        )
+    if queue.has_alarms is False:
+        yield Finding(
+            "alarms",
+            f"Other queues have alarms, but {queue.name!r} has none: its jobs can expire unseen.",
+            "Add a stack of queue-alarms.yaml, with Queue: !GetAtt <its resource>.QueueName.",
+        )
+
+
+def _consumers(registry: Registry, queue: Queue) -> Iterator[Finding]:
+    if queue.name not in registry.resident and not any(m.enabled for m in queue.mappings):
+        state = "its mapping is disabled" if queue.mappings else "no function is mapped to it"
+        yield Finding(
+            "consumer",
+            f"The app sends jobs to the queue {queue.name!r}, but {state}.",
+            "Give a worker an enabled SQS event for it, "
+            f"or name it in App(resident=[{queue.name!r}]) if `stoker work` serves it.",
+        )
+    for mapping in queue.mappings:
+        yield from _mapping(queue, mapping)
+        yield from _timeouts(registry, queue, mapping.function)
+        yield from _recursion(mapping.function)
+        yield from _log_level(mapping.function)
+        yield from _handler(mapping.function, "messages", QUEUE_HANDLER, wrong=SCHEDULE_HANDLER)
+
+
+def _handler(function: Function, events: str, right: str, *, wrong: str) -> Iterator[Finding]:
+    if str(function.handler).replace("/", ".") == wrong:
+        yield Finding(
+            "handler",
+            f"The function {function.name} gets {events}, but its handler is {function.handler}.",
+            f"Send them to a function with Handler: {right}.",
+        )
+
+
+def _mapping(queue: Queue, mapping: Mapping) -> Iterator[Finding]:
+    which = f"The mapping from {queue.name!r} to {mapping.function.name}"
+    if mapping.reports_failures is False:
+        yield Finding(
+            "partial failures",
+            f"{which} has no response types, but Stoker needs ReportBatchItemFailures: "
+            "without it, Lambda deletes a job that is waiting for its retry.",
+            "Set FunctionResponseTypes: [ReportBatchItemFailures].",
+        )
+    if mapping.batch_size not in (1, None):
+        yield Finding(
+            "batch size",
+            f"{which} takes {mapping.batch_size} messages at a time, not 1, "
+            "so jobs wait on one another and share one time limit.",
+            "Set BatchSize: 1.",
+        )
+
+
+def _timeouts(registry: Registry, queue: Queue, function: Function) -> Iterator[Finding]:
+    if function.timeout is None:
+        return
+    if queue.visibility is not None and queue.visibility < function.timeout:
+        advised = min(6 * function.timeout, _longest_visibility(queue))
+        yield Finding(
+            "visibility",
+            f"The queue {queue.name!r} hides a message for {queue.visibility} s, "
+            f"but the function {function.name} can run for {function.timeout} s.",
+            f"Set VisibilityTimeout: {advised}.",
+        )
+    for job in registry.jobs.values():
+        timeout, most = registry.policy(job).timeout, function.timeout - RECORDING
+        if timeout > most and registry.route(job.name, job) == queue.name:
+            yield Finding(
+                "timeout",
+                f"{job.name} has timeout={timeout:g}, but the function {function.name} stops after "
+                f"{function.timeout} s, of which {RECORDING} s are kept to record the outcome.",
+                f"Lower the timeout to {most}, or give the job a queue whose function has longer.",
+            )
+
+
+def _recursion(function: Function) -> Iterator[Finding]:
+    if function.recursion not in ("Allow", None):
+        yield Finding(
+            "recursion",
+            f"The function {function.name} has RecursiveLoop: {function.recursion}, not Allow, "
+            "so Lambda ends a chain of jobs after about 16 hops.",
+            "Set RecursiveLoop: Allow. App(max_depth=...) still stops a loop.",
+        )
+
+
+def _log_level(function: Function) -> Iterator[Finding]:
+    if str(function.log_level).upper() in ("WARN", "ERROR", "FATAL"):
+        yield Finding(
+            "log level",
+            f"The function {function.name} has ApplicationLogLevel: {function.log_level}, so "
+            "Lambda drops the lines below that level, the app's own metrics included. To keep its "
+            "outcomes and metrics, Stoker has to log even successes at that level.",
+            "Set ApplicationLogLevel: INFO. To log less, set POWERTOOLS_LOG_LEVEL.",
+        )
+
+
+def _inline(registry: Registry, scheduler: Function) -> Iterator[Finding]:
+    for schedule in registry.schedules.values():
+        timeout = registry.policy(registry.find(schedule.call.job)).timeout
+        needed = ceil(MINUTE + timeout + RECORDING)
+        if schedule.inline and scheduler.timeout is not None and scheduler.timeout < needed:
+            yield Finding(
+                "timeout",
+                f"The inline schedule {schedule.name!r} has timeout={timeout:g} after a wait of up "
+                f"to {MINUTE} s, but {scheduler.name} stops after {scheduler.timeout} s.",
+                f"Give the function Timeout: {needed}, lower the job's, or drop inline=True.",
+            )
+
+
+def _only(names: list[str]) -> str:
+    return f"only {', '.join(names)}" if names else "no queue named after the stack"

@@ -1,0 +1,251 @@
+"""Reading a SAM template, as far as that can be done without deploying it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from stoker.deploy.deployment import Deployment, EntryPoints, Function, Mapping, Queue, Redrive
+from stoker.model.errors import ConfigError
+from stoker.model.times import DAY
+
+STACK = "<stack>"
+SCHEDULER = "Scheduler"
+
+_FUNCTIONS = ("AWS::Serverless::Function", "AWS::Lambda::Function")
+_POLICIES = ("ProducerPolicy", "WorkerPolicy", "SchedulerPolicy", "OperatorPolicy")
+_EACH_MINUTE = ("rate(1 minute)", "cron(* * * * ? *)", "cron(0/1 * * * ? *)")
+_UNKNOWN = object()
+
+Properties = dict[str, Any]
+
+
+class Template:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self.document = yaml.load(path.read_bytes(), _Loader)
+        except OSError as error:
+            raise ConfigError(f"The template {path} cannot be read: {error.strerror}.") from None
+        except (yaml.YAMLError, RecursionError) as error:
+            raise ConfigError(f"The template {path} is not YAML: {error}") from None
+        if not isinstance(_table(self.document).get("Resources"), dict):
+            raise ConfigError(f"{path} is no SAM template: it has no Resources.")
+        self.unknown: list[str] = []
+        """The settings that were read, but that only a deploy can work out."""
+
+    def resources(self, *kinds: str) -> dict[str, Properties]:
+        """The properties of each resource of these types, with `Globals` filled in."""
+        shared = _table(_table(self.document.get("Globals")).get("Function"))
+        return {
+            name: _merge(
+                shared if kind == _FUNCTIONS[0] else {}, _table(resource.get("Properties"))
+            )
+            for name, resource in self.document["Resources"].items()
+            if (kind := _table(resource).get("Type")) in kinds
+        }
+
+    def value(self, node: Any) -> Any:
+        """A node with parameters at their defaults, and each resource as its logical id."""
+        match node:
+            case {"Ref": "AWS::StackName"}:
+                return STACK
+            case {"Ref": str(name)} if name in self.document["Resources"]:
+                return name
+            case {"Ref": str(name)}:
+                parameter = _table(_table(self.document.get("Parameters")).get(name))
+                return parameter.get("Default", _UNKNOWN)
+            case {"Fn::GetAtt": str(path) | [str(path), _]}:
+                return path.partition(".")[0]
+            case {"Fn::Sub": str(text)}:
+                parts = re.split(r"\$\{(.*?)\}", text)
+                return self._join("", [{"Ref": p} if n % 2 else p for n, p in enumerate(parts)])
+            case {"Fn::Join": [str(separator), list(parts)]}:
+                return self._join(separator, parts)
+            case dict() if any(str(key).startswith("Fn::") for key in node):
+                return _UNKNOWN
+        return node
+
+    def variables(self, function: str) -> Properties:
+        """Return a function's environment variables."""
+        properties = self.resources(*_FUNCTIONS)[function]
+        return _table(_table(properties.get("Environment")).get("Variables"))
+
+    def entry_points(self, function: str) -> EntryPoints:
+        """Return a function's handler module and Django settings, where the template gives them."""
+        handler = self.value(self.resources(*_FUNCTIONS)[function].get("Handler"))
+        settings = self.value(self.variables(function).get("DJANGO_SETTINGS_MODULE"))
+        return EntryPoints(
+            handler.replace("/", ".").rpartition(".")[0] if isinstance(handler, str) else None,
+            settings if isinstance(settings, str) else None,
+        )
+
+    def queue_alarm_files(self) -> set[Path]:
+        """Return the local copies of queue-alarms.yaml that the template nests."""
+        paths = {self.path.parent / stack["TemplateURL"] for stack in self._alarm_stacks()}
+        return {path for path in paths if path.is_file()}
+
+    def actions(self, policy: str) -> list[str]:
+        """Return the actions, or patterns of actions, that a managed policy names."""
+        properties = self.resources("AWS::IAM::ManagedPolicy").get(policy, {})
+        statements = _listed(_table(properties.get("PolicyDocument")).get("Statement"))
+        named = (action for it in statements for action in _listed(_table(it).get("Action")))
+        return [action for action in named if isinstance(action, str)]
+
+    def deployment(self) -> Deployment:
+        functions = self.resources(*_FUNCTIONS)
+        queues = {
+            resource: (name.removeprefix(f"{STACK}-"), properties)
+            for resource, properties in self.resources("AWS::SQS::Queue").items()
+            if (name := str(self.value(properties.get("QueueName")))).startswith(f"{STACK}-")
+        }
+        names = {resource: name for resource, (name, _) in queues.items()}
+        mappings = list(self._mappings(functions))
+        allowed, watched = dict(self._allowed()), self._watched()
+        ticks = any(map(self._is_tick, _events(functions.get(SCHEDULER, {}), "Schedule")))
+        return Deployment(
+            where=self.path.name,
+            queues={
+                name: Queue(
+                    name=name,
+                    visibility=self._number(resource, properties, "VisibilityTimeout", 30),
+                    retention=self._number(resource, properties, "MessageRetentionPeriod", 4 * DAY),
+                    redrive=self._redrive(resource, properties, names),
+                    mappings=tuple(mapping for source, mapping in mappings if source == resource),
+                    left_out_of=tuple(it for it in allowed if resource not in allowed[it]),
+                    has_alarms=resource in watched if watched else None,
+                )
+                for resource, (name, properties) in queues.items()
+            },
+            scheduler=self._function(SCHEDULER, functions[SCHEDULER]) if ticks else None,
+        )
+
+    def _mappings(self, functions: dict[str, Properties]) -> Iterator[tuple[Any, Mapping]]:
+        apart = self.resources("AWS::Lambda::EventSourceMapping").values()
+        for name, properties in functions.items():
+            own = [event for event in apart if self.value(event.get("FunctionName")) == name]
+            for event in (*_events(properties, "SQS"), *own):
+                responses = self._setting(name, event, "FunctionResponseTypes", [])
+                mapping = Mapping(
+                    function=self._function(name, properties),
+                    enabled=self._is_enabled(event),
+                    batch_size=self._number(name, event, "BatchSize", 10),
+                    reports_failures=(
+                        None if responses is None else "ReportBatchItemFailures" in str(responses)
+                    ),
+                )
+                yield self.value(event.get("Queue") or event.get("EventSourceArn")), mapping
+
+    def _allowed(self) -> Iterator[tuple[str, list[Any]]]:
+        """Each of Stoker's policies that lists its queues one by one, with those queues."""
+        for name, policy in self.resources("AWS::IAM::ManagedPolicy").items():
+            statements = _listed(_table(policy.get("PolicyDocument")).get("Statement"))
+            queues = [
+                self.value(resource)
+                for statement in map(_table, statements)
+                if "sqs:SendMessage" in _listed(statement.get("Action"))
+                for resource in _listed(statement.get("Resource"))
+            ]
+            is_plain = all(str(queue) in self.document["Resources"] for queue in queues)
+            if name in _POLICIES and queues and is_plain:
+                yield name, queues
+
+    def _watched(self) -> list[Any]:
+        """The queues with a stack of alarms. With none, the project watches them some other way."""
+        return [
+            self.value(_table(it.get("Parameters")).get("Queue")) for it in self._alarm_stacks()
+        ]
+
+    def _alarm_stacks(self) -> list[Properties]:
+        return [
+            stack
+            for stack in self.resources("AWS::CloudFormation::Stack").values()
+            if str(stack.get("TemplateURL")).endswith("queue-alarms.yaml")
+        ]
+
+    def _function(self, name: str, properties: Properties) -> Function:
+        logging = _table(properties.get("LoggingConfig"))
+        return Function(
+            name=name,
+            handler=self._setting(name, properties, "Handler", None),
+            timeout=self._number(name, properties, "Timeout", 3),
+            recursion=self._setting(name, properties, "RecursiveLoop", "Terminate"),
+            log_level=self._setting(name, logging, "ApplicationLogLevel", None),
+        )
+
+    def _redrive(self, owner: str, properties: Properties, names: dict[str, str]) -> Redrive | None:
+        if (policy := self._setting(owner, properties, "RedrivePolicy", {})) == {}:
+            return None
+        if not isinstance(policy, dict):
+            return Redrive(target=None, receives=None)
+        target = self._setting(owner, policy, "deadLetterTargetArn", "")
+        return Redrive(
+            target=None if target is None else names.get(str(target), str(target)),
+            receives=self._number(owner, policy, "maxReceiveCount", 10),
+        )
+
+    def _is_tick(self, event: Properties) -> bool:
+        expression = self.value(event.get("ScheduleExpression") or event.get("Schedule"))
+        return self._is_enabled(event) and expression in (*_EACH_MINUTE, _UNKNOWN)
+
+    def _is_enabled(self, event: Properties) -> bool:
+        switches = (str(self.value(event.get(key))).lower() for key in ("Enabled", "State"))
+        return not {"false", "disabled"}.intersection(switches)
+
+    def _setting(self, owner: str, properties: Properties, key: str, default: object) -> Any:
+        found = self.value(properties[key]) if properties.get(key) is not None else default
+        if found is not _UNKNOWN:
+            return found
+        if (setting := f"{owner}'s {key}") not in self.unknown:
+            self.unknown.append(setting)
+        return None
+
+    def _number(self, owner: str, properties: Properties, key: str, default: int) -> int | None:
+        if (found := self._setting(owner, properties, key, default)) is None:
+            return None
+        if not str(found).isdecimal():
+            raise ConfigError(f"In {self.path}, {owner}'s {key} is {found!r}, not a whole number.")
+        return int(found)
+
+    def _join(self, separator: str, parts: list[Any]) -> Any:
+        values = [self.value(part) for part in parts]
+        return _UNKNOWN if _UNKNOWN in values else separator.join(map(str, values))
+
+
+def _events(function: Properties, kind: str) -> Iterator[Properties]:
+    for event in map(_table, _table(function.get("Events")).values()):
+        if event.get("Type") in (kind, f"{kind}V2"):
+            yield _table(event.get("Properties"))
+
+
+def _merge(shared: Properties, own: Properties) -> Properties:
+    """As in SAM, maps are merged key by key, and any other value of the resource's own wins."""
+    merged = shared | own
+    for key in shared.keys() & own.keys():
+        if _is_plain_map(shared[key]) and _is_plain_map(own[key]):
+            merged[key] = _merge(shared[key], own[key])
+    return merged
+
+
+def _is_plain_map(node: object) -> bool:
+    return isinstance(node, dict) and not any(re.match("Ref$|Fn::", str(key)) for key in node)
+
+
+def _listed(node: object) -> list[Any]:
+    return node if isinstance(node, list) else [node]
+
+
+def _table(node: object) -> Properties:
+    return node if isinstance(node, dict) else {}
+
+
+class _Loader(yaml.SafeLoader):
+    def intrinsic(self, name: str, node: Any) -> Properties:
+        """`!Sub text` is short for `{"Fn::Sub": text}`."""
+        value = getattr(self, f"construct_{node.id}")(node)
+        return {name if name == "Ref" else f"Fn::{name}": value}
+
+
+_Loader.add_multi_constructor("!", _Loader.intrinsic)

@@ -1,0 +1,1 @@
+"""Enqueueing jobs: one call, many calls, and those that wait in the table."""

@@ -1,0 +1,137 @@
+"""Sending any number of calls in flat memory, side by side wherever their order allows."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+
+from msgspec import Struct
+
+from stoker.backends.base import Backend
+from stoker.dispatch.dispatcher import Dispatcher, OutgoingCall, Prepared
+from stoker.dispatch.publisher import DEFAULT_GROUP, Publisher
+from stoker.model.errors import InvalidMessage, StackError, StokerError
+from stoker.model.names import is_fifo
+from stoker.model.quotas import MAX_DELAY
+from stoker.registry import Registry
+from stoker.serialization import key_templates, wire
+
+WINDOW_CALLS = 1_000
+WINDOW_BYTES = 16 * 1024 * 1024
+ROW_COST = 25
+"""A call that needs a row takes several requests of its own, so it counts as this many others."""
+
+Unsent = list[tuple[OutgoingCall, StokerError]]
+Blocked = dict[Hashable, StokerError]
+"""The lanes that are held back, each with the error of its call that was not sent."""
+
+
+class Bulk(Struct):
+    registry: Registry
+    backend: Backend
+    dispatcher: Dispatcher
+    publisher: Publisher
+
+    def send(self, calls: Iterable[OutgoingCall], blocked: Blocked | None = None) -> Unsent:
+        """Returns the calls that were not sent. Sends that share `blocked` keep lanes in order."""
+        source, blocked = iter(calls), {} if blocked is None else blocked
+        unsent: Unsent = []
+        while window := next_window(source):
+            results = {p: e for done in self.rounds(window, blocked) for p, e in done.items()}
+            failures = [(call, error) for p, call in enumerate(window) if (error := results[p])]
+            unsent += failures
+            outages = sum(isinstance(error, StackError) for _, error in failures)
+            if outages == len(window):  # Nothing gets through, so stop asking.
+                return unsent + [(outgoing, failures[-1][1]) for outgoing in source]
+        return unsent
+
+    def rounds(
+        self, window: list[OutgoingCall], blocked: Blocked
+    ) -> Iterator[dict[int, StokerError | None]]:
+        """Send one round of requests at a time. Yields each call's position, with any error.
+
+        Once a call has failed, the rest of its lane is held back.
+        """
+        for members in self._arrange(window):
+            going = [(position, lane) for position, lane in members if lane not in blocked]
+            results = {position: blocked.get(lane) for position, lane in members}
+            for index, error in self._send_round([window[p] for p, _ in going]).items():
+                position, lane = going[index]
+                results[position] = error
+                if lane is not None:
+                    blocked[lane] = error
+            yield results
+
+    def _arrange(self, window: list[OutgoingCall]) -> Iterator[list[tuple[int, Hashable]]]:
+        """The first call of every lane, then the second of each, in rounds of a bounded cost.
+
+        One request holds one call of a lane at most, since SQS can reject an entry and accept
+        the next.
+        """
+        ranks: defaultdict[int, list[tuple[int, Hashable]]] = defaultdict(list)
+        lengths: defaultdict[Hashable, int] = defaultdict(int)
+        for position, outgoing in enumerate(window):
+            lane = self._lane(outgoing)
+            ranks[lengths[lane]].append((position, lane))
+            lengths[lane] += lane is not None
+        for members in ranks.values():
+            first, cost = 0, 0
+            for end, (position, _) in enumerate(members, 1):
+                cost += self._cost(window[position])
+                if cost >= WINDOW_CALLS or end == len(members):
+                    yield members[first:end]
+                    first, cost = end, 0
+
+    def _send_round(self, calls: list[OutgoingCall]) -> dict[int, StokerError]:
+        results = self.backend.parallel(self._prepare, calls)
+        errors = {i: result for i, result in enumerate(results) if isinstance(result, StokerError)}
+        ready = {i: result for i, result in enumerate(results) if isinstance(result, Prepared)}
+        outgoing_messages = {
+            i: prepared.outgoing_message
+            for i, prepared in ready.items()
+            if prepared.outgoing_message
+        }
+        positions = list(outgoing_messages)
+        errors |= {
+            positions[i]: e
+            for i, e in self.publisher.send(list(outgoing_messages.values())).items()
+        }
+        for index, prepared in ready.items():
+            if index not in errors:
+                self.dispatcher.announce(prepared)
+        return errors
+
+    def _prepare(self, outgoing: OutgoingCall) -> Prepared | StokerError:
+        try:
+            return self.dispatcher.prepare(outgoing)
+        except StokerError as error:
+            return error
+
+    def _cost(self, outgoing: OutgoingCall) -> int:
+        call, job = outgoing.call, self.registry.find(outgoing.call.job)
+        is_parked = max(call.delay, call.at - self.backend.clock.now()) > MAX_DELAY
+        has_row = is_parked or (job and (job.unique or job.debounce or job.consumes))
+        return ROW_COST if has_row else 1
+
+    def _lane(self, outgoing: OutgoingCall) -> Hashable:
+        """What this call shares with those whose order matters: a FIFO group, or a key."""
+        call = outgoing.call
+        if is_fifo(call.queue):
+            return call.queue, call.group or DEFAULT_GROUP
+        job = self.registry.find(call.job)
+        if job is None or (rule := job.unique or job.debounce) is None:
+            return None
+        try:
+            arguments = job.signature.as_received(call.args)
+            return job.name, key_templates.fill(rule.key, arguments)
+        except InvalidMessage:
+            return None
+
+
+def next_window(source: Iterator[OutgoingCall]) -> list[OutgoingCall]:
+    """As many calls as are held in memory at once."""
+    window, weight = [], 0
+    for outgoing in source:
+        window.append(outgoing)
+        weight += len(wire.canonical(outgoing.call.args))
+        if len(window) == WINDOW_CALLS or weight >= WINDOW_BYTES:
+            break
+    return window

@@ -1,0 +1,104 @@
+"""Paying the messages that parked rows owe.
+
+A row is written parked, its wake-up is sent, and only then is it un-parked. A crash anywhere
+leaves it parked, and a tick sends it again.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.backends.base import Backend
+from stoker.dispatch.held_queues import HeldQueues
+from stoker.dispatch.publisher import OutgoingMessage, Publisher
+from stoker.execution.decoder import WAKE_UP, WakeUp
+from stoker.model.job import PARKED, JobRow, held_partition
+from stoker.model.quotas import MAX_DELAY
+from stoker.model.times import MINUTE
+from stoker.registry import Registry
+from stoker.serialization import wire
+from stoker.storage.index import Index
+from stoker.storage.index_keys import just_after
+from stoker.storage.pauses import PauseState
+from stoker.storage.rows import Rows, Versioned
+from stoker.telemetry.bus import EventBus
+
+HORIZON = 10 * MINUTE
+"""How long before it is due a tick sends a parked job. SQS's delay covers the rest."""
+
+
+class Parking(Struct):
+    registry: Registry
+    backend: Backend
+    rows: Rows
+    index: Index
+    publisher: Publisher
+    pauses: PauseState
+    held_queues: HeldQueues
+    bus: EventBus
+
+    def release(self, parked: Sequence[Versioned[JobRow]]) -> int:
+        """Send those that SQS can delay for long enough. Whatever fails is left to the ticks."""
+        soon = self.backend.clock.now() + MAX_DELAY
+        owing = [
+            (seen, row)
+            for seen in parked
+            if (row := seen.row) and row.parked is not None and row.parked <= soon
+        ]
+        unsent = self.publisher.send([self.wake(row) for _, row in owing])
+        for position, error in unsent.items():
+            self.bus.trouble("sending a parked job", error, owing[position][1].id)
+        sent = [pair for position, pair in enumerate(owing) if position not in unsent]
+        self.backend.parallel(lambda pair: self._unpark(*pair), sent)
+        return len(sent)
+
+    def release_due(
+        self, select: Callable[[list[Versioned[JobRow]]], list[Versioned[JobRow]]] = list
+    ) -> Iterator[int]:
+        """Release held jobs, and those nearly due that `select` keeps, some hundreds a step."""
+        before = just_after(self.backend.clock.now() + HORIZON)
+        parked = self.index.scan_resumably("parked", JobRow, [PARKED], before=before)
+        # In turns, so that neither backlog waits for the other.
+        released = (self.release(select(chunk)) for chunk in parked)
+        yield from map(sum, zip_longest(released, self._find_held(), fillvalue=0))
+
+    def release_held(self) -> Iterator[int]:
+        """Release the jobs that were held, if their queues now run or no longer exist."""
+        for chunk in self.index.scan_resumably("held", JobRow, self.resumed_partitions()):
+            yield self.release([seen for seen in chunk if seen.row and self._may_run(seen.row)])
+
+    def held_partitions(self, queue: str | None = None) -> list[str]:
+        """The shelves that may have held jobs: of one queue, or of all."""
+        return [held_partition(name) for name in self.held_queues.names() if queue in (None, name)]
+
+    def resumed_partitions(self) -> list[str]:
+        """The shelves that may have held jobs which are free to run."""
+        controls, now = self.pauses.current(), self.backend.clock.now()
+        if controls.is_down(now):
+            return []
+        paused = [queue for queue in self.registry.queues if controls.is_paused(queue, now)]
+        return [held_partition(queue) for queue in self.held_queues.names() if queue not in paused]
+
+    def wake(self, row: JobRow) -> OutgoingMessage:
+        # The body is for people. If it is ever read as a message, its unknown field is refused.
+        body = wire.dumps({"v": 1, "wakes": row.id})
+        attributes = {WAKE_UP: wire.dumps(WakeUp(row.id, row.generation))}
+        queue = self.registry.home(row.queue, row.job)
+        return self.publisher.address(queue, body, row.parked or 0, row.group, attributes)
+
+    def _find_held(self) -> Iterator[int]:
+        with self.bus.tolerating("searching the index for held jobs"):
+            yield from (0 for _ in self.held_queues.search())
+        yield from self.release_held()
+
+    def _may_run(self, row: JobRow) -> bool:
+        """A job whose queue is gone obeys the pause of the queue that it is rerouted to."""
+        queue = self.registry.home(row.queue, row.job)
+        return not self.pauses.current().holds(queue, self.backend.clock.now())
+
+    def _unpark(self, seen: Versioned[JobRow], row: JobRow) -> None:
+        # Only at the version held before sending: a later write may have parked it anew.
+        with self.bus.tolerating("un-parking a job", row.id):
+            self.rows.swap(seen, replace(row, parked=None, held=False))

@@ -1,0 +1,121 @@
+"""Effects, through the ports only. Lambda, resident workers and the harness run this one engine."""
+
+from stoker.admin.cancellation import Cancellation
+from stoker.admin.jobs import JobAdmin
+from stoker.admin.queues import QueueAdmin
+from stoker.admin.schedules import ScheduleAdmin
+from stoker.backends.base import Backend
+from stoker.dispatch.bulk import Bulk
+from stoker.dispatch.dispatcher import Dispatcher
+from stoker.dispatch.held_queues import HeldQueues
+from stoker.dispatch.parking import Parking
+from stoker.dispatch.publisher import Publisher
+from stoker.execution.admission import Admission
+from stoker.execution.claims import Claims
+from stoker.execution.decoder import Decoder
+from stoker.execution.deferrals import Deferrals
+from stoker.execution.executor import Executor
+from stoker.execution.finalizer import Finalizer
+from stoker.execution.follow_ups import FollowUps
+from stoker.execution.loader import Loader
+from stoker.execution.preconditions import Preconditions
+from stoker.execution.runner import Runner
+from stoker.features.limits.limiter import Limiter
+from stoker.features.limits.waitlist_timers import WaitlistTimers
+from stoker.features.limits.waitlists import Waitlists
+from stoker.features.unique.keys import Keys
+from stoker.features.workflows.batches import Batches
+from stoker.features.workflows.chains import Chains
+from stoker.features.workflows.fan_out import FanOut
+from stoker.features.workflows.ids import WorkflowIds
+from stoker.features.workflows.workflows import Workflows
+from stoker.process.timeouts import Timeouts
+from stoker.registry import Registry
+from stoker.scheduling.dead_letters import DeadLetters
+from stoker.scheduling.maintenance import Maintenance
+from stoker.scheduling.scheduler import Scheduler
+from stoker.scheduling.slots import Slots
+from stoker.scheduling.sweeper import Sweeper
+from stoker.storage.index import Index
+from stoker.storage.pauses import PauseState
+from stoker.storage.payloads import Payloads
+from stoker.storage.rows import Rows
+from stoker.telemetry.bus import EventBus
+
+
+class Engine:
+    """The parts, wired together. Each depends only on those above it."""
+
+    def __init__(self, registry: Registry, backend: Backend) -> None:
+        self.registry, self.backend, clock = registry, backend, backend.clock
+        self.timeouts = timeouts = Timeouts(hard_kill=backend.hard_kill)
+        self.bus = bus = EventBus(registry, backend.telemetry, timeouts)
+
+        # The table, the bucket and the queues
+        payloads = Payloads(backend)
+        self.rows = rows = Rows(backend, payloads)
+        self.index = index = Index(backend, rows)
+        self.pauses = pauses = PauseState(rows, clock)
+        publisher = Publisher(backend)
+        held = HeldQueues(registry, backend, rows, pauses)
+        parking = Parking(registry, backend, rows, index, publisher, pauses, held, bus)
+        self.parking = parking
+        self.batches = batches = Batches(backend, rows, index)
+        self.chains = chains = Chains(clock, rows)
+        cancellation = Cancellation(registry, clock, rows, payloads, parking, batches, chains)
+        self.jobs = JobAdmin(registry, backend, rows, index, payloads, parking, cancellation)
+
+        # Dispatch
+        keys = Keys(registry, clock, rows)
+        self.dispatcher = dispatcher = Dispatcher(
+            registry, backend, rows, payloads, publisher, parking, keys, bus
+        )
+        self.bulk = bulk = Bulk(registry, backend, dispatcher, publisher)
+        fan_out = FanOut(backend, rows, bulk)
+        self.workflows = workflows = Workflows(
+            registry, backend, rows, payloads, dispatcher, fan_out, chains
+        )
+        self.workflow_ids = WorkflowIds(clock, rows, chains, workflows)
+
+        # One delivery
+        decoder = Decoder(registry, rows, payloads)
+        deferrals = Deferrals(backend, rows, decoder, parking)
+        runner = Runner(registry, backend, timeouts, batches, bus)
+        follow_ups = FollowUps(registry, clock, runner, workflows, keys, deferrals, bus)
+        finalizer = Finalizer(registry, backend, decoder, workflows, follow_ups, bus)
+        timers = WaitlistTimers(backend, rows, index, publisher)
+        waitlists = Waitlists(
+            registry, backend, rows, decoder, parking, deferrals, pauses, timers, bus
+        )
+        limiter = Limiter(backend, rows, waitlists, bus)
+        self.executor = executor = Executor(
+            registry=registry,
+            backend=backend,
+            decoder=decoder,
+            loader=Loader(registry, backend, rows, decoder, finalizer, deferrals),
+            claims=Claims(registry, backend, rows, Preconditions(registry, clock, rows, pauses)),
+            admission=Admission(backend, keys, limiter),
+            limiter=limiter,
+            waitlists=waitlists,
+            runner=runner,
+            finalizer=finalizer,
+            follow_ups=follow_ups,
+            deferrals=deferrals,
+            payloads=payloads,
+            timeouts=timeouts,
+            bus=bus,
+        )
+
+        # One tick
+        self.dead_letters = dead = DeadLetters(
+            registry, backend, rows, decoder, finalizer, parking, bus
+        )
+        self.maintenance = maintenance = Maintenance(
+            clock, parking, dead, Sweeper(backend, rows, index), waitlists, bus
+        )
+        slots = Slots(registry, clock, rows, bulk, pauses, timeouts, bus)
+        self.scheduler = Scheduler(backend, rows, slots, maintenance, executor, timeouts, bus)
+
+        # An operator's hands
+        self.queues = QueueAdmin(registry, backend, pauses, self.jobs, dead, bus)
+        self.schedules = ScheduleAdmin(registry, clock, rows, index, pauses)

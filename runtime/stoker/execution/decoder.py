@@ -1,0 +1,264 @@
+"""From a delivery to the job that it is about.
+
+A body is a message, a pointer to one in the bucket, or data for the job that consumes its queue.
+A wake-up is none of these: it names a row, which holds the body.
+"""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.backends.base import Delivery
+from stoker.model.errors import InvalidMessage
+from stoker.model.job import JobRow
+from stoker.model.names import clip, quote
+from stoker.model.plans import WorkflowMetadata
+from stoker.model.quotas import ROW_BODY_BYTES
+from stoker.model.row import StoredText
+from stoker.registry import DecodedMessage, Registry, read, read_foreign, unreadable
+from stoker.serialization import wire
+from stoker.serialization.message import Context, Message
+from stoker.storage.payloads import Payloads
+from stoker.storage.rows import Rows, Versioned
+from stoker.storage.summary import read_summary
+
+WAKE_UP = "stoker-wake"
+"""The message attribute of a wake-up. Not in the body, which on some queues an outsider writes."""
+
+
+class WakeUp(Struct, frozen=True, omit_defaults=True, tag_field="v", tag=1):
+    id: str
+    generation: int
+    waitlist: str | None = None
+    at: float = 0
+
+
+class Timer(Struct, frozen=True):
+    """A message that runs no job, but has a worker look at a waitlist."""
+
+    waitlist: str
+    at: float
+    job_id: str
+
+
+class Ignored(Struct, frozen=True):
+    reason: str
+
+
+class IncomingJob(Struct, kw_only=True):
+    id: str
+    delivery: Delivery
+    decoded: DecodedMessage
+    queue: str
+    body: str = ""
+    stored: StoredText | None = None
+    foreign: bool = False
+    traceparent: str | None = None
+    generation: int = 0
+    seen: Versioned[JobRow] | None = None
+    """The row, if it had to be read to open the delivery."""
+    is_unopened: bool = False
+    """Its payload has not been fetched, so `reading` is only of its summary."""
+
+    @property
+    def message(self) -> Message:
+        """The message as it was understood."""
+        decoded = self.decoded
+        return replace(
+            decoded.message, job=decoded.job, args=decoded.normalized or decoded.message.args
+        )
+
+    @property
+    def workflow(self) -> WorkflowMetadata:
+        return self.decoded.message.workflow
+
+    @property
+    def context(self) -> Context:
+        context = self.decoded.message.context
+        return {"traceparent": self.traceparent} | context if self.traceparent else context
+
+    def facts(self, attempt: int) -> dict[str, Any]:
+        """The fields that every event about this job has."""
+        return {
+            "job_id": self.id,
+            "job": self.decoded.job,
+            "queue": self.queue,
+            "attempt": attempt,
+            "context": self.context,
+            "schedule": self.workflow.slot.schedule if self.workflow.slot else None,
+        }
+
+    def clashes_with(self, row: JobRow) -> bool:
+        mine = self.decoded.fingerprints
+        known = self.seen is None and bool(mine and row.fingerprints)
+        return known and not self._shares_payload(row) and set(mine).isdisjoint(row.fingerprints)
+
+    def may_clash_with(self, row: JobRow) -> bool:
+        """Whether only the payload could tell if this is the row's call, or another with its id."""
+        is_same = self._shares_payload(row) or set(self.decoded.fingerprints) & {*row.fingerprints}
+        return self.is_unopened and self.seen is None and bool(row.queue) and not is_same
+
+    def as_clash(self) -> "IncomingJob":
+        """This call under an id of its own, bound for the failed store."""
+        problem = InvalidMessage(
+            f"The id {quote(self.id)} belongs to another job, or to other arguments. "
+            "Retry this one to run it all the same."
+        )
+        decoded = replace(self.decoded, problem=problem)
+        return replace(
+            self, id=f"{self.id}~{decoded.fingerprints[0]}", decoded=decoded, stored=None
+        )
+
+    def describe(self, row: JobRow | None) -> JobRow:
+        """The job's row, new or not, with what this message knows of it."""
+        due = 0 if self.decoded.is_hopeless else self.decoded.message.at
+        if row and row.queue:  # A row made by cancelling has only an id.
+            if self._shares_payload(row) and not self.is_unopened:  # It may know only the summary.
+                row = replace(row, fingerprints=self.decoded.fingerprints or row.fingerprints)
+            return replace(row, not_before=due) if due > row.not_before else row
+        return replace(
+            row or JobRow(self.id, self.delivery.sent),
+            job=clip(self.decoded.job, 200),
+            queue=self.queue,
+            group=self.delivery.group,
+            batch=self.workflow.membership.batch if self.workflow.membership else None,
+            fingerprints=self.decoded.fingerprints,
+            first_due=max(due, self.delivery.sent),
+            not_before=due,
+            body=self.stored,
+        )
+
+    def _shares_payload(self, row: JobRow) -> bool:
+        return bool(self.stored and self.stored.blob in row.blobs)
+
+
+class Decoder(Struct):
+    registry: Registry
+    rows: Rows
+    payloads: Payloads
+
+    def open(self, delivery: Delivery) -> IncomingJob | Timer | Ignored:
+        if (wake := _wake_of(delivery)) and (incoming := self._woken(delivery, wake)):
+            return incoming
+        source = delivery.dead_letter_of or delivery.queue
+        consumer = self.registry.consumers.get(source)
+        body = delivery.body
+        decoded = read_foreign(consumer, body) if consumer else read(self.registry, body)
+        if decoded.is_test_event:
+            return Ignored("It is the test event that S3 sends when a notification is set up.")
+        # SNS and EventBridge may deliver twice, and to several queues.
+        wrapped = decoded.wrapper_id and f"{decoded.wrapper_id}:{source}"
+        incoming = IncomingJob(
+            id=decoded.message.id or wrapped or delivery.message_id,
+            delivery=delivery,
+            decoded=decoded,
+            queue=self.registry.home(source, decoded.job),
+            body=body,
+            foreign=consumer is not None,
+            traceparent=delivery.attributes.get("traceparent", "")[:200] or None,
+        )
+        if token := incoming.workflow.payload:
+            summary = read_summary(self.registry, body, decoded.job)
+            stored = StoredText(body if wire.size(body) <= ROW_BODY_BYTES else "", token)
+            return replace(incoming, decoded=summary, stored=stored, is_unopened=True)
+        return incoming
+
+    def load(self, incoming: IncomingJob) -> IncomingJob:
+        """An unopened arrival with its payload fetched and parsed."""
+        assert incoming.stored is not None
+        body = self.payloads.open(JobRow.key(incoming.id), incoming.stored)
+        if body is not None:
+            decoded = self._read(
+                body, incoming.queue, incoming.decoded.job, foreign=incoming.foreign
+            )
+            return replace(incoming, decoded=decoded, body=body, is_unopened=False)
+        # A payload goes when its job is done with, so this is most likely a late duplicate.
+        seen = self.rows.get(JobRow, incoming.id)
+        if seen.row and seen.row.body and seen.row.body.blob != incoming.stored.blob:
+            return self._from_row(incoming.delivery, seen, seen.row)
+        missing, stored = _missing(incoming.decoded), seen.row and seen.row.body
+        return replace(
+            incoming,
+            decoded=missing,
+            stored=stored,
+            seen=seen if seen.row else None,
+            is_unopened=False,
+        )
+
+    def set_aside(self, incoming: IncomingJob) -> IncomingJob | None:
+        """An unopened call that `may_clash_with` a row, under an id of its own and bound to fail.
+
+        None if its payload is gone, which makes it a late duplicate.
+        """
+        assert incoming.stored is not None
+        assert incoming.stored.blob is not None
+        name, token = f"{incoming.id}~{incoming.stored.blob[:20]}", incoming.stored.blob
+        if not self.payloads.copy(JobRow.key(incoming.id), JobRow.key(name), token):
+            return None
+        problem = InvalidMessage(
+            f"The id {quote(incoming.id)} is taken, and this call's payload could not be opened to "
+            "see if it is a duplicate. Retry this one to run it all the same."
+        )
+        return replace(incoming, id=name, decoded=replace(incoming.decoded, problem=problem))
+
+    def keep(self, incoming: IncomingJob, row: JobRow) -> JobRow:
+        """The row, holding the body, so that it no longer needs the message."""
+        if row.body is None and incoming.stored is None:
+            incoming.stored = self.payloads.keep_call(row.id, incoming.body, incoming.decoded)
+        body = row.body or incoming.stored
+        return replace(row, body=body, foreign=incoming.foreign, traceparent=incoming.traceparent)
+
+    def _woken(self, delivery: Delivery, wake: WakeUp) -> IncomingJob | Timer | Ignored | None:
+        seen = self.rows.get(JobRow, wake.id) if wake.id else Versioned[JobRow]("")
+        source = delivery.dead_letter_of or delivery.queue
+        if source in self.registry.consumers and not (seen.row and seen.row.queue == source):
+            return None
+        if wake.waitlist:
+            return Timer(wake.waitlist, wake.at, wake.id)
+        if seen.row is None:
+            return Ignored("It wakes a job that finished long ago.")
+        return replace(self._from_row(delivery, seen, seen.row), generation=wake.generation)
+
+    def _from_row(self, delivery: Delivery, seen: Versioned[JobRow], row: JobRow) -> IncomingJob:
+        stored = None if row.finalized else row.body
+        if stored is None:
+            decoded = _missing(DecodedMessage(Message(row.job)))
+        elif stored.blob:
+            decoded = read_summary(self.registry, stored.text, row.job)
+        else:
+            decoded = self._read(stored.text, row.queue, row.job, foreign=row.foreign)
+        return IncomingJob(
+            id=row.id,
+            delivery=delivery,
+            decoded=decoded,
+            queue=row.queue or self.registry.home(delivery.queue, row.job),
+            body=stored.text if stored else delivery.body,
+            stored=row.body,
+            foreign=row.foreign,
+            traceparent=row.traceparent,
+            seen=seen,
+            is_unopened=bool(stored and stored.blob),
+        )
+
+    def _read(self, body: str, queue: str, job: str, *, foreign: bool) -> DecodedMessage:
+        if not foreign:
+            return read(self.registry, body)
+        if consumer := self.registry.consumers.get(queue):
+            return read_foreign(consumer, body)
+        return unreadable(InvalidMessage(f"No job consumes {queue!r}."), job)
+
+
+def _missing(summary: DecodedMessage) -> DecodedMessage:
+    """It keeps the summary's workflow, so that a batch still hears of the failure."""
+    problem = InvalidMessage("The job's payload is not in the bucket.")
+    return DecodedMessage(replace(summary.message, job=summary.job), problem=problem)
+
+
+def _wake_of(delivery: Delivery) -> WakeUp | None:
+    try:
+        text = delivery.attributes.get(WAKE_UP)
+        return msgspec.json.decode(text, type=WakeUp) if text else None
+    except msgspec.DecodeError:
+        return None

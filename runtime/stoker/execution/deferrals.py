@@ -1,0 +1,84 @@
+"""Making a delivery wait: in its queue for a short while, in the table for a long one."""
+
+from enum import Enum
+from math import ceil
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.backends.base import Backend, Delivery
+from stoker.dispatch.parking import Parking
+from stoker.execution.decoder import Decoder, IncomingJob
+from stoker.model.errors import StaleReceipt
+from stoker.model.job import JobRow
+from stoker.model.names import is_fifo
+from stoker.model.outcome import Outcome, failed
+from stoker.model.quotas import MAX_AGE, MAX_DELAY, MAX_FIFO_RECEIVES, MAX_HIDE, MAX_RECEIVES
+from stoker.model.times import DAY
+from stoker.storage.rows import Rows
+
+
+class Reply(Enum):
+    ACKNOWLEDGE = "acknowledge"
+    """The message is no longer needed."""
+    KEEP = "keep"
+    """The message must come again."""
+
+
+class Deferrals(Struct):
+    backend: Backend
+    rows: Rows
+    decoder: Decoder
+    parking: Parking
+
+    def until(self, incoming: IncomingJob, until: float) -> Reply:
+        delivery = incoming.delivery
+        wait = until - self.backend.clock.now()
+        if is_fifo(incoming.queue):  # Parking would let the rest of its group go first.
+            return self.hide(delivery, wait)
+        if wait > MAX_DELAY or delivery.receives >= MAX_RECEIVES or until > delivery.sent + MAX_AGE:
+            return self.park(incoming, held=False)
+        try:
+            return self.hide(delivery, wait)
+        except StaleReceipt:  # Nothing is sure to bring this message back on time.
+            self.park(incoming, held=False)
+            return Reply.KEEP
+
+    def for_resume(self, incoming: IncomingJob) -> Reply:
+        if is_fifo(incoming.queue):
+            return self.hide(incoming.delivery, MAX_DELAY)
+        return self.park(incoming, held=True)
+
+    def hide(self, delivery: Delivery, wait: float) -> Reply:
+        if delivery.receipt is not None:
+            self.backend.queues.hide(delivery, min(max(ceil(wait), 0), MAX_HIDE))
+        return Reply.KEEP
+
+    def park(self, incoming: IncomingJob, *, held: bool) -> Reply:
+        def park(found: JobRow | None) -> JobRow | None:
+            row = incoming.describe(found)
+            if row.finalized:
+                return None
+            due = row.next_chance(self.backend.clock.now())
+            row = self.decoder.keep(incoming, row)
+            return replace(row, parked=due, held=held and not row.is_finished, booked=None)
+
+        # Write even if it is parked already, or a tick that has just sent it could un-park it.
+        seen = self.rows.update(JobRow, incoming.id, park, touch=True)
+        if seen.row and not seen.row.held:
+            self.parking.release([seen])
+        return Reply.ACKNOWLEDGE
+
+
+def cannot_wait(incoming: IncomingJob, until: float) -> Outcome | None:
+    """The failure of a FIFO job whose message would not outlast a wait."""
+    if not is_fifo(incoming.queue):
+        return None
+    delivery = incoming.delivery
+    if until > delivery.sent + MAX_AGE:
+        limit = f"more than {MAX_AGE // DAY} days after it was sent"
+    elif delivery.receives >= MAX_FIFO_RECEIVES:
+        limit = f"through more than {MAX_FIFO_RECEIVES} deliveries"
+    else:
+        return None
+    return failed("invalid", f"A job on a FIFO queue cannot wait {limit}.")

@@ -1,0 +1,66 @@
+"""Keeping the state of the app's libraries from passing between attempts.
+
+Each module here serves one library, and is imported only if the app has imported that library.
+"""
+
+import sys
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
+
+from stoker.execution.scope import Attempt
+
+_MODULES = {
+    "sentry_sdk": "sentry",
+    "django.db": "django",
+    "sqlalchemy": "sqlalchemy",
+    "asyncio": "asyncio",
+}
+
+
+class Integration:
+    """What one library needs around one attempt. It is created in the attempt's context."""
+
+    is_database = False
+    """Whether the library has statements to cancel at a timeout, and connections to clean up."""
+
+    def __init__(self, attempt: Attempt, *, in_test: bool) -> None:
+        self.attempt = attempt
+        self.in_test = in_test
+
+    @staticmethod
+    def is_configured() -> bool:
+        """Whether the app uses the library, which another one may only have imported."""
+        return True
+
+    def prepare(self) -> None:
+        """Run before the middleware, under the job's timeout."""
+
+    def clean_up(self, *, timed_out: bool) -> None:
+        """Run after middleware and resources have closed. An error does not change the outcome."""
+
+    def report(self, error: BaseException | None, seconds: float) -> None:
+        """Run last, with the error that the attempt failed with, for at most this long."""
+
+
+class Integrations:
+    """The integrations of one attempt. Iterating also finds a library that the job imported."""
+
+    def __init__(self, attempt: Attempt, *, in_test: bool) -> None:
+        self._attempt = attempt
+        self._in_test = in_test
+        self._active: dict[str, Integration] = {}
+
+    def __iter__(self) -> Iterator[Integration]:
+        for library, name in _MODULES.items():
+            if library in sys.modules and name not in self._active:
+                kind = _load(name)
+                if kind.is_configured():
+                    self._active[name] = kind(self._attempt, in_test=self._in_test)
+        return iter(self._active.values())
+
+
+@cache
+def _load(name: str) -> type[Integration]:
+    kind: type[Integration] = import_module(f"{__name__}.{name}").INTEGRATION
+    return kind

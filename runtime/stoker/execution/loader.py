@@ -1,0 +1,163 @@
+"""Fetching and parsing a payload, which can take more memory than the worker has.
+
+A row is written before the fetch and deleted after the parse. A delivery that finds one left
+behind knows that a worker died there, and counts it as a crashed attempt.
+"""
+
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.backends.base import Backend
+from stoker.execution.decoder import Decoder, IncomingJob
+from stoker.execution.deferrals import Deferrals, Reply, cannot_wait
+from stoker.execution.finalizer import Finalizer
+from stoker.model.errors import Contended, StackError
+from stoker.model.job import JobRow, Lease
+from stoker.model.names import digest
+from stoker.model.outcome import Fault, Outcome, crashed
+from stoker.model.quotas import MEMORY
+from stoker.model.row import Row
+from stoker.process.timeouts import Deadline
+from stoker.registry import Registry
+from stoker.storage.rows import BRIEFLY, Rows, Versioned, persist
+from stoker.storage.summary import is_last_link
+
+EXTRA_DEATHS = 3
+"""How many workers may die over a payload that is needed only for a failure's follow-ups, or to
+compare it with another call of the same id."""
+
+_DIED = Fault(
+    "crash",
+    "The worker died while it opened the job's payload, most likely for lack of memory. "
+    "Give the function more, or pass a reference to the data instead.",
+)
+
+
+class LoadRow(Row, frozen=True):
+    """A worker is opening a payload, or died doing so."""
+
+    kind = "load"
+
+    until: float
+    is_counted: bool = False
+    """The death has been noticed."""
+    extra_deaths: int = 0
+    """Those that were no attempt at the job."""
+
+    @property
+    def expires(self) -> float:
+        return self.until + MEMORY
+
+
+class Loader(Struct):
+    """Opens payloads so that one which kills its worker spends tries, and ends as a failed job."""
+
+    registry: Registry
+    backend: Backend
+    rows: Rows
+    decoder: Decoder
+    finalizer: Finalizer
+    deferrals: Deferrals
+
+    def load(self, incoming: IncomingJob, deadline: Deadline) -> IncomingJob | Reply:
+        """The arrival with its payload, or still without if that is hopeless. Or else a reply."""
+        name, now = (
+            digest(incoming.id, incoming.stored and incoming.stored.blob),
+            self.backend.clock.now(),
+        )
+        seen = self.rows.get(LoadRow, name)
+        if seen.row and now < seen.row.until:  # A duplicate delivery is opening it.
+            return self.deferrals.hide(incoming.delivery, seen.row.until - now)
+        if seen.row and not seen.row.is_counted:
+            return self._after_death(incoming, seen, seen.row, deadline)
+        # A death before the job is due would spend no try, so a known killer is not opened early.
+        job = self.rows.get(JobRow, incoming.id).row if seen.row else None
+        if job and job.phase(now) is Phase.EARLY:
+            return self.deferrals.until(incoming, job.not_before)
+        timeout = self.registry.policy(incoming.decoded.definition).timeout
+        until = deadline.lease("", timeout, now).until
+        seen = self._write(seen, LoadRow(until, False, seen.row.extra_deaths if seen.row else 0))
+        try:
+            loaded = self.decoder.load(incoming)
+        except StackError:  # The bucket's fault, and not the payload's.
+            self._drop(seen)
+            raise
+        self._drop(seen)
+        return self.load(loaded, deadline) if loaded.is_unopened else loaded  # Its row has another.
+
+    def _after_death(
+        self, incoming: IncomingJob, seen: Versioned[LoadRow], load: LoadRow, deadline: Deadline
+    ) -> IncomingJob | Reply:
+        job = self.rows.get(JobRow, incoming.id).row
+        is_attempt = job is None or not (job.is_finished or incoming.may_clash_with(job))
+        extra_deaths = load.extra_deaths + (not is_attempt)
+        # Noted first, so that one death cannot be counted twice.
+        seen = self._write(seen, LoadRow(load.until, True, extra_deaths))
+        if is_attempt:
+            job = self._record_crash(incoming, load.until)
+            if job.finalized:
+                self._drop(seen)
+                return Reply.ACKNOWLEDGE
+            if not job.is_finished:
+                return self.deferrals.until(incoming, job.next_chance(self.backend.clock.now()))
+        elif job and extra_deaths >= EXTRA_DEATHS:
+            if incoming.may_clash_with(job):
+                clash = self.decoder.set_aside(incoming)
+                self._drop(seen)
+                return clash or Reply.ACKNOWLEDGE
+            if job.state == "skipped" and not (job.finalized or is_last_link(incoming.decoded)):
+                incoming, job = self._fail_instead(incoming, job)
+            if (
+                job.finalized
+                or job.state in ("failed", "cancelled")
+                or is_last_link(incoming.decoded)
+            ):
+                self._drop(seen)  # Its summary is enough for what is left to do.
+                return incoming
+        return self.load(incoming, deadline)
+
+    def _record_crash(self, incoming: IncomingJob, at: float) -> JobRow:
+        policy = self.registry.policy(incoming.decoded.definition)
+        outcome = replace(crashed(policy), fault=_DIED)
+        before: JobRow | None = None
+
+        def crash(found: JobRow | None) -> JobRow | None:
+            nonlocal before
+            row, before = incoming.describe(found), None
+            standing = row.phase(self.backend.clock.now())
+            if standing not in (Phase.READY, Phase.CRASHED):
+                return row
+            before = row.start(Lease("", at), at)
+            row = replace(before.decide(policy, outcome, at, 0), lease=None)
+            if not row.is_finished and (too_long := cannot_wait(incoming, row.not_before)):
+                row = row.finish(too_long, at)
+            return self.finalizer.seal(incoming, row) if row.is_finished else row
+
+        row = self.rows.update(JobRow, incoming.id, crash).row
+        assert row is not None
+        if before:
+            self.finalizer.announce(incoming, before, row, outcome)
+        return row
+
+    def _fail_instead(self, incoming: IncomingJob, job: JobRow) -> tuple[IncomingJob, JobRow]:
+        """The rest of a skipped job's chain is in its payload, which only a failed job keeps."""
+
+        def fail(row: JobRow | None) -> JobRow | None:
+            if row is None or row.finalized or row.state != "skipped":
+                return None
+            return replace(row, state="failed", fault=_DIED)
+
+        seen = self.rows.update(JobRow, job.id, fail)
+        if seen.row and seen.row.state == "failed":
+            self.finalizer.announce(incoming, seen.row, seen.row, Outcome("failed", _DIED))
+        return replace(incoming, seen=incoming.seen and seen), seen.row or job
+
+    def _write(self, seen: Versioned[LoadRow], row: LoadRow) -> Versioned[LoadRow]:
+        if written := self.rows.swap(seen, row, retry_until=self.backend.clock.now() + BRIEFLY):
+            return written
+        raise Contended("Another delivery is opening the same payload.")
+
+    def _drop(self, seen: Versioned[LoadRow]) -> None:
+        persist(self.backend, self.backend.clock.now() + BRIEFLY, partial(self.rows.drop, seen))

@@ -1,0 +1,280 @@
+"""Running the user's code: in a scope of its own, and against the clock."""
+
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import copy_context
+from copy import deepcopy
+from functools import partial
+from inspect import isawaitable
+from time import CLOCK_MONOTONIC, clock_gettime
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.backends.base import Backend
+from stoker.execution.decoder import IncomingJob
+from stoker.execution.libraries import Integrations
+from stoker.execution.scope import Attempt, CurrentBatch, Scope, adopt_context, entered
+from stoker.features.workflows.batches import Batches
+from stoker.model import callables, tracebacks
+from stoker.model import outcome as outcomes
+from stoker.model.errors import InvalidMessage, JobTimeout
+from stoker.model.job import JobRow, Lease
+from stoker.model.outcome import Cause, Outcome
+from stoker.model.times import to_datetime
+from stoker.process.statements import Statements
+from stoker.process.timeouts import RECORDING, Deadline, Timeouts
+from stoker.registry import Registry
+from stoker.telemetry.bus import EventBus
+
+REPORTING = 2
+"""The most time that an error tracker gets to send an attempt's events."""
+
+
+class Failure(Struct, frozen=True, kw_only=True):
+    """What a failure hook is told."""
+
+    job_id: str
+    job: str
+    attempts: int
+    cause: Cause
+    error: str
+    traceback: str
+    exception: BaseException | None
+    """None unless the hook runs in the process that saw it raised."""
+
+
+class _Unreadable(Exception):
+    """The job's own message is invalid, as opposed to one that the job tried to read."""
+
+    def __init__(self, problem: InvalidMessage) -> None:
+        self.problem = problem
+
+
+class Runner(Struct):
+    """Runs attempts and failure hooks, and turns what they raise into outcomes."""
+
+    registry: Registry
+    backend: Backend
+    timeouts: Timeouts
+    batches: Batches
+    bus: EventBus
+
+    def attempt(
+        self, incoming: IncomingJob, number: int, deadline: Deadline, lease: Lease | None
+    ) -> Outcome:
+        """Run the job once, inside its middleware."""
+        policy = self.registry.policy(incoming.decoded.definition)
+        allowed = deadline.allowance(policy.timeout, lease, self.backend.clock.now())
+        scope = self._scope(incoming, number)
+
+        def call_job() -> object:
+            try:
+                job, arguments = incoming.decoded.call()
+            except InvalidMessage as problem:
+                raise _Unreadable(problem) from None
+            for middleware in (*self.registry.middleware, *job.middleware):
+                scope.enter(contextmanager(middleware)(scope.attempt))
+            return job.function(**arguments)
+
+        def outcome_of(error: BaseException) -> Outcome:
+            if type(error) is _Unreadable:
+                return outcomes.invalid(error.problem)
+            if type(error) is JobTimeout:
+                why = deadline.explain(incoming.decoded.job, policy.timeout, max(allowed, 0))
+                return outcomes.timed_out(policy, why, error)
+            return outcomes.raised(policy, error)
+
+        if allowed <= 0:
+            return replace(outcome_of(JobTimeout()), duration=0)
+        return self._isolated(scope, allowed, deadline.at, call_job, outcome_of)
+
+    def failure_hook(
+        self, incoming: IncomingJob, row: JobRow, exception: BaseException | None, allowed: float
+    ) -> None:
+        """Run the job's failure hook. An error in it is logged, and changes nothing."""
+        fault = row.fault or outcomes.Fault("fail", "")
+        failure = Failure(
+            job_id=row.id,
+            job=incoming.decoded.job,
+            attempts=row.tries,
+            cause=fault.cause,
+            error=str(fault),
+            traceback=fault.traceback,
+            exception=exception,
+        )
+        scope = self._scope(incoming, row.tries)
+
+        def hook() -> object:
+            try:
+                job, arguments = incoming.decoded.call()
+            except InvalidMessage:  # It failed for its arguments, so there are none to give.
+                return None
+            return job.on_failure and job.on_failure(failure, **arguments)
+
+        def outcome_of(error: BaseException) -> Outcome:
+            error = tracebacks.original(error)
+            self.bus.trouble("running the failure hook", error, row.id)
+            return Outcome("failed", outcomes.Fault("exception", ""), error)
+
+        ends_at = self.backend.clock.now() + allowed + RECORDING
+        self._isolated(scope, allowed, ends_at, hook, outcome_of)
+
+    def _isolated(
+        self,
+        scope: Scope,
+        allowed: float,
+        process_deadline: float,
+        action: Callable[[], object],
+        outcome_of: Callable[[BaseException], Outcome],
+    ) -> Outcome:
+        attempt = scope.attempt
+        keys = {"job_id": attempt.job_id, "job": attempt.job, "attempt": attempt.number}
+
+        def run() -> Outcome:
+            adopt_context(attempt.context)
+            integrations = Integrations(attempt, in_test=not self.backend.hard_kill)
+            with self.backend.telemetry.scope(keys | {"context": attempt.context or None}):
+                execution = Execution(scope, integrations, self.timeouts, self.bus, allowed)
+                began = self.backend.clock.now()
+                try:
+                    execution.run(action)
+                except KeyboardInterrupt:
+                    raise
+                except BaseException as error:
+                    ended, outcome = self.backend.clock.now(), outcome_of(error)
+                else:
+                    additions = tuple(attempt.batch.additions if attempt.batch else ())
+                    ended, outcome = (
+                        self.backend.clock.now(),
+                        Outcome("succeeded", additions=additions),
+                    )
+                self._report(integrations, outcome, process_deadline)
+            return replace(outcome, duration=ended - began)
+
+        return copy_context().run(run)
+
+    def _report(self, integrations: Integrations, outcome: Outcome, ends_at: float) -> None:
+        is_error = outcome.fault and outcome.fault.cause in ("exception", "timeout", "fail")
+        with self.bus.tolerating("reporting a job's error"):
+            for integration in integrations:
+                # Most of the function's remaining time is kept for recording the outcome.
+                seconds = min(REPORTING, max(ends_at - self.backend.clock.now(), 0) / 4)
+                integration.report(outcome.exception if is_error else None, seconds)
+
+    def _scope(self, incoming: IncomingJob, number: int) -> Scope:
+        workflow = incoming.workflow
+        batch_id = workflow.membership.batch if workflow.membership else workflow.callback_of
+        is_member = workflow.membership is not None
+        attempt = Attempt(
+            job_id=incoming.id,
+            job=incoming.decoded.job,
+            queue=incoming.queue,
+            number=number,
+            context=deepcopy(incoming.context),
+            schedule=workflow.slot.schedule if workflow.slot else None,
+            slot=to_datetime(workflow.slot.at) if workflow.slot else None,
+            batch=CurrentBatch(batch_id, self.batches, is_member=is_member) if batch_id else None,
+        )
+        # Past the limit, only a retry by hand gets this far, and it starts the count again.
+        return Scope(attempt, workflow.depth if workflow.depth <= self.registry.max_depth else 0)
+
+
+CLOSING = 1
+"""The least time that middleware and resources get to close, as after a timeout."""
+CANCELLING = 1
+"""How long an async job has to act on its cancellation, before `SIGALRM` interrupts it."""
+
+
+class Execution:
+    """Runs a job or a failure hook once. Create it in the context that the code is to run in."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        integrations: Integrations,
+        timeouts: Timeouts,
+        bus: EventBus,
+        allowed: float,
+    ) -> None:
+        self._scope = scope
+        self._integrations = integrations
+        self._timeouts = timeouts
+        self._bus = bus
+        self._allowed = allowed
+        self._statements = Statements()
+        self._has_database = any(integration.is_database for integration in integrations)
+        self._deadline = clock_gettime(CLOCK_MONOTONIC) + allowed
+
+    def run(self, action: Callable[[], object]) -> None:
+        """Run a sync or async action, close its scope, and clean up after its libraries."""
+        with self._timeouts.hard_kill(self._allowed), entered(self._scope):
+            try:
+                self._run_and_close(action)
+            finally:
+                self._clean_up(timed_out=isinstance(sys.exception(), JobTimeout))
+
+    def _run_and_close(self, action: Callable[[], object]) -> None:
+        try:
+            self._call(action)
+        except JobTimeout:
+            with suppress(Exception):  # A timeout stands, whatever middleware makes of it.
+                self._close(*sys.exc_info())
+            raise
+        except BaseException:
+            self._close(*sys.exc_info())
+            raise
+        self._close(None, None, None)
+
+    def _call(self, action: Callable[[], object]) -> None:
+        def prepared() -> object:
+            for integration in self._integrations:
+                integration.prepare()
+            return action()
+
+        result = self._limit(self._allowed, prepared)
+        if isawaitable(result):
+            result = self._limit(self._left() + CANCELLING, partial(self._await, result))
+        callables.require_ran(result)
+
+    def _await(self, awaitable: Awaitable[object]) -> object:
+        from stoker.process import event_loop
+
+        return event_loop.run(
+            self._scope.finish(awaitable),
+            timeout=self._left(),
+            on_timeout=self._statements.cancel,
+            on_damage=self._timeouts.request_replacement,
+        )
+
+    def _close(self, *exception: Any) -> None:
+        if self._scope.is_open:
+            self._limit(max(self._left(), CLOSING), partial(self._scope.exits.__exit__, *exception))
+
+    def _clean_up(self, *, timed_out: bool) -> None:
+        if self._timeouts.replacement:  # Exiting closes every connection, even one that is stuck.
+            return
+        for integration in self._integrations:
+            if not integration.is_database:
+                continue
+            try:
+                clean_up = partial(integration.clean_up, timed_out=timed_out)
+                self._timeouts.limit(max(self._left(), CLOSING), clean_up)
+            except (Exception, JobTimeout) as error:
+                self._bus.trouble("cleaning up after a job", error, self._scope.attempt.job_id)
+                self._timeouts.request_replacement("A job's connections could not be cleaned up.")
+
+    def _limit(self, seconds: float, action: Callable[[], object]) -> object:
+        """`Alarm.limit`, with the running statements cancelled when the time is up."""
+
+        def cancellable() -> object:
+            self._statements.cancel_on_alarm()
+            return action()
+
+        with self._statements.cancelled_after(seconds) if self._has_database else nullcontext():
+            return self._timeouts.limit(seconds, cancellable)
+
+    def _left(self) -> float:
+        return max(self._deadline - clock_gettime(CLOCK_MONOTONIC), 0)

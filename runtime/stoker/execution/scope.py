@@ -1,0 +1,155 @@
+"""What belongs to one attempt, and ends with it."""
+
+from collections.abc import Awaitable, Iterator, Mapping
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, contextmanager
+from contextvars import ContextVar
+from datetime import datetime
+from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
+
+from stoker.features.workflows.batch_rows import Progress
+from stoker.model import tracebacks
+from stoker.model.errors import InvalidCall, InvalidMessage, StokerError
+from stoker.model.plans import Plan
+from stoker.model.quotas import BATCH_MEMBERS
+from stoker.serialization.message import Context, check_context
+from stoker.serialization.signature import to_json
+
+T = TypeVar("T")
+
+
+class Step(Protocol):
+    """A call, a chain or a batch."""
+
+    def plan(self) -> Plan: ...
+
+
+class _Batches(Protocol):
+    def progress(self, batch_id: str, /) -> Progress: ...
+
+    def cancel(self, batch_id: str, /) -> None: ...
+
+
+class CurrentBatch:
+    """The batch of which the running job is a member or a callback."""
+
+    def __init__(self, batch_id: str, batches: _Batches, *, is_member: bool) -> None:
+        self.id = batch_id
+        self.additions: list[Plan] = []
+        self._batches = batches
+        self._is_member = is_member
+
+    def progress(self) -> Progress:
+        return self._batches.progress(self.id)
+
+    def cancel(self) -> None:
+        self._batches.cancel(self.id)
+
+    def add(self, *members: Step) -> None:
+        """Add members. They are sent once this attempt has succeeded, and not otherwise."""
+        if not self._is_member:
+            raise InvalidCall("Only a member can add to a batch, and this job is a callback.")
+        if len(self.additions) + len(members) > BATCH_MEMBERS:
+            raise InvalidCall(f"One attempt can add at most {BATCH_MEMBERS:,} members.")
+        if stranger := next((type(m) for m in members if not hasattr(m, "plan")), None):
+            raise InvalidCall(f"add takes calls, as in add(*calls), not a {stranger.__name__}.")
+        self.additions += [member.plan() for member in members]
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    job_id: str
+    job: str
+    queue: str
+    number: int
+    """From 1. It starts again when a failed job is retried by hand."""
+    context: Context = {}
+    schedule: str | None = None
+    slot: datetime | None = None
+    batch: CurrentBatch | None = None
+
+
+class Scope:
+    def __init__(self, attempt: Attempt, depth: int = 0) -> None:
+        self.attempt = attempt
+        self.depth = depth
+        self.resources: dict[object, Any] = {}
+        self.exits = ExitStack()
+        self.is_open = False
+        """Whether there is anything to close."""
+        self.async_exits: AsyncExitStack | None = None
+
+    def enter(self, manager: AbstractContextManager[T]) -> T:
+        """Open something until the attempt ends. It sees an exception, but cannot swallow it."""
+        value = manager.__enter__()
+
+        def leave(*exception: Any) -> None:
+            manager.__exit__(*as_raised(*exception))
+
+        self.exits.push(leave)
+        self.is_open = True
+        return value
+
+    async def finish(self, awaitable: Awaitable[T]) -> T:
+        """Await a job, and then close its async resources."""
+        async with AsyncExitStack() as self.async_exits:
+            return await awaitable
+
+
+def as_raised(*exception: Any) -> tuple[Any, Any, Any]:
+    """The arguments for an `__exit__`, with the exception that the job itself raised."""
+    if exception[1] is None:
+        return None, None, None
+    error = tracebacks.original(exception[1])
+    return type(error), error, error.__traceback__
+
+
+_scope: ContextVar[Scope | None] = ContextVar("stoker.scope", default=None)
+_context: ContextVar[Context | None] = ContextVar("stoker.context", default=None)
+
+
+def current_scope() -> Scope | None:
+    return _scope.get()
+
+
+def current_attempt() -> Attempt:
+    """The attempt that is running."""
+    if scope := _scope.get():
+        return scope.attempt
+    raise StokerError(
+        "No job is running here. In a thread that a job starts, run the work under "
+        "contextvars.copy_context()."
+    )
+
+
+@contextmanager
+def entered(scope: Scope) -> Iterator[Scope]:
+    token = _scope.set(scope)
+    try:
+        with scope.exits:
+            yield scope
+    finally:
+        _scope.reset(token)
+
+
+def current_context() -> Context:
+    """What a job dispatched from here would get as its context."""
+    return dict(_context.get() or {})
+
+
+def adopt_context(values: Mapping[str, Any]) -> None:
+    _context.set(dict(values))
+
+
+@contextmanager
+def context(**values: Any) -> Iterator[None]:
+    """Attach values, such as a request id, to every job dispatched inside. They appear in logs."""
+    try:
+        merged = check_context(current_context() | to_json("context", values))
+    except InvalidMessage as error:
+        raise InvalidCall(str(error)) from None
+    token = _context.set(merged)
+    try:
+        yield
+    finally:
+        _context.reset(token)

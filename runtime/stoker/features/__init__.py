@@ -1,0 +1,1 @@
+"""What only some jobs use. Each package here implements `execution.feature.Feature`."""

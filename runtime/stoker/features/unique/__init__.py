@@ -1,0 +1,1 @@
+"""Unique and debounced jobs, and schedules whose runs must not overlap."""

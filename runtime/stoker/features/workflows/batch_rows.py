@@ -1,0 +1,203 @@
+"""How a batch is counted.
+
+Members report to small nodes, and a node whose members have all reported does so to its parent.
+A report is a mark added to a set, so it needs no race and counts once however often it is made.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from stoker.model.job import State
+from stoker.model.names import digest
+from stoker.model.plans import BatchPlan, Membership, Plan, WorkflowMetadata
+from stoker.model.quotas import MEMORY
+from stoker.model.row import Listing, Row, StoredText, blobs_of
+from stoker.model.times import MINUTE
+from stoker.serialization.message import Context
+
+FAN_OUT = 100
+BATCHES = "batches"
+SENDING_TIME = 15 * MINUTE
+
+BatchState = Literal["sending", "incomplete", "running", "succeeded", "failed", "cancelled"]
+
+
+class Counts(Struct, frozen=True, array_like=True):
+    succeeded: int = 0
+    failed: int = 0
+    skipped: int = 0
+    cancelled: int = 0
+
+    @classmethod
+    def of(cls, state: State) -> "Counts":
+        return cls(**{state: 1})
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def finished(self) -> int:
+        return self.succeeded + self.failed + self.skipped + self.cancelled
+
+
+def mark(membership: Membership, counts: Counts) -> str:
+    return ":".join(map(str, (membership.index, membership.revision, *astuple(counts))))
+
+
+class Reports(Struct, frozen=True):
+    """The latest report of each member of a node, added up."""
+
+    members: int
+    revision: int
+    counts: Counts
+
+    @classmethod
+    def read(cls, marks: Iterable[str]) -> "Reports":
+        ordered = sorted(tuple(map(int, text.split(":"))) for text in marks)
+        latest = list({index: rest for index, *rest in ordered}.values())
+        revision, *counts = [sum(column) for column in zip(*latest, strict=True)] or [0]
+        return cls(len(latest), revision, Counts(*counts))
+
+
+def nodes_partition(batch: str) -> str:
+    return f"nodes:{batch}"
+
+
+class NodeRow(Row, frozen=True):
+    kind = "node"
+
+    name: str
+    batch: str
+    size: int
+    parent: Membership | None = None
+    new_members: int = 0
+    """What this node adds to the batch's total."""
+    own: Counts = Counts()
+    """The outcome of the member that added this node, which is reported along with it."""
+    closed: float = 0
+    """When it filled with no failure, after which nothing can change it."""
+
+    @property
+    def listing(self) -> Listing:
+        return Listing(nodes_partition(self.batch), 0)
+
+    @property
+    def expires(self) -> float | None:
+        return self.closed + MEMORY if self.closed else None
+
+
+def grow(
+    name: str,
+    batch: str,
+    members: Sequence[Plan],
+    parent: Membership | None = None,
+    revision: int = 0,
+    prefix: str | None = None,
+) -> Iterator[NodeRow | tuple[Membership, Plan]]:
+    """The nodes that count these members, the topmost first, and a ticket for each member.
+
+    The names of the lower nodes start with `prefix`, or else with the topmost node's name.
+    """
+    if len(members) <= FAN_OUT:
+        yield NodeRow(name, batch, len(members), parent)
+        yield from ((Membership(batch, name, i, revision), plan) for i, plan in enumerate(members))
+        return
+    share = FAN_OUT * -(-len(members) // FAN_OUT**2)
+    starts = range(0, len(members), share)
+    yield NodeRow(name, batch, len(starts), parent)
+    for index, first in enumerate(starts):
+        part, below = members[first : first + share], f"{prefix or name}.{index}"
+        yield from grow(below, batch, part, Membership(batch, name, index), revision)
+
+
+class Continuation(Struct, frozen=True, omit_defaults=True):
+    """What follows a batch: its callbacks, and the chain in which it is a link."""
+
+    plan: BatchPlan
+    workflow: WorkflowMetadata
+    context: Context
+    cause: str | None = None
+    """What their ids derive from in place of the batch's id, if that has been used before."""
+
+
+class BatchRow(Row, frozen=True):
+    kind = "batch"
+
+    id: str
+    created: float
+    size: int
+    continuation: StoredText | None
+    name: str = ""
+    allow_failures: bool = False
+    parent: Membership | None = None
+    """Its place in the batch of which it is a member."""
+    sent: bool = False
+    has_failed: bool = False
+    is_cancelled: bool = False
+    done: frozenset[str] = frozenset()
+    """The parts of the sequel that have been sent."""
+    finished: float = 0
+    revision: int = 0
+    counts: Counts = Counts()
+
+    @property
+    def result(self) -> Literal["succeeded", "failed", "cancelled"]:
+        if self.is_cancelled:
+            return "cancelled"
+        stopped_short = self.has_failed and not self.allow_failures and self.counts.cancelled
+        return "failed" if self.counts.failed or stopped_short else "succeeded"
+
+    @property
+    def state_as_link(self) -> State:
+        """Its result, as the chain or the batch around it sees it."""
+        return "succeeded" if self.result == "failed" and self.allow_failures else self.result
+
+    @property
+    def run_id(self) -> str:
+        """Unlike the id, which a user can choose again, this never belongs to two batches."""
+        return digest(self.id, self.created)
+
+    def state(self, now: float) -> BatchState:
+        if self.finished or self.is_cancelled:
+            return self.result
+        if self.sent:
+            return "running"
+        return "sending" if now < self.created + SENDING_TIME else "incomplete"
+
+    @property
+    def listing(self) -> Listing:
+        return Listing(BATCHES, self.created)
+
+    @property
+    def expires(self) -> float | None:
+        return None if self.continuation else self.finished + MEMORY
+
+    @property
+    def blobs(self) -> set[str]:
+        return blobs_of(self.continuation)
+
+
+class Progress(Struct, frozen=True):
+    """A batch as it stands. A chain counts as one member."""
+
+    id: str
+    name: str
+    state: BatchState
+    total: int
+    succeeded: int
+    failed: int
+    skipped: int
+    cancelled: int
+    created: float
+    finished: float | None
+
+    @property
+    def pending(self) -> int:
+        return self.total - self.succeeded - self.failed - self.skipped - self.cancelled
+
+    @property
+    def fraction(self) -> float:
+        return 1 - self.pending / self.total if self.total else 1

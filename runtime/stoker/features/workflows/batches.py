@@ -1,0 +1,142 @@
+"""Looking at batches, and cancelling them."""
+
+from decimal import Decimal
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from stoker.backends.base import Backend
+from stoker.features.workflows.batch_rows import (
+    BATCHES,
+    SENDING_TIME,
+    BatchRow,
+    BatchState,
+    Continuation,
+    Counts,
+    NodeRow,
+    Progress,
+    Reports,
+    nodes_partition,
+)
+from stoker.features.workflows.rows import PositionRow
+from stoker.model.errors import Refused, StackError
+from stoker.model.names import quote
+from stoker.model.row import StoredText
+from stoker.storage.index import Index, Page
+from stoker.storage.index_keys import just_after
+from stoker.storage.payloads import Payloads
+from stoker.storage.rows import Rows
+
+T = TypeVar("T")
+
+
+class Batches(Struct):
+    backend: Backend
+    rows: Rows
+    index: Index
+
+    def progress(self, batch_id: str) -> Progress:
+        """Exact once the batch has finished. Until then it comes from the index, and can lag."""
+        batch = self._require(batch_id, self.rows.get(BatchRow, batch_id).row)
+        if batch.finished:
+            return self._progress(batch, batch.counts.finished, batch.counts)
+        total, counts = batch.size, Counts()
+        for chunk in self.index.scan(NodeRow, [nodes_partition(batch_id)]):
+            for node, marks in ((seen.row, seen.marks) for seen in chunk if seen.row):
+                total += node.new_members
+                reports = Reports.read(marks)
+                if reports.members < node.size or node.parent is None:  # Else its parent has them.
+                    counts += node.own + reports.counts
+        return self._progress(batch, total, counts)
+
+    def glance(self, batch_id: str) -> Progress:
+        """As `progress`, in a fixed number of calls. A giant batch is counted as `page` does."""
+        batch = self._require(batch_id, self.rows.get(BatchRow, batch_id).row)
+        partition = [nodes_partition(batch_id)]
+        if batch.finished or not self.index.page(NodeRow, partition, before=None, size=100).cursor:
+            return self.progress(batch_id)
+        root = self.rows.get(NodeRow, batch_id)
+        return self._progress(batch, batch.size, Reports.read(root.marks).counts)
+
+    def page(self, *, before: str | None = None, size: int = 50) -> Page[Progress]:
+        """The newest batches, in a fixed number of calls.
+
+        A running batch of over a hundred is counted here in steps of about one per cent.
+        """
+        page = self.index.page(BatchRow, [BATCHES], before=before, size=size)
+        roots = self.index.read(NodeRow, [NodeRow.key(batch.id) for batch in page.items])
+        listed = [
+            self._progress(batch, batch.size, Reports.read(root.marks).counts)
+            if not batch.finished
+            else self._progress(batch, 0, batch.counts)
+            for batch, root in zip(page.items, roots, strict=True)
+        ]
+        return Page(listed, page.cursor)
+
+    def cancel(self, batch_id: str) -> None:
+        """Members that are yet to run are cancelled as they arrive. `finally_` still runs."""
+
+        def cancel(found: BatchRow | None) -> BatchRow:
+            batch = self._require(batch_id, found)
+            if batch.finished and not batch.is_cancelled:
+                raise Refused(f"The batch {quote(batch_id)} has already finished.")
+            return replace(batch, is_cancelled=True)
+
+        self.rows.update(BatchRow, batch_id, cancel)
+
+    def prune(self, older_than: float) -> int:
+        """Remove old batches that ended with failures, or were never sent whole."""
+        pruned = 0
+        for chunk in self.index.scan(BatchRow, [BATCHES], before=just_after(older_than)):
+            for seen in chunk:
+                batch = seen.row
+                abandoned = (
+                    batch and self._state(replace(batch, is_cancelled=False)) == "incomplete"
+                )
+                if batch and (0 < batch.finished <= older_than or abandoned):
+                    for nodes in self.index.scan(NodeRow, [nodes_partition(batch.id)]):
+                        self.backend.parallel(self.rows.drop, nodes)
+                    pruned += self.rows.drop(seen)
+        return pruned
+
+    def _state(self, batch: BatchRow) -> BatchState:
+        now = self.backend.clock.now()
+        if (state := batch.state(now)) != "incomplete":
+            return state
+        position = self.rows.get(PositionRow, batch.run_id).row  # It may be slow, and not stuck.
+        return "sending" if position and now < position.saved + SENDING_TIME else state
+
+    def _progress(self, batch: BatchRow, total: int, counts: Counts) -> Progress:
+        state = self._state(batch)
+        succeeded, failed, skipped, cancelled = astuple(counts)
+        return Progress(
+            id=batch.id,
+            name=batch.name,
+            state=state,
+            total=max(total, counts.finished),
+            succeeded=succeeded,
+            failed=failed,
+            skipped=skipped,
+            cancelled=cancelled,
+            created=batch.created,
+            finished=batch.finished or None,
+        )
+
+    def _require(self, batch_id: str, batch: BatchRow | None) -> BatchRow:
+        if batch is None:
+            raise Refused(f"There is no batch {quote(batch_id)}.")
+        return batch
+
+
+def read_part(payloads: Payloads, owner: str, stored: StoredText, kind: type[T]) -> T:
+    """Decode a stored part of a workflow straight into its type, as it can be very large."""
+    if (text := payloads.open(owner, stored)) is None:
+        raise StackError("A workflow's payload is not in the bucket.")
+    return msgspec.json.Decoder(kind, float_hook=Decimal).decode(text)
+
+
+def read_continuation(payloads: Payloads, batch_id: str, stored: StoredText) -> Continuation:
+    """A batch's callbacks, and the rest of the chain in which it is a link."""
+    return read_part(payloads, BatchRow.key(batch_id), stored, Continuation)

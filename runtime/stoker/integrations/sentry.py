@@ -1,0 +1,68 @@
+"""Gives each attempt its own Sentry scope, and reports the exception that it fails with."""
+
+import threading
+from contextlib import ExitStack, suppress
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any
+
+import sentry_sdk
+
+from stoker.execution.libraries import Integration
+from stoker.execution.scope import Attempt
+
+if TYPE_CHECKING:
+    from sentry_sdk.types import Event, Hint
+
+
+class SentryIntegration(Integration):
+    """Applies to every event of the attempt, including those that the job captures itself."""
+
+    def __init__(self, attempt: Attempt, *, in_test: bool) -> None:
+        super().__init__(attempt, in_test=in_test)
+        self._has_events = False
+        self._exits = ExitStack()
+        scope = self._exits.enter_context(sentry_sdk.isolation_scope())
+        scope.clear_breadcrumbs()
+        scope.add_event_processor(self._process)
+        scope.set_tag("stoker.job", attempt.job)
+        scope.set_tag("stoker.job_id", attempt.job_id)
+        scope.set_tag("stoker.queue", attempt.queue)
+        scope.set_tag("stoker.attempt", str(attempt.number))
+
+    @staticmethod
+    def is_configured() -> bool:
+        # Version 1 of the SDK has no isolation scopes.
+        return hasattr(sentry_sdk, "isolation_scope") and sentry_sdk.is_initialized()
+
+    def report(self, error: BaseException | None, seconds: float) -> None:
+        with self._exits:
+            if error is not None or self._has_events:
+                # In a thread, because a transport or a `before_send` can ignore a time limit.
+                call = (_send, error, seconds)
+                dispatcher = threading.Thread(
+                    target=copy_context().run, args=call, name="stoker-sentry", daemon=True
+                )
+                dispatcher.start()
+                dispatcher.join(seconds)
+
+    def _process(self, event: "Event", hint: "Hint") -> "Event":
+        """Remove frames' variables and queries' parameters, since they hold the job's arguments."""
+        self._has_events = True
+        parts: Any = event
+        exceptions, threads = (parts.get(k, {}).get("values", ()) for k in ("exception", "threads"))
+        for part in (parts, *exceptions, *threads):
+            for frame in (part.get("stacktrace") or {}).get("frames", ()):
+                frame.pop("vars", None)
+        for step in (*parts.get("breadcrumbs", {}).get("values", ()), *parts.get("spans", ())):
+            (step.get("data") or {}).pop("db.params", None)
+        return event
+
+
+def _send(error: BaseException | None, seconds: float) -> None:
+    if error is not None:
+        with suppress(Exception):  # The SDK cannot describe every exception class.
+            sentry_sdk.capture_exception(error)
+    sentry_sdk.flush(seconds)
+
+
+INTEGRATION = SentryIntegration

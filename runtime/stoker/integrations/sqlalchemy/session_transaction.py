@@ -1,0 +1,105 @@
+"""One transaction of a SQLAlchemy session, and what its end means for the dispatches in it.
+
+A session begins a transaction by itself, even to read, and code that only reads never commits.
+So what is done in such a transaction decides whether it holds a dispatch, and whether it drops one.
+"""
+
+import concurrent.futures.thread  # noqa: F401  boto3 needs it, and it cannot be imported at exit.
+import re
+import sys
+import threading
+import weakref
+from contextlib import suppress
+
+from sqlalchemy import Connection
+from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
+
+from stoker.api.transactions import Held, Send, Transaction, send_each
+
+_READS = re.compile(
+    r"(?:[\s(]|/\*.*?\*/|--[^\n]*)*+"
+    r"(?:select|values|show|set|begin|pragma|with\b(?!.*\b(?:insert|update|delete|merge)\b))\b",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+class SessionTransactionState(Transaction):
+    def __init__(self, session: Session, root: SessionTransaction) -> None:
+        super().__init__()
+        self.is_explicit = root.origin is not SessionTransactionOrigin.AUTOBEGIN
+        self.is_used = self.is_explicit
+        """False while it has only reloaded attributes, such as `order.id` after a commit."""
+        self.has_changes = False
+        self._session = weakref.ref(session)
+        # Closing forgets unflushed deletions with no event, but leaves this mapping as it was.
+        self._deletions = session._deleted
+        self._finalizer: weakref.finalize[[], Session] | None = None
+
+    @property
+    def holds_dispatches(self) -> bool:
+        self.is_used = self.is_used or self._is_dirty()
+        return self.is_used
+
+    @property
+    def only_read(self) -> bool:
+        return not (self.is_explicit or self.in_savepoint or self.has_changes or self._is_dirty())
+
+    def hold(self, held: Held) -> None:
+        super().hold(held)
+        if self._finalizer is None and (session := self._session()):
+            self._finalizer = weakref.finalize(session, self._abandoned)
+
+    def note_statement(self, connection: Connection, statement: str) -> None:
+        if not self.has_changes and not _READS.match(statement):
+            self.is_used = True
+            self.has_changes = not _autocommits(connection)
+
+    def rolled_back(self) -> None:
+        surprise = "a session that had only read was rolled back. Close or commit it instead."
+        self.roll_back(surprise if self.only_read and sys.exception() is None else None)
+
+    def closed(self) -> list[Send]:
+        """End the innermost level without a commit. Having only read, it has nothing to undo."""
+        if self.only_read:
+            return self.commit(stored=False)
+        self.roll_back(None if sys.exception() else "a session was closed without a commit.")
+        return []
+
+    def stop_waiting(self) -> list[Send]:
+        """Decide on what it holds as if it had been closed, and go on holding what comes later."""
+        depth = len(self._levels)
+        sends = self._give_up()
+        for _ in range(depth):
+            self.begin_level()
+        return sends
+
+    def forget_session(self) -> None:
+        if self._finalizer:
+            self._finalizer.detach()
+
+    def _is_dirty(self) -> bool:
+        session = self._session()
+        return bool(self._deletions or (session and (session.new or session.dirty)))
+
+    def _give_up(self) -> list[Send]:
+        if self.is_open and self.only_read:
+            return self.commit(stored=False)
+        while self.is_open:
+            self.roll_back("a session was neither committed nor closed.")
+        return []
+
+    def _abandoned(self) -> None:
+        def finish() -> None:
+            send_each(self._give_up())
+
+        if self._session():  # The process is exiting.
+            finish()
+        else:  # The collector can interrupt code that holds a lock which a send needs.
+            threading.Thread(target=finish, name="stoker-abandoned", daemon=False).start()
+
+
+def _autocommits(connection: Connection) -> bool:
+    with suppress(NotImplementedError):
+        driver = connection.connection.dbapi_connection
+        return driver is not None and connection.dialect.detect_autocommit_setting(driver)
+    return False

@@ -1,0 +1,178 @@
+"""Dispatches inside a SQLAlchemy session's transaction wait for its commit."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from sqlalchemy import Connection, event
+from sqlalchemy.exc import InvalidRequestError
+from sqlalchemy.orm import InstanceState, ORMExecuteState, Session, SessionTransaction
+from sqlalchemy.util import concurrency
+
+from stoker.api.app import App
+from stoker.api.transactions import Send, TransactionStack, send_each
+from stoker.integrations.sqlalchemy.session_transaction import SessionTransactionState
+from stoker.model.errors import ConfigError
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker
+    from sqlalchemy.orm import scoped_session, sessionmaker
+
+    Sessions = (
+        type[Session]
+        | Session
+        | sessionmaker[Any]
+        | scoped_session[Any]
+        | AsyncSession
+        | async_sessionmaker[Any]
+    )
+
+
+def install(app: App, sessions: "Sessions" = Session) -> None:
+    """Hold the app's dispatches in these sessions' transactions: by default, in every session's."""
+    watcher = _Watcher()
+    try:
+        watcher.listen(_event_target(sessions))
+    except (InvalidRequestError, AttributeError):
+        kind = type(sessions).__name__
+        raise ConfigError(f"install takes a sessionmaker or a session, not {kind}.") from None
+    app.connection.deferrers.append(watcher.holding)
+    app.registry.middleware.insert(0, watcher.around_attempt)
+
+
+class _Watcher:
+    def __init__(self) -> None:
+        self._transaction_stack = TransactionStack[SessionTransactionState]()
+        # A mutable collection, since an async job runs in a copy of the middleware's context.
+        self._joined: ContextVar[dict[SessionTransactionState, None]] = ContextVar("stoker.joined")
+        self._works: WeakKeyDictionary[Session | Connection, SessionTransactionState] = (
+            WeakKeyDictionary()
+        )
+        self._queried: WeakSet[Session] = WeakSet()
+        self._committed: WeakSet[SessionTransaction] = WeakSet()
+        self._undecided: WeakSet[SessionTransaction] = WeakSet()
+
+    def listen(self, target: object) -> None:
+        event.listen(target, "after_transaction_create", self._created)
+        event.listen(target, "after_begin", self._connected)
+        event.listen(target, "do_orm_execute", self._executing)
+        event.listen(target, "transient_to_pending", self._touched)
+        event.listen(target, "before_flush", self._touched)
+        event.listen(target, "pending_to_transient", self._discarded, raw=True)
+        event.listen(target, "persistent_to_detached", self._discarded, raw=True)
+        # Ahead of the user's listeners, which may dispatch or raise.
+        event.listen(target, "after_commit", self._committing, insert=True)
+        event.listen(target, "after_rollback", self._rolled_back, insert=True)
+        event.listen(target, "after_transaction_end", self._ended)
+
+    def holding(self) -> list[SessionTransactionState]:
+        return [work for work in self._transaction_stack.open() if work.holds_dispatches]
+
+    def around_attempt(self, attempt: object) -> Iterator[None]:
+        """A session may outlive an attempt, but Lambda may never run that container again."""
+        self._transaction_stack.leave_all()
+        joined: dict[SessionTransactionState, None] = {}
+        self._joined.set(joined)
+        yield
+        send_each([send for work in list(joined) if work.is_open for send in work.stop_waiting()])
+
+    def _created(self, session: Session, transaction: SessionTransaction) -> None:
+        if transaction.parent is None:
+            self._works[session] = SessionTransactionState(session, transaction)
+        elif transaction.nested and (work := self._join(session, using=True)):
+            work.begin_level()
+        else:
+            return
+        self._undecided.add(transaction)
+        self._join(session, using=session in self._queried)
+        self._queried.discard(session)
+
+    def _connected(self, session: Session, _: SessionTransaction, connection: Connection) -> None:
+        if work := self._join(session, using=False):
+            self._works[connection] = work
+            event.listen(connection, "before_cursor_execute", self._running)
+
+    def _running(self, connection: Connection, cursor: object, statement: str, *_: object) -> None:
+        if (work := self._works[connection]).is_open:
+            self._enter(work)
+            work.note_statement(connection, statement)
+
+    def _executing(self, state: ORMExecuteState) -> None:
+        is_reload = state.is_select and (state.is_column_load or state.is_relationship_load)
+        if self._join(state.session, using=not is_reload) is None and not is_reload:
+            self._queried.add(state.session)  # Its transaction is about to begin.
+
+    def _touched(self, session: Session, *_: object) -> None:
+        self._join(session, using=True)
+
+    def _discarded(self, session: Session, state: InstanceState[Any]) -> None:
+        if (state.modified or not state.has_identity) and (work := self._works.get(session)):
+            work.has_changes = True
+
+    def _committing(self, session: Session) -> None:
+        if transaction := _innermost(session):
+            self._committed.add(transaction)
+
+    def _rolled_back(self, session: Session) -> None:
+        # After a failed flush it stays open but dead, and a dispatch made then is not part of it.
+        if (transaction := _innermost(session)) and (work := self._decide(session, transaction)):
+            work.rolled_back()
+
+    def _ended(self, session: Session, transaction: SessionTransaction) -> None:
+        if work := self._decide(session, transaction):
+            committed = transaction in self._committed
+            _send(work.commit(stored=work.has_changes) if committed else work.closed())
+
+    def _decide(
+        self, session: Session, transaction: SessionTransaction
+    ) -> SessionTransactionState | None:
+        if transaction not in self._undecided:
+            return None
+        self._undecided.remove(transaction)
+        work = self._works[session]
+        if transaction.parent is None:
+            work.forget_session()
+        return work if work.is_open else None
+
+    def _join(self, session: Session, *, using: bool) -> SessionTransactionState | None:
+        """Code is in a transaction once it uses its session, whichever thread or task began it."""
+        work = self._works.get(session)
+        if work is None or not work.is_open:
+            return None
+        work.is_used |= using
+        self._enter(work)
+        return work
+
+    def _enter(self, work: SessionTransactionState) -> None:
+        self._transaction_stack.enter(work)
+        if (joined := self._joined.get(None)) is not None and work not in joined:
+            for ended in [other for other in list(joined) if not other.is_open]:
+                joined.pop(ended, None)
+            joined[work] = None
+
+
+def _innermost(session: Session) -> SessionTransaction | None:
+    return session.get_nested_transaction() or session.get_transaction()
+
+
+def _event_target(sessions: Any) -> object:
+    """Only synchronous sessions have events, and an asynchronous one wraps such a session."""
+    extension = sys.modules.get("sqlalchemy.ext.asyncio")
+    if extension and isinstance(sessions, extension.async_sessionmaker):
+        base = sessions.kw.get("sync_session_class") or sessions.class_.sync_session_class
+        own = type(base.__name__, (base,), {})
+        sessions.configure(sync_session_class=own)
+        return own
+    return getattr(sessions, "sync_session", sessions)
+
+
+def _send(sends: Sequence[Send]) -> None:
+    if sends and "sqlalchemy.ext.asyncio" in sys.modules and concurrency.in_greenlet():
+        import asyncio
+
+        # Off the event loop, and shielded: a request that is cancelled now has still committed.
+        concurrency.await_only(asyncio.shield(asyncio.to_thread(send_each, sends)))
+    else:
+        send_each(sends)

@@ -1,0 +1,271 @@
+"""All that the table knows about one job."""
+
+from enum import Enum, auto
+from math import inf
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.model.names import clip
+from stoker.model.outcome import Fault, Outcome
+from stoker.model.quotas import MEMORY
+from stoker.model.retry import Policy
+from stoker.model.row import Listing, Row, StoredText, blobs_of
+
+State = Literal["waiting", "running", "succeeded", "failed", "skipped", "cancelled"]
+
+RECENT, WAITING, PARKED, FAILED = "recent", "waiting", "parked", "failed"
+
+
+def held_partition(queue: str) -> str:
+    return f"held:{queue}"
+
+
+class Lease(Struct, frozen=True):
+    token: str
+    until: float
+
+
+class PastAttempt(Struct, frozen=True, omit_defaults=True):
+    number: int
+    started: float
+    ended: float
+    outcome: str
+    error: str | None = None
+
+
+class JobRow(Row, frozen=True):
+    kind = "job"
+
+    id: str
+    created: float
+    job: str = ""
+    queue: str = ""
+    group: str | None = None
+    batch: str | None = None
+    fingerprints: tuple[str, ...] = ()
+    """Of the call as it was spelt, and as it was understood. Either one marks a duplicate."""
+
+    state: State = "waiting"
+    generation: int = 0
+    """How often the job was retried by hand."""
+    tries: int = 0
+    exceptions: int = 0
+    first_due: float = 0
+    not_before: float = 0
+    started: float = 0
+    finished: float = 0
+    fault: Fault | None = None
+    history: tuple[PastAttempt, ...] = ()
+
+    lease: Lease | None = None
+    parked: float | None = None
+    """The row owes its queue a message, at this moment."""
+    held: bool = False
+    """The message is owed only once the queue is resumed."""
+    finalized: bool = False
+    """Whatever follows from the outcome has been done."""
+    hook_starts: int = 0
+    keyed: bool = False
+    """The job has taken its unique keys."""
+    booked: str | None = None
+    """Empty text while the job is on a waitlist, and then the limit that has woken it."""
+    forgotten: bool = False
+
+    body: StoredText | None = None
+    foreign: bool = False
+    """The body is no Stoker message, but the argument of the job that consumes the queue."""
+    traceparent: str | None = None
+    additions: StoredText | None = None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state not in ("waiting", "running")
+
+    @property
+    def is_in_failed_store(self) -> bool:
+        return self.state == "failed" and not self.forgotten
+
+    @property
+    def is_waitlisted(self) -> bool:
+        return self.state == "waiting" and self.booked == ""
+
+    @property
+    def is_woken(self) -> bool:
+        return bool(self.booked)
+
+    @property
+    def due(self) -> float:
+        """When the next attempt, or the one under way, became due."""
+        return max(self.first_due, self.not_before)
+
+    def is_leased(self, now: float) -> bool:
+        return self.lease is not None and now < self.lease.until
+
+    @property
+    def touched(self) -> float:
+        return max(self.created, self.started, self.finished or self.not_before)
+
+    @property
+    def listing(self) -> Listing | None:
+        if self.parked is not None:
+            return Listing(held_partition(self.queue) if self.held else PARKED, self.parked)
+        if self.forgotten:
+            return None
+        if self.state == "failed":
+            return Listing(FAILED, self.finished)
+        if self.state == "waiting":
+            return Listing(WAITING, self.created)
+        # A success keeps the place that its claim took, which saves two index writes.
+        return Listing(RECENT, self.started or self.finished)
+
+    @property
+    def expires(self) -> float | None:
+        if self.body or self.additions or self.parked is not None:
+            return None
+        return max(self.touched, self.lease.until if self.lease else 0) + MEMORY
+
+    @property
+    def blobs(self) -> set[str]:
+        return blobs_of(self.body, self.additions)
+
+
+HISTORY = 50
+
+
+class Phase(Enum):
+    """What a delivery finds."""
+
+    FINALIZED = auto()
+    LEASED = auto()
+    UNFINALIZED = auto()
+    CRASHED = auto()
+    EARLY = auto()
+    READY = auto()
+
+
+def admit(row: JobRow, now: float) -> Phase:
+    if row.finalized:
+        return Phase.FINALIZED
+    if row.is_leased(now):
+        return Phase.LEASED
+    if row.is_finished:
+        return Phase.UNFINALIZED
+    if row.state == "running":
+        return Phase.CRASHED
+    if now < row.not_before:
+        return Phase.EARLY
+    return Phase.READY
+
+
+def next_chance(row: JobRow, now: float) -> float:
+    """The first moment at which a delivery could move the job on."""
+    if row.lease and row.is_leased(now):
+        return row.lease.until
+    return now if row.is_finished else max(now, row.not_before)
+
+
+def start(row: JobRow, lease: Lease, now: float) -> JobRow:
+    """Count the try before it runs, or a job that kills its worker would never stop."""
+    if row.state != "waiting":
+        return row
+    return replace(row, state="running", lease=lease, tries=row.tries + 1, started=now, booked=None)
+
+
+def unstart(row: JobRow) -> JobRow:
+    """Give back the try of an attempt that did not begin after all."""
+    if row.state != "running":
+        return row
+    return replace(row, state="waiting", lease=None, tries=row.tries - 1)
+
+
+def waitlist(row: JobRow, parked: float | None = None) -> JobRow:
+    """A claimed job that a limit has kept out. If it is parked, its message is no longer needed."""
+    if row.is_finished:
+        return row
+    return replace(row, lease=None, booked="", parked=parked or row.parked, held=False)
+
+
+def decide(policy: Policy, row: JobRow, outcome: Outcome, now: float, chance: float) -> JobRow:
+    """The row after an attempt: waiting for another, or finished."""
+    if row.is_finished:
+        return row
+    fault = outcome.fault
+    counts = fault is not None and fault.cause in ("exception", "timeout", "crash")
+    if row.state == "running":
+        row = replace(remember(row, outcome, now), exceptions=row.exceptions + counts)
+    if outcome.verdict != "retry":
+        return finish(row, outcome, now)
+    due = now + (policy.wait_after(row.tries, chance) if outcome.after is None else outcome.after)
+    if (
+        (policy.tries is not None and row.tries >= policy.tries)
+        or (policy.max_exceptions is not None and row.exceptions >= policy.max_exceptions)
+        or due > retry_deadline(policy, row)
+    ):
+        return finish(row, outcome, now)
+    return defer(replace(row, fault=fault), due)
+
+
+def give_up(policy: Policy, row: JobRow, turn: float) -> Outcome | None:
+    """The failure, with its last error, of a retry whose turn comes too late."""
+    return Outcome("failed", row.fault) if turn > retry_deadline(policy, row) else None
+
+
+def retry_deadline(policy: Policy, row: JobRow) -> float:
+    """The last moment at which the job may be retried. Its first attempt has no deadline."""
+    return row.first_due + policy.within if policy.within is not None and row.tries else inf
+
+
+def defer(row: JobRow, until: float) -> JobRow:
+    if row.is_finished:
+        return row
+    return replace(row, state="waiting", lease=None, not_before=until, booked=None)
+
+
+def finish(row: JobRow, outcome: Outcome, now: float) -> JobRow:
+    """Record an outcome. The first one stands, and a parked row is then due at once."""
+    if row.is_finished:
+        return row
+    return replace(
+        row,
+        state="failed" if outcome.verdict == "retry" else outcome.verdict,
+        fault=outcome.fault,
+        finished=now,
+        parked=None if row.parked is None else now,
+        held=False,
+    )
+
+
+def finalize(row: JobRow) -> JobRow:
+    """Let go of everything but the outcome, and the body of a failed job."""
+    body = row.body if row.is_in_failed_store else None
+    return replace(
+        row, finalized=True, lease=None, parked=None, held=False, body=body, additions=None
+    )
+
+
+def revive(row: JobRow, now: float) -> JobRow:
+    """A failed job with fresh tries, owing its queue a message."""
+    return replace(
+        row,
+        state="waiting",
+        generation=row.generation + 1,
+        tries=0,
+        exceptions=0,
+        hook_starts=0,
+        first_due=now,
+        not_before=now,
+        finished=0,
+        parked=now,
+        finalized=False,
+        keyed=False,
+    )
+
+
+def remember(row: JobRow, outcome: Outcome, now: float) -> JobRow:
+    fault = outcome.fault
+    result, error = (fault.cause, clip(str(fault), 300)) if fault else ("success", None)
+    began = row.started if outcome.duration is None else now - outcome.duration
+    attempt = PastAttempt(row.tries, began, now, result, error)
+    return replace(row, history=(*row.history, attempt)[-HISTORY:])

@@ -1,0 +1,114 @@
+"""How an attempt ended."""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.model.errors import InvalidMessage, UnknownName
+from stoker.model.names import clip
+from stoker.model.plans import Plan
+from stoker.model.retry import Policy
+from stoker.model.signals import Fail, Release, Skip
+from stoker.model.tracebacks import format_traceback, message_of, original, prepend_frames
+
+TRACEBACK_LENGTH = 12_000
+
+Cause = Literal[
+    "exception", "timeout", "crash", "release", "fail", "invalid", "dead letter", "skip", "cancel"
+]
+Verdict = Literal["succeeded", "retry", "failed", "skipped", "cancelled"]
+
+
+class Fault(Struct, frozen=True, omit_defaults=True):
+    """Why an attempt did not succeed."""
+
+    cause: Cause
+    message: str
+    type: str = ""
+    """The class of the job's exception. The message is then the job's, and may quote arguments."""
+    traceback: str = ""
+
+    def __str__(self) -> str:
+        if self.cause == "exception" or (self.type and self.type not in ("Fail", "Skip")):
+            return f"{self.type}: {self.message}" if self.message else self.type
+        return self.message
+
+    @property
+    def loggable(self) -> str:
+        return self.type or self.message
+
+
+class Outcome(Struct, frozen=True):
+    verdict: Verdict
+    fault: Fault | None = None
+    exception: BaseException | None = None
+    after: float | None = None
+    """The wait that the job asked for, in place of its back-off."""
+    additions: tuple[Plan, ...] = ()
+    """The members that the job added to its batch."""
+    duration: float | None = None
+    """Seconds that the attempt ran, if there was one and its worker saw it end."""
+
+
+def failed(cause: Cause, message: str) -> Outcome:
+    return Outcome("failed", Fault(cause, message))
+
+
+def skipped(reason: str) -> Outcome:
+    return Outcome("skipped", Fault("skip", reason))
+
+
+def cancelled(reason: str) -> Outcome:
+    return Outcome("cancelled", Fault("cancel", reason))
+
+
+def invalid(problem: InvalidMessage) -> Outcome:
+    verdict: Verdict = "retry" if isinstance(problem, UnknownName) else "failed"
+    return Outcome(verdict, Fault("invalid", clip(str(problem), 2_000)))
+
+
+def timed_out(policy: Policy, message: str, exception: BaseException) -> Outcome:
+    fault = Fault("timeout", message, traceback=_traceback(exception))
+    return Outcome("retry" if policy.on_timeout else "failed", fault, exception)
+
+
+def crashed(policy: Policy) -> Outcome:
+    # The backstop ends a job that ignores its timeout by ending the process, which looks the same.
+    fault = Fault("crash", "The worker died during the attempt, or lost touch with the table.")
+    return Outcome("retry" if policy.on_timeout else "failed", fault)
+
+
+def raised(policy: Policy, exception: BaseException) -> Outcome:
+    """The outcome of an attempt that raised this exception."""
+    exception = original(exception)
+
+    def fault(cause: Cause) -> Fault:
+        kind = clip(type(exception).__name__, 100)
+        return Fault(cause, clip(message_of(exception), 2_000), kind, _traceback(exception))
+
+    match exception:
+        case BaseExceptionGroup(exceptions=parts):
+            trace = _traceback(exception)  # Before any member's frames are changed.
+            # A task group wraps what its tasks raise. If they agree on an outcome, it stands.
+            first, *others = (raised(policy, part) for part in parts)
+            if all((o.verdict, o.after) == (first.verdict, first.after) for o in others):
+                whole = replace(first.fault, traceback=trace) if first.fault else None
+                if first.exception is not None:
+                    prepend_frames(first.exception, exception)
+                return replace(first, fault=whole)
+        case Release(after=after):
+            asked = Fault("release", "The job released itself.")
+            return Outcome("retry", asked, exception, after)
+        case Skip():
+            return Outcome("skipped", fault("skip"), exception)
+        case Fail():
+            return Outcome("failed", fault("fail"), exception)
+    if isinstance(exception, policy.discard_on):
+        return Outcome("skipped", fault("skip"), exception)
+    final = isinstance(exception, policy.never_on)
+    return Outcome("failed" if final else "retry", fault("exception"), exception)
+
+
+def _traceback(exception: BaseException) -> str:
+    return format_traceback(exception, TRACEBACK_LENGTH)

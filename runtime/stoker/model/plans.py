@@ -1,0 +1,77 @@
+"""Work that is yet to be sent, and the place of a message in its workflow."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from stoker.model.times import LAST_MOMENT
+
+
+class _Value(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class CallPlan(_Value, frozen=True, tag_field="is", tag="call"):
+    job: str
+    args: dict[str, Any]
+    queue: str
+    group: str | None = None
+    delay: float = 0
+    at: float = 0
+
+
+class ChainPlan(_Value, frozen=True, tag_field="is", tag="chain"):
+    links: Annotated[tuple["Plan", ...], Meta(min_length=1)]
+    catch: CallPlan | None = None
+
+
+class BatchPlan(_Value, frozen=True, tag_field="is", tag="batch"):
+    members: tuple["Plan", ...]
+    name: str = ""
+    allow_failures: bool = False
+    then: CallPlan | None = None
+    catch: CallPlan | None = None
+    finally_: CallPlan | None = None
+
+
+Plan = CallPlan | ChainPlan | BatchPlan
+
+
+class Membership(_Value, frozen=True):
+    """Where a member of a batch reports its outcome.
+
+    Each manual retry raises the revision, so that its report replaces the failure.
+    """
+
+    batch: str
+    node: str
+    index: int
+    revision: int = 0
+
+
+class Slot(_Value, frozen=True):
+    schedule: str
+    at: Annotated[int, Meta(ge=0, le=int(LAST_MOMENT))]
+
+
+class WorkflowMetadata(_Value, frozen=True):
+    """What Stoker adds to a message of its own, under the field `stoker`."""
+
+    depth: int = 0
+    rest: tuple[Plan, ...] = ()
+    catch: CallPlan | None = None
+    membership: Membership | None = None
+    callback_of: str | None = None
+    carried: tuple[int, int, int, int] | None = None
+    """Counts to report with the ticket, in place of this job's own outcome."""
+    slot: Slot | None = None
+    payload: str | None = None
+    """The real message is this object, among the payloads of this job's id."""
+
+    @property
+    def is_linked(self) -> bool:
+        """Whether a chain or a batch waits for the outcome."""
+        return bool(self.rest or self.catch or self.membership)
+
+
+NO_WORKFLOW = WorkflowMetadata()

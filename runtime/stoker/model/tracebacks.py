@@ -1,0 +1,191 @@
+"""Describing the app's exceptions, whatever their classes do, within a size limit.
+
+The standard library's formatter fails on an exception whose `__getattr__` raises, and cannot
+shorten a traceback without losing the frames that matter.
+"""
+
+import os
+import sysconfig
+import traceback
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+from textwrap import indent
+from traceback import FrameSummary, StackSummary
+from types import TracebackType
+from typing import Any, NamedTuple, TypeVar
+
+from stoker.model.names import clip
+
+T = TypeVar("T")
+
+_STOKER = Path(__file__).parents[1]
+_ENGINE = str(_STOKER / "engine")
+_CAUSE = "\nThe above exception was the direct cause of the following exception:\n\n"
+_CONTEXT = "\nDuring handling of the above exception, another exception occurred:\n\n"
+_MOST_EXCEPTIONS = 50
+
+
+class _Detail(NamedTuple):
+    """How much to show. Counts of frames apply to each end of a run from one package."""
+
+    library_frames: int
+    app_frames: int
+    message: int
+    exceptions: int
+
+
+_DETAILS = (
+    _Detail(library_frames=100, app_frames=1_000, message=8_000, exceptions=_MOST_EXCEPTIONS),
+    _Detail(library_frames=3, app_frames=1_000, message=2_000, exceptions=_MOST_EXCEPTIONS),
+    _Detail(library_frames=1, app_frames=1_000, message=300, exceptions=10),
+    _Detail(library_frames=0, app_frames=10, message=300, exceptions=6),
+    _Detail(library_frames=0, app_frames=4, message=100, exceptions=2),
+)
+
+
+def original(exception: BaseException) -> BaseException:
+    """The exception that the app raised, if it has been replaced because it is immutable.
+
+    `contextlib` assigns to the `__traceback__` of each exception that passes through it. A frozen
+    dataclass answers with an error of its own, which then propagates instead.
+    """
+    for frame, _ in traceback.walk_tb(_attribute(exception, "__traceback__")):
+        code = frame.f_code
+        if code.co_name == "__setattr__" and code.co_argcount == 3:
+            target, name = (frame.f_locals.get(argument) for argument in code.co_varnames[:2])
+            if isinstance(target, BaseException) and name in ("__traceback__", "__context__"):
+                return target
+    return exception
+
+
+def message_of(exception: BaseException) -> str:
+    """`str(exception)`, or a placeholder if that raises."""
+    try:
+        return str(exception)
+    except Exception:
+        return "<exception str() failed>"
+
+
+def frames_of(exception: BaseException) -> list[FrameSummary]:
+    """An exception's frames without the engine's, unless the error is the engine's own."""
+    return users_frames(traceback.extract_tb(_attribute(exception, "__traceback__")))
+
+
+def users_frames(stack: StackSummary) -> list[FrameSummary]:
+    """A stack without the engine's frames, unless the error is the engine's own."""
+    return [frame for frame in stack if not frame.filename.startswith(_ENGINE)] or list(stack)
+
+
+def prepend_frames(member: BaseException, group: BaseException) -> None:
+    """Make a member's traceback start with the frames that its group passed through.
+
+    A task's own traceback may hold nothing but a library's frames.
+    """
+    entries, entry = [], _attribute(group, "__traceback__")
+    while entry:
+        entries.append(entry)
+        entry = entry.tb_next
+    trace = _attribute(member, "__traceback__")
+    for entry in reversed(entries):
+        trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    BaseException.with_traceback(member, trace)
+
+
+def library_of(filename: str) -> str | None:
+    """The installed package that a source file belongs to, or None if the file is the app's."""
+    path = Path(filename)
+    for folder in ("site-packages", "dist-packages"):
+        if folder in path.parts[:-1]:
+            return path.parts[path.parts.index(folder) + 1]
+    if filename.startswith(("<frozen", sysconfig.get_path("stdlib") + os.sep)):
+        return "the standard library"
+    if path.is_relative_to(_STOKER.parent):
+        package = path.relative_to(_STOKER.parent).parts[0]
+        return package if package in _bundled_packages() else None
+    return None
+
+
+def format_traceback(exception: BaseException, length: int) -> str:
+    """A traceback of at most `length` characters. Libraries' frames are cut before the app's."""
+    for detail in _DETAILS:
+        text = "".join(_format_chain(exception, detail, set()))
+        if len(text) <= length:
+            break
+    return clip(text, length)
+
+
+@cache
+def _bundled_packages() -> frozenset[str]:
+    """In a Lambda bundle the libraries lie beside the app, and only their records tell which."""
+    records = _STOKER.parent.glob("*.dist-info/RECORD")
+    lines = (line for record in records for line in record.read_text("utf-8").splitlines())
+    return frozenset({_STOKER.name, *(line.split(",")[0].split("/")[0] for line in lines)})
+
+
+def _attribute(exception: BaseException, name: str) -> Any:
+    """One of the attributes that every exception has, read without running the class's code."""
+    return getattr(BaseException, name).__get__(exception)
+
+
+def _format_chain(last: BaseException, detail: _Detail, seen: set[int]) -> Iterator[str]:
+    chain: list[tuple[BaseException, str]] = []
+    exception: BaseException | None = last
+    link = ""
+    while exception is not None and id(exception) not in seen:
+        seen.add(id(exception))
+        chain.append((exception, link))
+        if (cause := _attribute(exception, "__cause__")) is not None:
+            exception, link = cause, _CAUSE
+        elif _attribute(exception, "__suppress_context__"):
+            break
+        else:
+            exception, link = _attribute(exception, "__context__"), _CONTEXT
+    for part in _ends(chain[::-1], detail.exceptions // 2):
+        if isinstance(part, int):
+            yield f"[{part} more exceptions]\n\n"
+        else:
+            yield from _format_exception(part[0], detail, seen)
+            yield part[1]
+
+
+def _format_exception(exception: BaseException, detail: _Detail, seen: set[int]) -> Iterator[str]:
+    if frames := frames_of(exception):
+        yield "Traceback (most recent call last):\n"
+        yield from _format_frames(frames, detail)
+    kind = type(exception)
+    module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
+    summary = ": ".join(filter(None, (module + kind.__qualname__, message_of(exception))))
+    notes = object.__getattribute__(exception, "__dict__").get("__notes__")
+    lines = [summary, *(notes if isinstance(notes, list) else ())]
+    yield clip("\n".join(line for line in lines if isinstance(line, str)), detail.message) + "\n"
+    if isinstance(exception, BaseExceptionGroup) and len(seen) < _MOST_EXCEPTIONS:
+        for member in _ends(exception.exceptions, detail.exceptions // 2):
+            if isinstance(member, int):
+                yield f"  [{member} more exceptions]\n"
+            else:
+                yield "  +----------------\n"
+                yield indent("".join(_format_chain(member, detail, seen)), "  | ")
+
+
+def _format_frames(frames: list[FrameSummary], detail: _Detail) -> Iterator[str]:
+    libraries = {name: library_of(name) for name in {frame.filename for frame in frames}}
+    # An app that was installed with pip looks like a library, so then none is cut to nothing.
+    least = 0 if None in libraries.values() else 1
+    for library, run in groupby(frames, lambda frame: libraries[frame.filename]):
+        keep = max(detail.library_frames, least) if library else detail.app_frames
+        stored = _ends(list(run), keep)
+        for is_gap, parts in groupby(stored, lambda part: isinstance(part, int)):
+            shown: list[Any] = list(parts)
+            if is_gap:
+                yield f"  [{shown[0]} more frames in {library or 'the app'}]\n"
+            else:
+                yield from StackSummary.from_list(shown).format()
+
+
+def _ends(items: Sequence[T], keep: int) -> list[T | int]:
+    """The first and last `keep` items, with the number that were left out between them."""
+    if (omitted := len(items) - 2 * keep) <= 0:
+        return list(items)
+    return [*items[:keep], omitted, *items[keep + omitted :]]

@@ -1,0 +1,250 @@
+"""Everything that an app defines: its queues, jobs, schedules, middleware and listeners."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from os.path import realpath
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.features.limits.rules import Limit
+from stoker.features.unique.rules import Debounce, Unique
+from stoker.model.callables import innermost
+from stoker.model.errors import ConfigError, InvalidMessage, UnknownName
+from stoker.model.events import Event
+from stoker.model.names import digest, is_fifo, match, quote, suggest
+from stoker.model.plans import NO_WORKFLOW, WorkflowMetadata
+from stoker.model.retry import Policy, Retry
+from stoker.model.schedule import Schedule
+from stoker.serialization import message as messages
+from stoker.serialization.message import Message, fingerprint
+from stoker.serialization.signature import Arguments, Signature
+from stoker.serialization.workflow_checks import check_workflow
+
+DEAD_QUEUES = ("dead", "dead.fifo")
+_QUEUE_NAME = re.compile(r"[A-Za-z0-9_-]{1,70}(\.fifo)?")
+
+Middleware = Callable[[Any], Iterator[None]]
+Listener = Callable[[Any], object]
+
+
+class JobDefinition(Struct, kw_only=True):
+    """A job, as the engine sees it."""
+
+    name: str
+    function: Callable[..., Any]
+    signature: Signature
+    aliases: tuple[str, ...] = ()
+    queue: str | None = None
+    timeout: float | None = None
+    retry: Retry | None = None
+    middleware: tuple[Middleware, ...] = ()
+    limits: tuple[Limit, ...] = ()
+    unique: Unique | None = None
+    debounce: Debounce | None = None
+    consumes: str | None = None
+    track: bool = True
+    on_failure: Callable[..., Any] | None = None
+
+
+def _relay() -> None:
+    """Carries a report up a batch that has grown too deep to climb in one invocation."""
+
+
+RELAY = JobDefinition(name="stoker.relay", function=_relay, signature=Signature("relay", _relay))
+
+
+class Registry:
+    def __init__(
+        self,
+        queues: Iterable[str],
+        *,
+        resident: Iterable[str],
+        routes: Mapping[str, str],
+        defaults: Policy,
+        max_depth: int,
+    ) -> None:
+        self.queues = _check_queues(queues)
+        resident = [resident] if isinstance(resident, str) else resident
+        self.resident = tuple(map(self.check_queue, resident))
+        """The queues that `stoker work` serves, and Lambda does not."""
+        self.routes = {pattern: self.check_queue(queue) for pattern, queue in routes.items()}
+        self.defaults = defaults
+        self.max_depth = max_depth
+        self.jobs: dict[str, JobDefinition] = {}
+        self.consumers: dict[str, JobDefinition] = {}
+        self.schedules: dict[str, Schedule] = {}
+        self.middleware: list[Middleware] = []
+        self.listeners: list[tuple[type[Event], Listener]] = []
+        self._by_name = {RELAY.name: RELAY}
+
+    def add(self, job: JobDefinition) -> None:
+        for name in (job.name, *job.aliases):
+            if first := self._by_name.get(name):
+                raise ConfigError(f"the name {name!r} is taken {_explain_clash(first, job)}")
+        queue = self.route(job.name, job)
+        if job.consumes:
+            for other in self.jobs.values():
+                if self.route(other.name, other) == queue:
+                    raise ConfigError(f"it cannot consume {queue!r}, which {other.name} uses.")
+        self.check_queue(queue, job.name)
+        self._by_name |= dict.fromkeys((job.name, *job.aliases), job)
+        self.jobs[job.name] = job
+        if job.consumes:
+            self.consumers[job.consumes] = job
+
+    def find(self, name: str) -> JobDefinition | None:
+        known = match(name, self._by_name)
+        return self._by_name[known] if known else None
+
+    def require(self, name: str) -> JobDefinition:
+        if job := self.find(name):
+            return job
+        raise UnknownName(f"There is no job {quote(name)}.{suggest(name, self._by_name)}")
+
+    def schedule_of(self, workflow: WorkflowMetadata) -> Schedule | None:
+        return self.schedules.get(workflow.slot.schedule) if workflow.slot else None
+
+    def policy(self, job: JobDefinition | None) -> Policy:
+        return self.defaults.overridden(job.timeout, job.retry) if job else self.defaults
+
+    def route(self, name: str, job: JobDefinition | None = None) -> str:
+        """A job's own queue, else the first route that matches, else the default."""
+        if job and (own := job.consumes or job.queue):
+            return own
+        routed = (queue for pattern, queue in self.routes.items() if fnmatchcase(name, pattern))
+        return next(routed, "default")
+
+    def check_queue(self, queue: str, job: str | None = None) -> str:
+        if queue not in self.queues:
+            raise ConfigError(
+                f"The app has no queue {queue!r}, only {', '.join(self.queues)}."
+                + (suggest(str(queue), self.queues) or " Add it to App(queues=[...]).")
+            )
+        if job and (consumer := self.consumers.get(queue)) and consumer.name != job:
+            raise ConfigError(f"{consumer.name} consumes {queue!r}, so {job} cannot use it.")
+        return queue
+
+    def home(self, queue: str, job: str) -> str:
+        """The app's queue for a job that came by `queue`, which need not be one of the app's."""
+        if queue in self.queues:
+            return queue
+        routed = self.route(job, self.find(job))
+        return routed if routed in self.queues else self.queues[0]
+
+
+def dead_queue_of(queue: str) -> str:
+    return "dead.fifo" if is_fifo(queue) else "dead"
+
+
+def _explain_clash(first: JobDefinition, second: JobDefinition) -> str:
+    bodies = [innermost(job.function) for job in (first, second)]
+    old, new = (getattr(body, "__module__", None) for body in bodies)
+    codes = [getattr(body, "__code__", None) for body in bodies]
+    places = {code and (realpath(code.co_filename), code.co_firstlineno) for code in codes}
+    if old != new and len(places) == 1 and None not in places:
+        return (
+            f"because one file was imported twice, as {old} and as {new}. "
+            "Import it under one name only."
+        )
+    where = f"by another job in {old}" if old == new else f"by a job in {old}, and this is in {new}"
+    return f"{where}. Give one of the two another name=."
+
+
+def _check_queues(queues: Iterable[str]) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(queues))
+    if isinstance(queues, str) or not names:
+        raise ConfigError(f"queues is a list of names, such as ['default'], not {queues!r}.")
+    for name in names:
+        if name in DEAD_QUEUES:
+            raise ConfigError(f"The queue name {name!r} is kept for dead letters.")
+        if not isinstance(name, str) or not _QUEUE_NAME.fullmatch(name):
+            raise ConfigError(
+                f"{name!r} is no queue name. Use up to 70 letters, digits, hyphens and "
+                "underscores, and end a FIFO queue's name with .fifo."
+            )
+    return names
+
+
+class DecodedMessage(Struct):
+    """As much as could be read, and the problem that stopped it, if any."""
+
+    message: Message
+    fingerprints: tuple[str, ...] = ()
+    definition: JobDefinition | None = None
+    normalized: Arguments | None = None
+    problem: InvalidMessage | None = None
+    wrapper_id: str | None = None
+    is_test_event: bool = False
+
+    def call(self) -> tuple[JobDefinition, Arguments]:
+        """The job and its arguments as sent, defaults included.
+
+        They are built anew each time, as the job may change them. That can run the user's code.
+        """
+        if self.problem or self.definition is None or self.normalized is None:
+            raise self.problem or InvalidMessage("The body was not read.")
+        signature = self.definition.signature
+        return self.definition, signature.with_defaults(signature.build(self.normalized))
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.problem is not None and not isinstance(self.problem, UnknownName)
+
+    @property
+    def job(self) -> str:
+        return self.definition.name if self.definition else self.message.job
+
+
+def unreadable(problem: InvalidMessage, job: str = "") -> DecodedMessage:
+    return DecodedMessage(Message(job), problem=problem)
+
+
+def read(registry: Registry, body: str) -> DecodedMessage:
+    decoded = DecodedMessage(Message(""))
+    with _noting_problem(decoded):
+        envelope = messages.unwrap(body)
+        decoded.wrapper_id, decoded.is_test_event = envelope.wrapper_id, envelope.is_test_event
+        decoded.message = Message(envelope.peek("job") or "", id=envelope.peek("id"))
+        message = messages.parse(envelope)
+        if message.workflow is not NO_WORKFLOW:
+            message = replace(message, workflow=check_workflow(message.workflow, registry))
+        decoded.message = message
+        decoded.fingerprints = (fingerprint(message.job, message.args),)
+        decoded.definition = job = registry.require(message.job)
+        decoded.normalized = job.signature.normalize(message.args)
+        decoded.message = replace(
+            message, args=decoded.normalized
+        )  # Frees a large call's other copy.
+        arguments = job.signature.without_defaults(decoded.normalized)
+        # The same call may have been recorded before its job was renamed.
+        meanings = (fingerprint(name, arguments) for name in (job.name, *job.aliases))
+        decoded.fingerprints = tuple(sorted({*decoded.fingerprints, *meanings}))
+    if decoded.is_hopeless and not decoded.fingerprints:
+        decoded.fingerprints = (digest(body)[:20],)
+    return decoded
+
+
+def read_foreign(job: JobDefinition, body: str) -> DecodedMessage:
+    """A body on a consumed queue. It is only ever data, however much it looks like a message."""
+    decoded = DecodedMessage(Message(job.name), definition=job)
+    with suppress(InvalidMessage):
+        decoded.is_test_event = "s3:TestEvent" in body and messages.unwrap(body).is_test_event
+    with _noting_problem(decoded):
+        decoded.normalized = job.signature.from_body(body)
+    return decoded
+
+
+@contextmanager
+def _noting_problem(decoded: DecodedMessage) -> Iterator[None]:
+    try:
+        yield
+    except InvalidMessage as problem:
+        decoded.problem = problem
+    except ConfigError as problem:  # A type hint that cannot be resolved: the next deploy may.
+        decoded.problem = UnknownName(str(problem))
+    except RecursionError:
+        decoded.problem = InvalidMessage("The body is nested too deeply.")

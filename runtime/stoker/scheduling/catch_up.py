@@ -1,0 +1,115 @@
+"""Sending or skipping the slots that earlier ticks missed, in short steps that can be stopped."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+
+from stoker.model.names import is_fifo
+from stoker.model.schedule import LOOK_BACK, Schedule, Step
+from stoker.scheduling.slots import Slots, TickProgress, call_for_slot
+
+ROUND = 160
+"""The slots in one round of requests: 16 side by side, with 10 in each."""
+SERIAL = 16
+"""How many of those a slot counts for if it needs requests of its own, one after another."""
+SAVE_EVERY = 5
+
+Backlog = tuple[Schedule, Iterator[tuple[int, int]]]
+"""A schedule's late slots, each with the position that the schedule reaches once it is sent."""
+
+
+class CatchUp:
+    """One tick's work on late slots. `work` can be called again, and goes on where it stopped."""
+
+    def __init__(self, slots: Slots, progress: TickProgress) -> None:
+        self._slots = slots
+        self._progress = progress
+        self._backlogs: deque[Backlog] = deque()
+        self._listed: dict[tuple[str, int, int], list[int]] = {}
+        self._work = self._steps()
+        self._longest_step = 0.0
+
+    def work(self, until: float) -> None:
+        """Work until the next step might end too late, or a later tick has taken over."""
+        clock = self._slots.clock
+        saved, has_unsaved = clock.now(), False
+        while (began := clock.now()) + self._longest_step < until:
+            if self._progress.is_superseded or not next(self._work, False):
+                break
+            self._longest_step, has_unsaved = max(self._longest_step, clock.now() - began), True
+            if clock.now() >= saved + SAVE_EVERY:
+                self._save()
+                saved, has_unsaved = clock.now(), False
+        if has_unsaved:
+            self._save()
+
+    def _steps(self) -> Iterator[bool]:
+        for schedule in self._slots.active():
+            step = self._progress.steps[schedule.name]
+            if step.reached < self._progress.late_before:
+                self._plan(schedule, step)
+                yield True
+        while self._backlogs:
+            self._send_round()
+            yield True
+
+    def _plan(self, schedule: Schedule, step: Step) -> None:
+        """Log the late slots that are passed over, and line up the others."""
+        end = step.ahead[0] if step.ahead else self._progress.late_before
+        since = min(max(step.reached, self._progress.began - LOOK_BACK), end)
+        may_run = schedule.missed != "skip" and schedule.has_slot(since, end)
+        wanted = self._slots.ask(schedule) if may_run else True
+        if wanted is None:
+            return
+        if step.reached < since and (old := next(schedule.slots(step.reached, since), None)):
+            self._slots.skip(schedule, [old], "It is over a day old, as may be others after it.")
+        positions = chain(self._choose(schedule, step, since, end, wanted=wanted), [end])
+        step.cover(step.reached, first := next(positions))
+        if first < end:
+            self._backlogs.append((schedule, pairwise(chain([first], positions))))
+
+    def _choose(
+        self, schedule: Schedule, step: Step, since: int, end: int, *, wanted: bool
+    ) -> Iterable[int]:
+        if wanted and schedule.missed == "all":
+            return schedule.slots(since, end)
+        # A day of a cron expression takes milliseconds to list, and many schedules share one.
+        if (key := (str(schedule.timetable), since, end)) not in self._listed:
+            self._listed[key] = list(schedule.slots(since, end))
+        step.missed, run = schedule.split_late(self._listed[key])
+        self._slots.skip(schedule, step.missed, f"It was missed, and missed={schedule.missed!r}.")
+        if wanted:
+            return run
+        self._slots.skip(schedule, run, self._slots.UNWANTED)
+        return []
+
+    def _send_round(self) -> None:
+        taken = list(self._take_round())
+        calls = [call_for_slot(schedule, at) for schedule, at, _ in taken]
+        unsent, failed = self._slots.send_calls(self._progress, calls), set[str]()
+        for call, (schedule, at, onward) in zip(calls, taken, strict=True):
+            if call.id in unsent:
+                failed.add(schedule.name)
+            elif schedule.name not in failed:
+                self._progress.steps[schedule.name].cover(at, onward)
+        if failed:  # The next tick starts again from the slot that was not sent.
+            self._backlogs = deque(b for b in self._backlogs if b[0].name not in failed)
+
+    def _take_round(self) -> Iterator[tuple[Schedule, int, int]]:
+        """A slot from each schedule in turn, so that a short backlog waits for no long one."""
+        room = ROUND
+        while room > 0 and self._backlogs:
+            schedule, slots = self._backlogs.popleft()
+            if self._slots.is_active(schedule) and (slot := next(slots, None)):
+                self._backlogs.append((schedule, slots))
+                room -= SERIAL if self._is_serial(schedule) else 1
+                yield schedule, *slot
+
+    def _is_serial(self, schedule: Schedule) -> bool:
+        job = self._slots.registry.find(schedule.call.job)
+        has_key = not schedule.overlap or bool(job and (job.unique or job.debounce))
+        return has_key or is_fifo(schedule.call.queue)
+
+    def _save(self) -> None:
+        with self._slots.bus.tolerating("saving how far the schedules have caught up"):
+            self._slots.save(self._progress, self._progress.state.watermark)

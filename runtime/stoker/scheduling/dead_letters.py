@@ -1,0 +1,78 @@
+"""Ending jobs by their messages, without running them: dead letters, and a cleared queue."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.backends.base import Backend, Delivery
+from stoker.dispatch.parking import Parking
+from stoker.execution.decoder import Decoder, IncomingJob
+from stoker.execution.finalizer import Finalizer
+from stoker.model.job import JobRow
+from stoker.model.outcome import Outcome, failed
+from stoker.registry import Registry, dead_queue_of
+from stoker.storage.rows import Rows
+from stoker.telemetry.bus import EventBus
+
+DEAD = failed(
+    "dead letter",
+    "SQS gave up on the message, as no worker dealt with it. "
+    "Look in the worker's logs for errors at import, throttling or missing permissions.",
+)
+
+
+class DeadLetters(Struct):
+    registry: Registry
+    backend: Backend
+    rows: Rows
+    decoder: Decoder
+    finalizer: Finalizer
+    parking: Parking
+    bus: EventBus
+
+    def collect(self) -> Iterator[int]:
+        """Move dead letters to the failed store, ten at each step."""
+        for queue in dict.fromkeys(map(dead_queue_of, self.registry.queues)):
+            while letters := self.backend.queues.receive(queue, most=10, wait=0, hide=120):
+                buried = 0
+                for letter in letters:
+                    with self.bus.tolerating("collecting a dead letter", letter.message_id):
+                        self.end(letter, DEAD)
+                        buried += 1
+                yield buried
+
+    def end(self, delivery: Delivery, outcome: Outcome) -> bool:
+        """Delete a message, first ending its job unless something else will. True if it did."""
+        incoming = self.decoder.open(delivery)
+        has_ended = isinstance(incoming, IncomingJob) and self._end(incoming, outcome)
+        self.backend.queues.delete(delivery)
+        return has_ended
+
+    def _end(self, incoming: IncomingJob, outcome: Outcome) -> bool:
+        ended: JobRow | None = None
+
+        def end(found: JobRow | None) -> JobRow | None:
+            nonlocal ended
+            row, now, ended = incoming.describe(found), self.backend.clock.now(), None
+            is_another = found and (incoming.clashes_with(found) or incoming.may_clash_with(found))
+            if is_another or row.finalized or row.generation > incoming.generation:
+                return None
+            # A job that is running, finished or owed a message has not been lost, so it only parks.
+            if not (row.is_finished or row.is_leased(now) or row.parked is not None):
+                ended = row = self.finalizer.seal(incoming, row.finish(outcome, now))
+            if row.finalized:
+                return row
+            return replace(self.decoder.keep(incoming, row), parked=row.next_chance(now))
+
+        seen = self.rows.update(JobRow, incoming.id, end, touch=True)
+        if ended:
+            self.finalizer.announce(incoming, ended, ended, outcome)
+        if seen.row and not ended and incoming.may_clash_with(seen.row):
+            clash = self.decoder.set_aside(incoming)
+            return clash is not None and self._end(clash, outcome)
+        if seen.row and not ended and incoming.clashes_with(seen.row):
+            return self._end(incoming.as_clash(), outcome)
+        if seen.row and not seen.row.held:
+            self.parking.release([seen])
+        return ended is not None

@@ -1,0 +1,62 @@
+"""The chores of a tick, done in small steps so that they can stop for second zero."""
+
+from collections import Counter
+from collections.abc import Iterator
+from math import inf
+
+from msgspec import Struct
+
+from stoker.backends.base import Clock
+from stoker.dispatch.parking import Parking
+from stoker.features.limits.waitlists import Waitlists
+from stoker.scheduling.dead_letters import DeadLetters
+from stoker.scheduling.sweeper import Sweeper
+from stoker.telemetry.bus import EventBus
+
+
+class MaintenanceRun:
+    """One tick's chores. `work` can be called again, and goes on where it stopped."""
+
+    def __init__(self, tasks: dict[str, Iterator[int]], clock: Clock, bus: EventBus) -> None:
+        self.done: Counter[str] = Counter()
+        self._tasks = tasks
+        self._clock = clock
+        self._bus = bus
+        self._longest_step = 0.0
+
+    def work(self, until: float = inf) -> None:
+        # In turns, so that a flood of one kind cannot starve the others.
+        while self._tasks:
+            for name in list(self._tasks):
+                began = self._clock.now()
+                if began + self._longest_step >= until:
+                    return
+                self._step(name)
+                self._longest_step = max(self._longest_step, self._clock.now() - began)
+
+    def _step(self, name: str) -> None:
+        count = None
+        with self._bus.tolerating(f"the tick's chore {name!r}"):
+            count = next(self._tasks[name], None)
+        if count is None:
+            del self._tasks[name]
+        else:
+            self.done[name] += count
+
+
+class Maintenance(Struct):
+    clock: Clock
+    parking: Parking
+    dead_letters: DeadLetters
+    sweeper: Sweeper
+    waitlists: Waitlists
+    bus: EventBus
+
+    def tasks(self) -> MaintenanceRun:
+        tasks = {
+            "parked jobs": self.parking.release_due(self.waitlists.postpone),
+            "waitlists": self.waitlists.maintain(),
+            "dead letters": self.dead_letters.collect(),
+            "payloads": self.sweeper.sweep(),
+        }
+        return MaintenanceRun(tasks, self.clock, self.bus)

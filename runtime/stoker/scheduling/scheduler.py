@@ -1,0 +1,98 @@
+"""One tick."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.backends.base import Backend, Delivery
+from stoker.dispatch.dispatcher import OutgoingCall
+from stoker.execution.executor import Executor
+from stoker.model.events import TickFinished, TickSkipped, TickStarted
+from stoker.model.schedule import SchedulerRow
+from stoker.model.times import MINUTE, to_datetime
+from stoker.process.timeouts import UNLIMITED, Deadline, Timeouts
+from stoker.scheduling.catch_up import CatchUp
+from stoker.scheduling.maintenance import Maintenance, MaintenanceRun
+from stoker.scheduling.slots import STATE, Slots
+from stoker.storage.rows import RACES, Rows
+from stoker.telemetry.bus import EventBus
+
+READY = 2
+"""Chores stop this long before second zero."""
+HEAD_START = 1
+"""How long late slots may keep the current ones waiting, so that a short backlog stays in order."""
+
+
+class Scheduler(Struct):
+    backend: Backend
+    rows: Rows
+    slots: Slots
+    maintenance: Maintenance
+    executor: Executor
+    timeouts: Timeouts
+    bus: EventBus
+
+    def tick(self, deadline: Deadline = UNLIMITED, max_sleep: float = MINUTE) -> None:
+        clock = self.backend.clock
+        minute = (int(clock.now()) // MINUTE + 1) * MINUTE
+        if (state := self._lock(minute)) is None:
+            self.bus.emit(TickSkipped(minute=to_datetime(minute)))
+            return
+        self.bus.emit(TickStarted(minute=to_datetime(minute)))
+        progress = self.slots.begin(state)
+        catch_up = CatchUp(self.slots, progress)
+        # The next tick resumes the catch-up, and two at once would send the same slots.
+        next_tick = clock.now() + MINUTE - READY
+        catch_up.work(until=clock.now() + min(HEAD_START, deadline.left(clock.now())))
+        self.slots.send(progress, until=minute)
+        tasks = self.maintenance.tasks()
+        if self._is_anything_due(minute):
+            sleeps = minute - clock.now() <= min(max_sleep, deadline.left(clock.now()) - READY)
+            if sleeps:
+                self._share(minute - READY, catch_up, tasks)
+                while (wait := minute - clock.now()) > 0:
+                    clock.sleep(wait)
+            inline_at = minute if sleeps else None
+            on_time = self.slots.send(progress, until=minute + MINUTE, inline_at=inline_at)
+            self._run_inline([call for call in on_time if call.linger], deadline)
+        ends_at = clock.now() + deadline.left(clock.now())
+        self._share(min(next_tick, ends_at), catch_up, tasks)
+        tasks.work(until=ends_at)
+        self.bus.emit(
+            TickFinished(
+                minute=to_datetime(minute),
+                sent=progress.sent,
+                released=tasks.done["parked jobs"],
+                dead_letters=tasks.done["dead letters"],
+            )
+        )
+
+    def _share(self, until: float, catch_up: CatchUp, tasks: MaintenanceRun) -> None:
+        """Give half of the time to each, and to either whatever the other does not need."""
+        tasks.work(until=(self.backend.clock.now() + until) / 2)
+        catch_up.work(until)
+        tasks.work(until)
+
+    def _lock(self, minute: int) -> SchedulerRow | None:
+        """The lock names its minute and is never freed, so each minute has one winner."""
+        for _ in range(RACES):
+            seen, now = self.rows.get(SchedulerRow, STATE), self.backend.clock.now()
+            if seen.row and seen.row.locked_minute >= minute:
+                break
+            state = seen.row or SchedulerRow(minute, watermark=minute, last_tick=now)
+            state = replace(state, locked_minute=minute, last_tick=now)
+            if self.rows.swap(seen, state):
+                return state
+        return None
+
+    def _is_anything_due(self, minute: int) -> bool:
+        return any(schedule.has_slot(minute, minute + MINUTE) for schedule in self.slots.active())
+
+    def _run_inline(self, calls: list[OutgoingCall], deadline: Deadline) -> None:
+        """Each has a message on its way, which runs it if there is no time for it here."""
+        for call in calls:
+            if self.timeouts.replacement:
+                return
+            now = self.backend.clock.now()
+            body = call.message(now).encode()
+            delivery = Delivery(queue=call.call.queue, message_id=call.id, body=body, sent=now)
+            self.executor.deliver(delivery, deadline, whole_timeout=True)

@@ -1,0 +1,179 @@
+"""Sending the slots that are due, and moving the watermarks past them."""
+
+from math import ceil
+from typing import ClassVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.backends.base import Clock
+from stoker.dispatch.bulk import Bulk
+from stoker.dispatch.dispatcher import OutgoingCall
+from stoker.model.events import SlotSent, SlotSkipped
+from stoker.model.names import is_fifo
+from stoker.model.plans import Slot, WorkflowMetadata
+from stoker.model.schedule import GRACE, AheadRow, Schedule, SchedulerRow, Step
+from stoker.model.times import to_datetime
+from stoker.process.timeouts import Timeouts
+from stoker.registry import Registry
+from stoker.storage.pauses import PauseState
+from stoker.storage.rows import Rows
+from stoker.telemetry.bus import LISTENER_TIMEOUT, EventBus
+
+STATE = "stack"
+INLINE_LINGER = 15
+
+
+class TickProgress(Struct):
+    """How far one tick has got with every schedule."""
+
+    minute: int
+    began: int
+    state: SchedulerRow
+    """As it was last saved."""
+    steps: dict[str, Step]
+    sent: int = 0
+
+    @property
+    def late_before(self) -> int:
+        """Slots before this moment are late, and `CatchUp` decides whether they run."""
+        return self.began - GRACE
+
+    @property
+    def is_superseded(self) -> bool:
+        """Whether a later tick has begun."""
+        return self.state.locked_minute > self.minute
+
+
+class Slots(Struct):
+    UNWANTED: ClassVar[str] = "Its `when` returned false."
+
+    registry: Registry
+    clock: Clock
+    rows: Rows
+    bulk: Bulk
+    pauses: PauseState
+    timeouts: Timeouts
+    bus: EventBus
+
+    def begin(self, state: SchedulerRow) -> TickProgress:
+        """Where each schedule stands, for the tick that has just locked this row."""
+        steps = {name: Step(state.watermark_of(name)) for name in self.registry.schedules}
+        progress = TickProgress(state.locked_minute, ceil(self.clock.now()), state, steps)
+        if any(schedule.name in state.behind for schedule in self.active()):
+            with self.bus.tolerating("reading which slots were sent ahead of late ones"):
+                ahead = self.rows.get(AheadRow, STATE).row or AheadRow()
+                for name, (since, until) in ahead.spans.items():
+                    if name in steps and until >= progress.late_before:
+                        steps[name].cover(since, until)
+        return progress
+
+    def send(
+        self, progress: TickProgress, until: int, *, inline_at: int | None = None
+    ) -> list[OutgoingCall]:
+        """Send the slots before `until` that are not late. SQS holds back those to run inline."""
+        due = [
+            (
+                progress.steps[schedule.name],
+                since,
+                [call_for_slot(schedule, at, inline=at == inline_at) for at in run],
+            )
+            for schedule in self.active()
+            if (since := _start(schedule, progress)) is not None
+            and (run := self._choose(schedule, since, until)) is not None
+        ]
+        calls = [call for _, _, own in due for call in own]
+        unsent = self.send_calls(progress, calls)
+        for step, since, own in due:
+            step.cover(since, next((slot_of(call).at for call in own if call.id in unsent), until))
+        if spans := {name: step.ahead for name, step in progress.steps.items() if step.ahead}:
+            with self.bus.tolerating("saving which slots were sent ahead of late ones"):
+                self.rows.update(AheadRow, STATE, lambda _: AheadRow(spans))
+        if until > progress.state.watermark or progress.state.behind:
+            self.save(progress, until)
+        return [call for call in calls if call.id not in unsent]
+
+    def send_calls(self, progress: TickProgress, calls: list[OutgoingCall]) -> set[str]:
+        """Send slots and log each. Returns the ids of those that could not be sent."""
+        unsent = {call.id: cause for call, cause in self.bulk.send(calls)}
+        for call in calls:
+            slot = slot_of(call)
+            if cause := unsent.get(call.id):
+                self.bus.trouble(f"sending a slot of the schedule {slot.schedule}", cause, call.id)
+            else:
+                progress.sent += 1
+                progress.steps[slot.schedule].sent.append(slot.at)
+                about = {"schedule": slot.schedule, "job_id": call.id}
+                self.bus.emit(SlotSent(**about, slot=to_datetime(slot.at), inline=call.linger > 0))
+        return set(unsent)
+
+    def save(self, progress: TickProgress, until: int) -> None:
+        """Move the shared watermark to `until`, and record each schedule that is short of it."""
+        state, steps = progress.state, progress.steps
+        moved = self.rows.update(SchedulerRow, STATE, lambda r: (r or state).advance(until, steps))
+        progress.state = moved.row or state
+        for step in steps.values():
+            step.sent, step.missed = [], []
+
+    def active(self) -> list[Schedule]:
+        """The schedules that are neither paused nor held for maintenance."""
+        return list(filter(self.is_active, self.registry.schedules.values()))
+
+    def is_active(self, schedule: Schedule) -> bool:
+        """Whether a schedule is neither paused nor held for maintenance."""
+        controls = self.pauses.current()
+        is_held = controls.is_down(self.clock.now()) and not schedule.even_in_maintenance
+        return not is_held and schedule.name not in controls.paused_schedules
+
+    def ask(self, schedule: Schedule) -> bool | None:
+        """The answer of a schedule's `when`. None if it failed, so that it must be asked again."""
+        try:
+            return schedule.when is None or bool(
+                self.timeouts.guard(LISTENER_TIMEOUT, schedule.when)
+            )
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            self.bus.trouble(f"asking `when` of the schedule {schedule.name}", error)
+            return None
+
+    def skip(self, schedule: Schedule, slots: list[int], reason: str) -> None:
+        """Log slots that will not run, in one line."""
+        if slots:
+            last = to_datetime(slots[-1])
+            self.bus.emit(
+                SlotSkipped(schedule=schedule.name, slot=last, reason=reason, count=len(slots))
+            )
+
+    def _choose(self, schedule: Schedule, since: int, until: int) -> list[int] | None:
+        """The slots to run, or None if that cannot be decided yet."""
+        slots = list(schedule.slots(since, until)) if since < until else []
+        if not slots or (wanted := self.ask(schedule)):
+            return slots
+        if wanted is None:
+            return None
+        self.skip(schedule, slots, self.UNWANTED)
+        return []
+
+
+def _start(schedule: Schedule, progress: TickProgress) -> int | None:
+    """Where a schedule's current slots begin. None if they must wait for its late ones."""
+    step = progress.steps[schedule.name]
+    if step.reached >= progress.late_before:
+        return step.reached
+    if is_fifo(schedule.call.queue):
+        return None
+    return step.ahead[1] if step.ahead else progress.late_before
+
+
+def call_for_slot(schedule: Schedule, at: int, *, inline: bool = False) -> OutgoingCall:
+    call = replace(schedule.call, at=at + schedule.call.delay, delay=0)
+    linger = INLINE_LINGER if inline and schedule.inline else 0
+    return OutgoingCall(
+        schedule.job_id(at), call, WorkflowMetadata(slot=Slot(schedule.name, at)), {}, linger
+    )
+
+
+def slot_of(call: OutgoingCall) -> Slot:
+    assert call.workflow.slot is not None
+    return call.workflow.slot

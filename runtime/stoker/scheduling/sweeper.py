@@ -1,0 +1,63 @@
+"""Removing payloads that no message can point to, and no row does."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from stoker.backends.base import Backend
+from stoker.features.workflows.batch_rows import BatchRow
+from stoker.model.job import JobRow
+from stoker.model.quotas import MEMORY
+from stoker.model.row import Row
+from stoker.model.times import DAY
+from stoker.storage.index import Index
+from stoker.storage.payloads import PREFIX, owner_and_token
+from stoker.storage.rows import Rows, Versioned
+
+_PAGE = 1_000
+_OWNERS: tuple[type[Row], ...] = (JobRow, BatchRow)
+
+
+class SweepRow(Row, frozen=True):
+    kind = "sweep"
+
+    after: str = PREFIX
+    not_before: float = 0
+
+
+class Sweeper(Struct):
+    backend: Backend
+    rows: Rows
+    index: Index
+
+    def sweep(self) -> Iterator[int]:
+        """Go through the bucket once a day, a page at each step."""
+        seen, now = self.rows.get(SweepRow, "payloads"), self.backend.clock.now()
+        while (state := seen.row or SweepRow()).not_before <= now:
+            page = self.backend.blobs.listing(after=state.after, most=_PAGE)
+            ours = [(key, written) for key, written in page if key.startswith(PREFIX)]
+            removed = self._remove_orphans([key for key, at in ours if at < now - MEMORY])
+            more = len(ours) == _PAGE
+            onward = SweepRow(ours[-1][0]) if more else SweepRow(not_before=now + DAY)
+            yield removed
+            if (written := self.rows.swap(seen, onward)) is None:
+                return
+            seen = written
+
+    def _remove_orphans(self, keys: list[str]) -> int:
+        orphans = []
+        for kind in _OWNERS:
+            mine = [key for key in keys if key.startswith(f"{PREFIX}{kind.kind}:")]
+            owners = self.index.read(kind, [owner_and_token(key)[0] for key in mine])
+            orphans += [
+                key
+                for key, owner in zip(mine, owners, strict=True)
+                if not _may_need(owner, owner_and_token(key)[1])
+            ]
+        self.backend.parallel(self.backend.blobs.delete, orphans)
+        return len(orphans)
+
+
+def _may_need(owner: Versioned[Row], token: str) -> bool:
+    """An owner that cannot be read may be a newer version's, and need any of its payloads."""
+    return owner.error is not None or (owner.row is not None and token in owner.row.blobs)

@@ -1,0 +1,1 @@
+"""Messages and typed arguments, to and from JSON. Nothing here does I/O."""

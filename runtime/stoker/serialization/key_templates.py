@@ -1,0 +1,60 @@
+"""Key templates such as "invoice:{invoice_id}", filled from a call's arguments."""
+
+import re
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
+from enum import Enum
+from string import Formatter
+from typing import Any
+
+import msgspec
+
+from stoker.model.errors import ConfigError, InvalidMessage
+from stoker.model.names import digest, suggest
+from stoker.serialization import plain_values
+
+
+def check(template: str, parameters: Collection[str]) -> None:
+    if not isinstance(template, str):
+        raise ConfigError(f"a key is a template such as '{{invoice_id}}', not {template!r}.")
+    try:
+        fields = [field for _, field, _, _ in Formatter().parse(template) if field is not None]
+    except ValueError as error:
+        raise ConfigError(f"the key {template!r} is no template: {error}.") from None
+    for field in fields:
+        name = re.split(r"[.\[]", field)[0]
+        if name not in parameters:
+            raise ConfigError(
+                f"the key {template!r} names {name!r}, which is no parameter."
+                + suggest(name, parameters)
+            )
+
+
+def fill(template: str, arguments: Mapping[str, Any]) -> str:
+    """A digest of the filled key, so that no argument shows in the table's keys or in an error."""
+    try:
+        return digest(_KeyFormatter().vformat(template, (), arguments))
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        problem = type(error).__name__
+        raise InvalidMessage(f"The key {template!r} cannot be filled: {problem}.") from None
+
+
+class _KeyFormatter(Formatter):
+    """Writes equal values alike."""
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        match value:
+            case _ if format_spec:
+                return format(value, format_spec)
+            case Enum():
+                return str(value.value)
+            case str():
+                return value
+            case Decimal():
+                text = str(value)
+                return text.rstrip("0").rstrip(".") if "." in text and "E" not in text else text
+            case datetime() if value.tzinfo:
+                return value.astimezone(UTC).isoformat()
+        encoded = msgspec.json.encode(value, order="deterministic", enc_hook=plain_values.simplify)
+        return encoded.decode().strip('"')

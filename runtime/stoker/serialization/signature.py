@@ -1,0 +1,329 @@
+"""One parameter of a job: turning its value into JSON, and back."""
+
+import inspect
+import math
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
+from datetime import datetime
+from decimal import Decimal
+from functools import cached_property
+from itertools import starmap
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import inspect as shape
+
+from stoker.model import callables
+from stoker.model.errors import ConfigError, InvalidCall, InvalidMessage, UnknownName, Violation
+from stoker.model.names import suggest
+from stoker.model.quotas import PAYLOAD_BYTES
+from stoker.serialization import plain_values, pydantic_models, shapes, wire
+
+if TYPE_CHECKING:
+    from stoker.serialization.constraints import Constraints
+
+REQUIRED = inspect.Parameter.empty
+
+_ENCODER = msgspec.json.Encoder(enc_hook=plain_values.simplify)
+# msgspec's other messages, and those of a class's own checks, can quote the value.
+_SAFE_COMPLAINT = re.compile(
+    r"(Expected `[\w| ]+`(, got `\w+`| (of length )?[<>=]* ?-?[\d.]+"
+    r"| that's a multiple of [\d.]+| with (a|no) timezone component| matching regex '.*')?"
+    r"|Object missing required field `\w+`"
+    r"|Invalid (RFC3339 encoded \w+|UUID|decimal string|base64 encoded string|enum value))"
+)
+
+
+class Parameter:
+    """A parameter's name, type and default. Raises `ConfigError` if JSON cannot carry it."""
+
+    def __init__(self, name: str, hint: Any, default: Any) -> None:
+        self.name = name
+        self.hint = hint
+        self.default = default
+        if pydantic_models.is_field(default):
+            raise ConfigError(
+                f"{name!r} has Field(...) as its default, where it would not be enforced. "
+                f"Write {name}: Annotated[..., Field(...)]."
+            )
+        try:
+            self.shape = shape.type_info(hint)
+            msgspec.json.Decoder(hint)  # Refuses unions and keys that JSON cannot tell apart.
+        except TypeError as error:
+            raise ConfigError(f"the type of {name!r} cannot travel as JSON: {error}") from None
+        if stranger := next(shapes.unserializable_parts(self.shape), None):
+            raise ConfigError(
+                f"the type of {name!r} cannot travel as JSON, because of {stranger}. "
+                "Pass an id, or describe the value with a dataclass."
+            )
+        self.constraints = _constraints_of(name, hint)
+        self._needs_copy = shapes.has_untyped_part(self.shape)
+
+    def normalize(self, value: Any, *, strict: bool = True) -> Any:
+        if value is None and self.default is None:
+            return None
+        return shapes.normalize(value, self.shape, self.name, strict=strict)
+
+    def build(self, normalized: Any) -> Any:
+        """The value that the job gets. It shares nothing that can be changed with `tidied`."""
+        return self._constrain(self._convert(normalized))
+
+    def encode(self, value: Any) -> Any:
+        """The value as JSON, having checked that the job would get an equal one."""
+        encoded = to_json(self.name, value)
+        try:
+            incoming = self._convert(self.normalize(encoded))
+            difference = _difference(value, incoming)
+            incoming = self._constrain(incoming)  # A validator in the hint is meant to change it.
+        except InvalidMessage as error:
+            raise InvalidCall(str(error)) from None
+        if self.constraints and self.constraints.repeats_validators:
+            difference = difference or _difference(value, incoming)
+        if difference:
+            raise InvalidCall(
+                f"The argument {self.name!r} would not arrive as it is: {difference}. "
+                "Check it against the parameter's type hint."
+            )
+        return encoded
+
+    def _convert(self, normalized: Any) -> Any:
+        if normalized is None and self.default is None:
+            return None
+        if self._needs_copy:  # This copies the lists and dicts, and shares the text.
+            normalized = msgspec.to_builtins(normalized, builtin_types=(Decimal,))
+        try:
+            return msgspec.convert(normalized, self.hint, str_keys=True, dec_hook=_load_custom)
+        except InvalidMessage as error:
+            raise InvalidMessage(f"The argument {self.name!r} {error}.") from None
+        except msgspec.ValidationError as error:
+            raise InvalidMessage(self._complaint(str(error))) from None
+        except Exception as error:
+            raise self._invalid(f"building it raised {type(error).__name__}") from None
+
+    def _constrain(self, value: Any) -> Any:
+        check = self.constraints and self.constraints.check
+        if not check or (value is None and self.default is None):
+            return value
+        try:
+            return check.apply(value)
+        except Violation as violation:
+            raise self._invalid(str(violation), violation.path) from None
+        except Exception as error:
+            raise self._invalid(f"checking it raised {type(error).__name__}") from None
+
+    def _invalid(self, problem: str, path: str = "") -> InvalidMessage:
+        return InvalidMessage(f"The argument '{self.name}{path}' is not valid: {problem}.")
+
+    def _complaint(self, text: str) -> str:
+        safe = _SAFE_COMPLAINT.match(text)
+        problem = safe[0] if safe else "its type refused it"
+        if problem.endswith("encoded date"):
+            problem = "it is no date, or could be read as two. Write it as YYYY-MM-DD"
+        inside = re.search(r" - at `\$((?:\.\w+|\[[\d.]+\])+)`$", text) if safe else None
+        return f"The argument '{self.name}{inside[1] if inside else ''}' is not valid: {problem}."
+
+
+def to_json(name: str, value: Any) -> Any:
+    try:
+        encoded = _ENCODER.encode(value)
+        if len(encoded) > PAYLOAD_BYTES:
+            raise InvalidCall(
+                f"The argument {name!r} takes {len(encoded):,} bytes, "
+                f"and a call may take {PAYLOAD_BYTES:,}."
+            )
+        # msgspec writes these as null.
+        if b"null" in encoded and _has_nan(
+            msgspec.to_builtins(value, enc_hook=plain_values.simplify)
+        ):
+            raise InvalidCall(f"The argument {name!r} holds NaN or infinity, which JSON has not.")
+        return wire.loads(encoded.decode())
+    except InvalidCall:
+        raise
+    except RecursionError:
+        raise InvalidCall(f"The argument {name!r} {wire.TOO_DEEP}.") from None
+    except InvalidMessage as error:
+        raise InvalidCall(f"The argument {name!r} cannot be sent. {error}") from None
+    except (TypeError, ValueError, OverflowError, msgspec.EncodeError) as error:
+        kind = type(value).__name__
+        if isinstance(error, plain_values.Unsupported) and str(error) != kind:
+            kind += f", holding a {error}"
+        raise InvalidCall(f"The argument {name!r} ({kind}) cannot be encoded as JSON.") from None
+
+
+def _has_nan(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_has_nan, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, float) and not math.isfinite(value)
+
+
+def _load_custom(cls: type, value: Any) -> Any:
+    return pydantic_models.load(cls, wire.dumps(value)) if pydantic_models.is_model(cls) else value
+
+
+def _difference(sent: Any, incoming: Any) -> str | None:
+    """How a value would change on its way, if at all. A tuple may arrive as a list."""
+    if isinstance(sent, Decimal) and not sent.is_finite():
+        return "JSON has no NaN or infinity"
+    if sent == incoming:
+        return None
+    if (parts := _paired_parts(sent, incoming)) is not None:
+        return next(filter(None, starmap(_difference, parts)), None)
+    if isinstance(sent, Mapping) and isinstance(incoming, Mapping):
+        changed = (type(key).__name__ for key in sent if key not in incoming)
+        if (kind := next(changed, "str")) != "str":
+            return f"its {kind} keys would become text, unless the hint is dict[{kind}, ...]"
+    return f"this {type(sent).__name__} would become a different {type(incoming).__name__}"
+
+
+def _paired_parts(sent: Any, incoming: Any) -> Iterable[tuple[Any, Any]] | None:
+    """What to compare in place of two values, if their own `==` is missing or too strict."""
+    if isinstance(sent, datetime) and isinstance(incoming, datetime):
+        # `==` fails in an hour that clocks repeat.
+        return () if sent.isoformat() == incoming.isoformat() else None
+    if isinstance(sent, list | tuple) and isinstance(incoming, list | tuple):
+        return zip(sent, incoming, strict=True) if len(sent) == len(incoming) else None
+    if isinstance(sent, Mapping) and isinstance(incoming, Mapping):
+        return ((sent[k], incoming[k]) for k in sent) if sent.keys() == incoming.keys() else None
+    if type(sent) is not type(incoming):
+        return None
+    if pydantic_models.is_model(type(sent)):  # Its own `==` also minds which fields were set.
+        return [(dict(sent), dict(incoming))]
+    names = getattr(sent, "__struct_fields__", None) or getattr(sent, "__dataclass_fields__", ())
+    return [(getattr(sent, name), getattr(incoming, name)) for name in names] or None
+
+
+def _constraints_of(name: str, hint: Any) -> "Constraints | None":
+    """No hint can have constraints from a library that the app has not imported."""
+    if "annotated_types" not in sys.modules and "pydantic" not in sys.modules:
+        return None
+    from stoker.serialization.constraints import Constraints
+
+    try:
+        return Constraints(hint)
+    except ConfigError as error:
+        raise ConfigError(f"in the type of {name!r}, {error}.") from None
+
+
+Arguments = dict[str, Any]
+
+
+class Signature:
+    """The parameters of one job, with their types."""
+
+    def __init__(self, job: str, function: Callable[..., object]) -> None:
+        self.job = job
+        self._function = function
+        self._signature = callables.parameters_of(function)
+        self._resolved: dict[str, Parameter] = {}
+        self.names = tuple(self._signature.parameters)
+        for declared in self._signature.parameters.values():
+            if declared.kind not in (declared.POSITIONAL_OR_KEYWORD, declared.KEYWORD_ONLY):
+                raise ConfigError(
+                    f"{job}: {declared.name!r} is {declared.kind.description}, "
+                    "but a job's arguments travel by name."
+                )
+        for name in self.names:
+            # A hint may name a class further down its module. It is then checked on first use.
+            with suppress(_UndefinedHint):
+                self._parameter(name)
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """Each parameter by name. Raises `ConfigError` if a type hint cannot be used."""
+        try:
+            return {name: self._parameter(name) for name in self.names}
+        except _UndefinedHint as error:
+            raise ConfigError(str(error)) from None
+
+    def _parameter(self, name: str) -> Parameter:
+        if name not in self._resolved:
+            declared = self._signature.parameters[name]
+            subject = f"{self.job}: the type hint of {name!r}"
+            try:
+                hint = callables.hint_of(declared, self._function)
+                self._resolved[name] = Parameter(name, hint, declared.default)
+            except (NameError, AttributeError) as error:
+                raise _UndefinedHint(
+                    f"{subject} cannot be resolved at run time: {error}. Define or import the "
+                    "type at the top level of the module, and not under TYPE_CHECKING."
+                ) from None
+            except (TypeError, SyntaxError) as error:
+                raise ConfigError(f"{subject} is not valid: {error}.") from None
+            except ConfigError as error:
+                raise ConfigError(f"{self.job}: {error}") from None
+        return self._resolved[name]
+
+    def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        """A Python call as JSON. Defaults are left out: they apply when the job runs."""
+        for name in kwargs.keys() - self.names:
+            raise InvalidCall(f"{self.job} has no argument {name!r}.{suggest(name, self.names)}")
+        try:
+            bound = self._signature.bind(*args, **kwargs).arguments
+            encoded = {name: self.parameters[name].encode(value) for name, value in bound.items()}
+        except TypeError as error:
+            raise InvalidCall(f"{self.job}: {error}") from None
+        if len(encoded) > 1 and (size := len(wire.canonical(encoded))) > PAYLOAD_BYTES:
+            raise InvalidCall(
+                f"{self.job} takes {size:,} bytes; a call may take {PAYLOAD_BYTES:,}."
+            )
+        return encoded
+
+    def normalize(self, given: Arguments | list[Any], *, strict: bool = True) -> Arguments:
+        """A message's arguments by their proper names, each in its one JSON form."""
+        if isinstance(given, list):
+            if len(given) > len(self.names):
+                most = len(self.names)
+                raise UnknownName(f"{self.job} takes {most} arguments, but got {len(given)}.")
+            given = dict(zip(self.names, given, strict=False))
+        named = shapes.rename(given, self.names, "argument", self.job)
+        normalized = {
+            name: self.parameters[name].normalize(value, strict=strict)
+            for name, value in named.items()
+        }
+        for name, parameter in self.parameters.items():
+            if name not in normalized and parameter.default is REQUIRED:
+                raise InvalidMessage(f"{self.job} needs the argument {name!r}.")
+        return normalized
+
+    def build(self, normalized: Arguments) -> Arguments:
+        return {name: self.parameters[name].build(value) for name, value in normalized.items()}
+
+    def decode(self, given: Arguments | list[Any]) -> Arguments:
+        return self.build(self.normalize(given))
+
+    def as_received(self, given: Arguments | list[Any]) -> Arguments:
+        """What the job would be called with, defaults included."""
+        return self.with_defaults(self.decode(given))
+
+    def from_body(self, body: str) -> Arguments:
+        """A foreign body as the job's one argument. Fields that its type lacks are ignored."""
+        name = self.names[0]
+        parameter = self.parameters[name]
+        if shapes.is_text(parameter.shape):
+            return {name: body}
+        if parameter.hint is bytes:
+            return {name: parameter.encode(body.encode())}
+        return self.normalize({name: wire.loads(body)}, strict=False)
+
+    def with_defaults(self, arguments: Arguments) -> Arguments:
+        """Add the defaults. A list, dict or set is copied, so that a job cannot change it."""
+        defaults = {
+            name: copy(p.default) if type(p.default) in (list, dict, set) else p.default
+            for name, p in self.parameters.items()
+            if p.default is not REQUIRED
+        }
+        return defaults | arguments
+
+    def without_defaults(self, normalized: Arguments) -> Arguments:
+        def is_default(name: str) -> bool:
+            default = self.parameters[name].default
+            return type(default) is type(normalized[name]) and default == normalized[name]
+
+        return {name: value for name, value in normalized.items() if not is_default(name)}
+
+
+class _UndefinedHint(Exception):
+    """A type hint names something that is not defined, or not yet."""

@@ -1,0 +1,73 @@
+"""JSON as it travels. A fraction stays a `Decimal`, losing no digit, until its type is known."""
+
+import json
+from decimal import Decimal
+from typing import Any, NoReturn
+
+import msgspec
+
+from stoker.model.errors import InvalidMessage
+from stoker.model.quotas import NESTING
+
+TOO_DEEP = f"is nested more than {NESTING} levels deep"
+
+_ENCODER = msgspec.json.Encoder(decimal_format="number")
+_SORTING_ENCODER = msgspec.json.Encoder(decimal_format="number", order="deterministic")
+
+
+def loads(text: str) -> Any:
+    try:
+        value = _DECODER.decode(text.removeprefix("\ufeff"))
+        _ENCODER.encode(value)  # Finds lone surrogates, which JSON can spell and UTF-8 cannot.
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        found = _name_lookalike(error.doc[error.pos : error.pos + 1])
+        raise InvalidMessage(f"The body is not valid JSON: {error.msg} ({where}).{found}") from None
+    except RecursionError:
+        raise InvalidMessage(f"The body {TOO_DEEP}.") from None
+    except UnicodeError:
+        raise InvalidMessage("The body's JSON holds half of a surrogate pair.") from None
+    except (ValueError, ArithmeticError):
+        raise InvalidMessage("The body's JSON holds a number too large to read.") from None
+    return value
+
+
+def dumps(value: object) -> str:
+    # SQS refuses these two characters, and JSON does not escape them by itself.
+    text = _ENCODER.encode(value).decode()
+    return text.replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+
+
+def canonical(value: object) -> bytes:
+    """The same bytes for equal JSON values, whatever the order of their keys."""
+    return _SORTING_ENCODER.encode(value)
+
+
+def size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def _name_lookalike(character: str) -> str:
+    """A sentence that names a character that is invisible, or is easily taken for JSON's own."""
+    import unicodedata
+
+    if not character or " " <= character <= "~" or unicodedata.category(character)[0] not in "CPZ":
+        return ""
+    name = unicodedata.name(character, "a control character").lower()
+    return f" The character there is U+{ord(character):04X} ({name})."
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise InvalidMessage("The body's JSON gives one key twice in the same object.")
+    return fields
+
+
+def _constant(name: str) -> NoReturn:
+    raise InvalidMessage(f"The body is not valid JSON: JSON has no {name}.")
+
+
+_DECODER = json.JSONDecoder(
+    parse_float=Decimal, parse_constant=_constant, object_pairs_hook=_object
+)

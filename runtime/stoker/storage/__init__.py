@@ -1,0 +1,1 @@
+"""Typed rows and payloads, over a back end."""

@@ -1,0 +1,63 @@
+"""Text too big for a message or a row.
+
+Each object lies under the key of the row that owns it, and only a token travels, so a pointer can
+reach nothing but the payloads of its own job.
+"""
+
+import re
+
+from stoker.backends.base import Backend
+from stoker.model.job import JobRow
+from stoker.model.quotas import PAYLOAD_BYTES, ROW_BODY_BYTES
+from stoker.model.row import StoredText
+from stoker.registry import DecodedMessage
+from stoker.serialization import wire
+from stoker.storage.summary import summarize
+
+PREFIX = "payloads/v1/"
+_TOKEN = re.compile(r"[0-9a-f]{32}")
+
+
+class Payloads:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def upload(self, owner: str, text: str) -> str:
+        token = self._backend.token()
+        self._backend.blobs.put(f"{PREFIX}{owner}/{token}", text.encode(errors="replace"))
+        return token
+
+    def keep(self, owner: str, text: str) -> StoredText:
+        if wire.size(text) <= ROW_BODY_BYTES:
+            return StoredText(text.encode(errors="replace").decode())
+        return StoredText(blob=self.upload(owner, text))
+
+    def keep_call(self, job_id: str, body: str, decoded: DecodedMessage) -> StoredText:
+        """As `keep`, with a summary of the call in the row if the body goes to the bucket."""
+        stored = self.keep(JobRow.key(job_id), body)
+        if stored.blob is None or decoded.is_hopeless:
+            return stored
+        fingerprint = next(iter(decoded.fingerprints), "")
+        return StoredText(summarize(decoded.message, fingerprint), stored.blob)
+
+    def copy(self, owner: str, new_owner: str, token: str) -> bool:
+        """Give an object a second owner without fetching it. False if it is gone."""
+        source, target = (f"{PREFIX}{key}/{token}" for key in (owner, new_owner))
+        return bool(_TOKEN.fullmatch(token)) and self._backend.blobs.copy(source, target)
+
+    def open(self, owner: str, stored: StoredText, most: int = PAYLOAD_BYTES + 1) -> str | None:
+        """The text, or None if its object is gone. At most `most` bytes of an object are read."""
+        if stored.blob is None:
+            return stored.text
+        if not _TOKEN.fullmatch(stored.blob):
+            return None
+        data = self._backend.blobs.get(f"{PREFIX}{owner}/{stored.blob}", most=most)
+        return None if data is None else data.decode(errors="replace")
+
+    def discard(self, owner: str, token: str) -> None:
+        self._backend.blobs.delete(f"{PREFIX}{owner}/{token}")
+
+
+def owner_and_token(key: str) -> tuple[str, str]:
+    owner, _, token = key.removeprefix(PREFIX).rpartition("/")
+    return owner, token

@@ -1,0 +1,164 @@
+"""Typed rows over the store, changed by compare-and-swap."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from math import ceil
+from typing import Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from stoker.backends.base import Backend, Record
+from stoker.model.errors import Contended, StackError
+from stoker.model.row import FORMAT, Row
+from stoker.storage.index_keys import shard_of, sort_key_of
+from stoker.storage.payloads import Payloads
+
+R = TypeVar("R", bound=Row)
+
+RACES = 20
+
+
+class Versioned(Struct, Generic[R], frozen=True):
+    """A row as it was read. An expired row has no value, but still a version to replace."""
+
+    key: str
+    row: R | None = None
+    version: str | None = None
+    marks: frozenset[str] = frozenset()
+    error: StackError | None = None
+    """Why a row that exists could not be read. It has no version here, so no write replaces it."""
+
+
+class Rows:
+    def __init__(self, backend: Backend, payloads: Payloads) -> None:
+        self._backend = backend
+        self._payloads = payloads
+
+    def get(self, kind: type[R], name: str) -> Versioned[R]:
+        key = kind.key(name)
+        record = self._backend.store.get(key)
+        return self._seen(kind, record) if record else Versioned(key)
+
+    def get_many(self, kind: type[R], keys: Sequence[str]) -> list[Versioned[R]]:
+        """In the order of the keys. One that cannot be read has an `error`, and spoils no other."""
+
+        def decode(record: Record) -> Versioned[R]:
+            try:
+                return self._seen(kind, record)
+            except StackError as error:
+                return Versioned(record.key, error=error)
+
+        unique = list(dict.fromkeys(keys))
+        hundreds = [unique[first : first + 100] for first in range(0, len(unique), 100)]
+        pages = self._backend.parallel(self._backend.store.get_many, hundreds)
+        found = {record.key: decode(record) for page in pages for record in page}
+        return [found.get(key) or Versioned(key) for key in keys]
+
+    def swap(self, seen: Versioned[R], row: R, *, retry_until: float = 0) -> Versioned[R] | None:
+        """Write over exactly what was seen, or return None."""
+        record = self.record(seen.key, row, seen.marks)
+        # The same record each time, so that one which landed without an answer is accepted.
+        put = partial(self._backend.store.put, record, seen.version)
+        if not persist(self._backend, retry_until, put):
+            return None
+        self._let_go(seen, keeping=row.blobs)
+        return Versioned(seen.key, row, record.version, seen.marks)
+
+    def create(self, name: str, row: R) -> Versioned[R] | None:
+        return self.swap(Versioned(row.key(name)), row)
+
+    def drop(self, seen: Versioned[R]) -> bool:
+        if seen.version and not self._backend.store.delete(seen.key, seen.version):
+            return False
+        self._let_go(seen, keeping=set())
+        return True
+
+    def update(
+        self,
+        kind: type[R],
+        name: str,
+        change: Callable[[R | None], R | None],
+        *,
+        touch: bool = False,
+        guess: Versioned[R] | None = None,
+    ) -> Versioned[R]:
+        """Apply a change to the latest row until it lands.
+
+        A change that returns None writes nothing; nor, without `touch`, one that changes nothing.
+        A `guess` at the row stands in for the first read.
+        """
+        for race in range(RACES):
+            seen = guess if guess and race == 0 else self.get(kind, name)
+            row = change(seen.row)
+            if row is None or (row == seen.row and not touch):
+                return seen
+            if written := self.swap(seen, row):
+                return written
+            if race >= 2:
+                self._backend.clock.sleep(self._backend.random.uniform(0, 0.005 * race))
+        raise Contended(f"Other writers won a {kind.kind} row {RACES} times running.")
+
+    def mark(self, kind: type[R], name: str, mark: str) -> Versioned[R]:
+        record = self._backend.store.mark(kind.key(name), mark)
+        return self._seen(kind, record) if record else Versioned(kind.key(name))
+
+    def record(self, key: str, row: Row, marks: frozenset[str] = frozenset()) -> Record:
+        listing, expires = row.listing, row.expires
+        partition = None
+        if listing:
+            partition = (
+                shard_of(listing.partition, key) if listing.is_sharded else listing.partition
+            )
+        return Record(
+            key=key,
+            version=self._backend.token()[:16],
+            data=msgspec.json.encode(row).decode(),
+            shelf=partition,
+            place=sort_key_of(listing.at, key) if listing else None,
+            expires=None if expires is None else ceil(expires),
+            marks=marks,
+        )
+
+    def _seen(self, kind: type[R], record: Record) -> Versioned[R]:
+        if record.expires is not None and record.expires <= self._backend.clock.now():
+            return Versioned(record.key, None, record.version)
+        try:
+            row = msgspec.json.decode(record.data, type=kind)
+        except msgspec.DecodeError:
+            raise StackError(
+                f"A {kind.kind} row is not in format {FORMAT}. Was it written by a newer Stoker?"
+            ) from None
+        return Versioned(record.key, row, record.version, record.marks)
+
+    def _let_go(self, seen: Versioned[R], keeping: set[str]) -> None:
+        for token in sorted(seen.row.blobs - keeping) if seen.row else ():
+            with suppress(StackError):  # The sweep finds what this misses.
+                self._payloads.discard(seen.key, token)
+
+
+T = TypeVar("T")
+
+BRIEFLY = 3
+"""How long a write is repeated before an attempt, when waiting uses up the job's own time."""
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+
+
+def persist(
+    backend: Backend,
+    until: float,
+    request: Callable[[], T],
+    errors: tuple[type[Exception], ...] = (StackError, Contended),
+) -> T:
+    """Make a request that is safe to repeat until it succeeds, the last time at `until`."""
+    pause = _FIRST_PAUSE
+    while True:
+        try:
+            return request()
+        except errors:
+            if (left := until - backend.clock.now()) <= 0:
+                raise
+        backend.clock.sleep(min(backend.random.uniform(pause / 2, pause), left))
+        pause = min(2 * pause, _LONGEST_PAUSE)

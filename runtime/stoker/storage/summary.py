@@ -1,0 +1,51 @@
+"""What can be known of a large call without fetching its payload.
+
+A summary travels in the pointer message and beside the payload's token in a row. With it, a job
+whose payload kills every worker can still be failed, and its chain or batch told.
+"""
+
+from msgspec.structs import replace
+
+from stoker.model.errors import InvalidMessage, UnknownName
+from stoker.model.quotas import CONTEXT_BYTES
+from stoker.registry import DecodedMessage, Registry
+from stoker.serialization import message as messages
+from stoker.serialization import wire
+from stoker.serialization.message import Message
+from stoker.serialization.workflow_checks import check_workflow
+
+_FINGERPRINT = "fingerprint"
+"""The argument of a summary that leaves out nothing that follows from a failure."""
+_LAST = "last"
+"""The argument of a summary whose job is followed by no link of a chain."""
+
+
+def summarize(message: Message, fingerprint: str, payload: str | None = None) -> str:
+    """The message without its arguments and the rest of its chain."""
+    workflow = replace(message.workflow, rest=(), payload=payload)
+    args = {_FINGERPRINT: fingerprint, _LAST: not message.workflow.rest}
+    if len(wire.canonical(workflow.catch)) > CONTEXT_BYTES:
+        workflow, args = replace(workflow, catch=None), args | {_FINGERPRINT: ""}
+    given = {name: value for name, value in args.items() if value}
+    return replace(message, args=given, workflow=workflow).encode()
+
+
+def read_summary(registry: Registry, summary: str, job: str) -> DecodedMessage:
+    """It has no fingerprint if it is incomplete, as for a payload stored without a summary."""
+    try:
+        message = messages.parse(messages.unwrap(summary))
+        workflow = replace(check_workflow(message.workflow, registry), payload=None)
+    except InvalidMessage:
+        message, workflow = Message(job), Message(job).workflow
+    fingerprint = message.args.get(_FINGERPRINT) if isinstance(message.args, dict) else None
+    return DecodedMessage(
+        replace(message, workflow=workflow),
+        fingerprints=(fingerprint[:20],) if isinstance(fingerprint, str) else (),
+        definition=registry.find(message.job),
+        problem=UnknownName("The job's payload could not be opened."),
+    )
+
+
+def is_last_link(summary: DecodedMessage) -> bool:
+    """Whether the summary is enough for what follows even a success or a skip."""
+    return isinstance(summary.message.args, dict) and _LAST in summary.message.args

@@ -1,0 +1,1 @@
+"""Events for listeners, log lines and metrics."""

@@ -1,0 +1,119 @@
+"""Keeping what one job does to Powertools' shared state from reaching the next.
+
+Powertools is slow to import, so nothing here touches it until the app has imported it.
+"""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+from weakref import WeakValueDictionary
+
+from stoker.telemetry.metric_state import MetricState, after_each_call
+
+_PACKAGE = "aws_lambda_powertools"
+_FORMATTER = f"{_PACKAGE}.logging.formatter"
+
+_on_import: ContextVar[Callable[[], None] | None] = ContextVar("stoker.on_import", default=None)
+
+
+class Isolation:
+    """Gives the app's Powertools loggers each job's keys, and undoes the job's changes."""
+
+    def __init__(self) -> None:
+        self._metrics: MetricState | None = None
+        self._depth = 0
+
+    @contextmanager
+    def scope(self, keys: Mapping[str, Any]) -> Iterator[None]:
+        """Run an attempt, or a listener if there are no keys. Call it in a copied context."""
+        if keys:
+            is_outermost = not self._depth
+            _once_imported(lambda: self._start_job(keys, is_outermost=is_outermost))
+        before = {formatter: dict(formatter.log_format) for formatter in _formatters()}
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+            if self._metrics:
+                self._metrics.end_job()
+            for formatter in _formatters():
+                if formatter in before:
+                    formatter.log_format = before[formatter]
+                else:
+                    _reset(formatter)
+
+    def _start_job(self, keys: Mapping[str, Any], *, is_outermost: bool) -> None:
+        # These go in a context variable, so they end with the attempt's context.
+        sys.modules[_FORMATTER].set_context_keys(**keys)
+        if not self._metrics:
+            self._metrics = MetricState()
+        elif is_outermost:
+            self._metrics.reset()
+
+
+def _formatters() -> list[Any]:
+    """Every Powertools formatter in use."""
+    if not (kind := getattr(sys.modules.get(_FORMATTER), "LambdaPowertoolsFormatter", None)):
+        return []
+    references = _watch_formatters(kind).valuerefs()  # A copy, as another thread may add one.
+    return [formatter for reference in references if (formatter := reference())]
+
+
+@cache
+def _watch_formatters(kind: type) -> WeakValueDictionary[int, Any]:
+    """Find the formatters that exist, and note each later one, which any logger can gain."""
+    formatters = WeakValueDictionary[int, Any]()
+
+    def note(formatter: Any) -> None:
+        formatters[id(formatter)] = formatter
+
+    for logger in [logging.root, *logging.Logger.manager.loggerDict.values()]:
+        for handler in getattr(logger, "handlers", ()):
+            if isinstance(handler.formatter, kind):
+                note(handler.formatter)
+    after_each_call(kind, ("__init__", "append_keys"), note)
+    return formatters
+
+
+def _reset(formatter: Any) -> None:
+    """Leave a formatter that a job created with only the keys that it was created with."""
+    service = formatter.log_format.get("service")
+    formatter.clear_state()
+    formatter.log_format.setdefault("service", service)
+
+
+def _once_imported(action: Callable[[], None]) -> None:
+    """Act now if Powertools is imported, or else as soon as this context imports it."""
+    if hasattr(sys.modules.get(_PACKAGE), "Metrics"):
+        action()
+        return
+    _on_import.set(action)
+    if _ImportHook not in sys.meta_path:
+        sys.meta_path.insert(0, _ImportHook)
+
+
+class _ImportHook:
+    """Notices when a job is the first to import Powertools, so its lines have the job's keys."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != _PACKAGE or not (action := _on_import.get()):
+            return None
+        if (spec := PathFinder.find_spec(name, path)) and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_act(module: ModuleType) -> None:
+                execute(module)
+                action()
+
+            spec.loader.exec_module = execute_and_act  # type: ignore[method-assign]
+        return spec

@@ -1,0 +1,52 @@
+"""A process that kills what the running attempt has started, if the worker dies in the middle.
+
+The hard kill, the kernel's out-of-memory killer and SIGKILL all leave the worker no chance to.
+"""
+
+import os
+import subprocess
+import sys
+
+from stoker.engine import Engine
+from stoker.process import children
+from stoker.process.children import Position
+
+# It waits in the background, so that it is no child for a job's `os.wait()` to wait on. Its input
+# closes when the worker ends. Until then it costs a shell, and not a second Python.
+_SCRIPT = """
+exec 9<"$1" 8<&0; shift
+(read _ <&8; read position <&9; [ -z "$position" ] || exec "$@" $position) &
+"""
+
+
+def start_watchdog(engine: Engine) -> None:
+    """Watch over this process until it ends or is replaced."""
+    # When the first process of a container dies, the kernel kills the rest.
+    if sys.platform != "linux" or not engine.backend.hard_kill or os.getpid() == 1:
+        return
+    state = os.memfd_create("stoker-watchdog")
+    reader, writer = os.pipe()
+    kill = [sys.executable, "-I", "-S", children.__file__, children.marker_of(os.getpid())]
+    with engine.bus.tolerating("starting the watchdog"):
+        subprocess.run(
+            ["/bin/sh", "-c", _SCRIPT, "stoker-watchdog", f"/proc/self/fd/{state}", *kill],
+            stdin=reader,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[state],
+            env={name: value for name, value in os.environ.items() if name != children.MARKER},
+            start_new_session=True,
+            check=True,
+        )
+    os.close(reader)
+    unclosed = [writer]
+
+    def close_in_fork() -> None:
+        while unclosed:
+            os.close(unclosed.pop())
+
+    def tell(position: Position | None) -> None:
+        os.pwrite(state, b"%d %d\n" % position if position else b"\n", 0)
+
+    os.register_at_fork(after_in_child=close_in_fork)
+    engine.timeouts.tell_watchdog = tell
