@@ -326,7 +326,11 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
-            Action: [sqs:GetQueueAttributes, sqs:GetQueueUrl, sqs:SendMessage]
+            Action:
+              - sqs:ChangeMessageVisibility # To wake a FIFO job that waits for a limit.
+              - sqs:GetQueueAttributes
+              - sqs:GetQueueUrl
+              - sqs:SendMessage
             Resource: *queues
           - &dead-letters
             Effect: Allow

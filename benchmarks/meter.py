@@ -18,7 +18,7 @@ from stoker.backends.memory.queues import MemoryQueues
 from stoker.backends.memory.storage import MemoryStore
 from stoker.backends.system import in_threads
 from stoker.engine import Engine
-from stoker.execution.deferrals import Reply
+from stoker.execution.job import Reply
 from stoker.model.events import Event
 from stoker.telemetry.log import JsonLog
 
@@ -92,7 +92,7 @@ class Metered:
     def drain(self, engine: Engine) -> None:
         """Play Lambda, whose receives and deletes are no calls of Stoker's."""
         while batch := self.queues.receive("default", most=1, wait=0, hide=720):
-            if engine.executor.deliver(batch[0]) is Reply.ACKNOWLEDGE:
+            if engine.executor.execute(batch[0]) is Reply.ACKNOWLEDGE:
                 self.queues.delete(batch[0])
 
     def _meter(self, port: str, adapter: object) -> Any:

@@ -5,7 +5,7 @@ from stoker.process.collector import sparing_the_collector
 with sparing_the_collector():
     from stoker.api.app import App
     from stoker.api.call import Call
-    from stoker.api.errors import DispatchError
+    from stoker.api.dispatchable import DispatchError
     from stoker.api.job import Job
     from stoker.api.resources import Resource
     from stoker.api.workflows import Batch, Chain
@@ -18,7 +18,6 @@ with sparing_the_collector():
         without_overlapping,
     )
     from stoker.features.unique.rules import Debounce, Unique
-    from stoker.features.workflows.batch_rows import Progress
     from stoker.model.errors import (
         ConfigError,
         InvalidCall,
@@ -27,6 +26,7 @@ with sparing_the_collector():
         StackError,
         StokerError,
     )
+    from stoker.model.progress import Progress
     from stoker.model.retry import Retry
     from stoker.model.signals import Fail, Release, Skip
 

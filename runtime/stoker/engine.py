@@ -15,22 +15,26 @@ from stoker.execution.claims import Claims
 from stoker.execution.decoder import Decoder
 from stoker.execution.deferrals import Deferrals
 from stoker.execution.executor import Executor
+from stoker.execution.feature import Feature
 from stoker.execution.finalizer import Finalizer
 from stoker.execution.follow_ups import FollowUps
 from stoker.execution.loader import Loader
-from stoker.execution.preconditions import Preconditions
 from stoker.execution.runner import Runner
+from stoker.execution.untracked import Untracked
+from stoker.features.limits.feature import LimitsFeature
 from stoker.features.limits.limiter import Limiter
 from stoker.features.limits.waitlist_timers import WaitlistTimers
 from stoker.features.limits.waitlists import Waitlists
+from stoker.features.unique.feature import UniqueFeature
 from stoker.features.unique.keys import Keys
 from stoker.features.workflows.batches import Batches
 from stoker.features.workflows.chains import Chains
 from stoker.features.workflows.fan_out import FanOut
+from stoker.features.workflows.feature import WorkflowsFeature
 from stoker.features.workflows.ids import WorkflowIds
 from stoker.features.workflows.workflows import Workflows
 from stoker.process.timeouts import Timeouts
-from stoker.registry import Registry
+from stoker.registry import FeatureSet, Registry
 from stoker.scheduling.dead_letters import DeadLetters
 from stoker.scheduling.maintenance import Maintenance
 from stoker.scheduling.scheduler import Scheduler
@@ -44,78 +48,83 @@ from stoker.telemetry.bus import EventBus
 
 
 class Engine:
-    """The parts, wired together. Each depends only on those above it."""
+    """The parts, wired together. Each depends only on those above it, and on the features."""
 
     def __init__(self, registry: Registry, backend: Backend) -> None:
         self.registry, self.backend, clock = registry, backend, backend.clock
         self.timeouts = timeouts = Timeouts(hard_kill=backend.hard_kill)
         self.bus = bus = EventBus(registry, backend.telemetry, timeouts)
+        by_name: dict[str, Feature] = {}
+        features = FeatureSet(registry, by_name)
 
-        # The table, the bucket and the queues
+        # Storage
         payloads = Payloads(backend)
         self.rows = rows = Rows(backend, payloads)
         self.index = index = Index(backend, rows)
         self.pauses = pauses = PauseState(rows, clock)
-        publisher = Publisher(backend)
-        held = HeldQueues(registry, backend, rows, pauses)
-        parking = Parking(registry, backend, rows, index, publisher, pauses, held, bus)
-        self.parking = parking
-        self.batches = batches = Batches(backend, rows, index)
-        self.chains = chains = Chains(clock, rows)
-        cancellation = Cancellation(registry, clock, rows, payloads, parking, batches, chains)
-        self.jobs = JobAdmin(registry, backend, rows, index, payloads, parking, cancellation)
 
         # Dispatch
-        keys = Keys(registry, clock, rows)
-        self.dispatcher = dispatcher = Dispatcher(
-            registry, backend, rows, payloads, publisher, parking, keys, bus
+        publisher = Publisher(backend)
+        held = HeldQueues(registry, backend, rows, pauses)
+        self.parking = parking = Parking(
+            registry, backend, rows, index, publisher, pauses, held, bus
         )
-        self.bulk = bulk = Bulk(registry, backend, dispatcher, publisher)
+        self.dispatcher = dispatcher = Dispatcher(
+            registry, backend, rows, payloads, publisher, parking, features, bus
+        )
+        self.bulk = bulk = Bulk(backend, dispatcher, publisher)
+
+        # Execution
+        decoder = Decoder(registry, rows, payloads)
+        deferrals = Deferrals(backend, rows, decoder, parking, bus)
+        runner = Runner(registry, backend, timeouts, features, bus)
+        follow_ups = FollowUps(registry, clock, features, runner, deferrals, timeouts, bus)
+        finalizer = Finalizer(
+            registry, backend, features, decoder, payloads, follow_ups, deferrals, timeouts, bus
+        )
+        admission = Admission(registry, clock, features)
+        self.executor = executor = Executor(
+            registry=registry,
+            clock=clock,
+            features=features,
+            decoder=decoder,
+            loader=Loader(registry, backend, rows, decoder, finalizer, deferrals),
+            untracked=Untracked(registry, clock, runner, deferrals, bus),
+            claims=Claims(registry, backend, rows, pauses, features, admission, bus),
+            runner=runner,
+            finalizer=finalizer,
+            deferrals=deferrals,
+            bus=bus,
+        )
+
+        # Features, in the order in which they act
+        by_name["unique"] = UniqueFeature(registry, clock, Keys(registry, clock, rows))
+        timers = WaitlistTimers(backend, rows, index, publisher)
+        waitlists = Waitlists(
+            registry, backend, rows, decoder, parking, deferrals, pauses, timers, bus
+        )
+        by_name["limits"] = LimitsFeature(Limiter(backend, rows, waitlists, bus), waitlists)
+        self.batches = batches = Batches(backend, rows, index)
+        self.chains = chains = Chains(clock, rows)
         fan_out = FanOut(backend, rows, bulk)
         self.workflows = workflows = Workflows(
             registry, backend, rows, payloads, dispatcher, fan_out, chains
         )
         self.workflow_ids = WorkflowIds(clock, rows, chains, workflows)
+        by_name["workflows"] = WorkflowsFeature(rows, batches, workflows)
 
-        # One delivery
-        decoder = Decoder(registry, rows, payloads)
-        deferrals = Deferrals(backend, rows, decoder, parking)
-        runner = Runner(registry, backend, timeouts, batches, bus)
-        follow_ups = FollowUps(registry, clock, runner, workflows, keys, deferrals, bus)
-        finalizer = Finalizer(registry, backend, decoder, workflows, follow_ups, bus)
-        timers = WaitlistTimers(backend, rows, index, publisher)
-        waitlists = Waitlists(
-            registry, backend, rows, decoder, parking, deferrals, pauses, timers, bus
-        )
-        limiter = Limiter(backend, rows, waitlists, bus)
-        self.executor = executor = Executor(
-            registry=registry,
-            backend=backend,
-            decoder=decoder,
-            loader=Loader(registry, backend, rows, decoder, finalizer, deferrals),
-            claims=Claims(registry, backend, rows, Preconditions(registry, clock, rows, pauses)),
-            admission=Admission(backend, keys, limiter),
-            limiter=limiter,
-            waitlists=waitlists,
-            runner=runner,
-            finalizer=finalizer,
-            follow_ups=follow_ups,
-            deferrals=deferrals,
-            payloads=payloads,
-            timeouts=timeouts,
-            bus=bus,
-        )
-
-        # One tick
+        # Scheduling
         self.dead_letters = dead = DeadLetters(
             registry, backend, rows, decoder, finalizer, parking, bus
         )
         self.maintenance = maintenance = Maintenance(
-            clock, parking, dead, Sweeper(backend, rows, index), waitlists, bus
+            clock, parking, dead, Sweeper(backend, rows, index), features, bus
         )
         slots = Slots(registry, clock, rows, bulk, pauses, timeouts, bus)
         self.scheduler = Scheduler(backend, rows, slots, maintenance, executor, timeouts, bus)
 
-        # An operator's hands
+        # Administration
+        cancellation = Cancellation(registry, clock, rows, payloads, parking, batches, chains)
+        self.jobs = JobAdmin(registry, backend, rows, index, payloads, parking, cancellation)
         self.queues = QueueAdmin(registry, backend, pauses, self.jobs, dead, bus)
         self.schedules = ScheduleAdmin(registry, clock, rows, index, pauses)

@@ -1,24 +1,25 @@
-"""Everything that an app defines: its queues, jobs, schedules, middleware and listeners."""
+"""Everything that an app defines, and what a message means under those definitions."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from os.path import realpath
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.features.limits.rules import Limit
-from stoker.features.unique.rules import Debounce, Unique
 from stoker.model.callables import innermost
 from stoker.model.errors import ConfigError, InvalidMessage, UnknownName
 from stoker.model.events import Event
-from stoker.model.names import digest, is_fifo, match, quote, suggest
+from stoker.model.names import is_fifo, match, quote, suggest
 from stoker.model.plans import NO_WORKFLOW, WorkflowMetadata
 from stoker.model.retry import Policy, Retry
+from stoker.model.row import digest
+from stoker.model.rule import Rule
 from stoker.model.schedule import Schedule
+from stoker.model.times import Duration
 from stoker.serialization import message as messages
 from stoker.serialization.message import Message, fingerprint
 from stoker.serialization.signature import Arguments, Signature
@@ -26,6 +27,9 @@ from stoker.serialization.workflow_checks import check_workflow
 
 DEAD_QUEUES = ("dead", "dead.fifo")
 _QUEUE_NAME = re.compile(r"[A-Za-z0-9_-]{1,70}(\.fifo)?")
+
+T = TypeVar("T")
+F = TypeVar("F", covariant=True)
 
 Middleware = Callable[[Any], Iterator[None]]
 Listener = Callable[[Any], object]
@@ -42,12 +46,19 @@ class JobDefinition(Struct, kw_only=True):
     timeout: float | None = None
     retry: Retry | None = None
     middleware: tuple[Middleware, ...] = ()
-    limits: tuple[Limit, ...] = ()
-    unique: Unique | None = None
-    debounce: Debounce | None = None
+    rules: tuple[Rule, ...] = ()
+    features: tuple[str, ...] = ()
+    """The names of the features that its rules need."""
     consumes: str | None = None
     track: bool = True
     on_failure: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        self.features = tuple(dict.fromkeys(rule.feature for rule in self.rules))
+
+    def rules_of(self, kind: type[T]) -> tuple[T, ...]:
+        """The job's rules of one class."""
+        return tuple(rule for rule in self.rules if isinstance(rule, kind))
 
 
 def _relay() -> None:
@@ -80,6 +91,7 @@ class Registry:
         self.middleware: list[Middleware] = []
         self.listeners: list[tuple[type[Event], Listener]] = []
         self._by_name = {RELAY.name: RELAY}
+        self._policies: dict[str, Policy] = {}
 
     def add(self, job: JobDefinition) -> None:
         for name in (job.name, *job.aliases):
@@ -97,7 +109,7 @@ class Registry:
             self.consumers[job.consumes] = job
 
     def find(self, name: str) -> JobDefinition | None:
-        known = match(name, self._by_name)
+        known = name if name in self._by_name else match(name, self._by_name)
         return self._by_name[known] if known else None
 
     def require(self, name: str) -> JobDefinition:
@@ -109,7 +121,17 @@ class Registry:
         return self.schedules.get(workflow.slot.schedule) if workflow.slot else None
 
     def policy(self, job: JobDefinition | None) -> Policy:
-        return self.defaults.overridden(job.timeout, job.retry) if job else self.defaults
+        """A job's timeout and retry settings, with the app's defaults filled in."""
+        if job is None:
+            return self.defaults
+        if job.name not in self._policies:
+            self._policies[job.name] = self.defaults.overridden(job.timeout, job.retry)
+        return self._policies[job.name]
+
+    def override_defaults(self, timeout: Duration | None, retry: Retry | None) -> None:
+        """Change the app's defaults. It is for a worker's start-up, before any job runs."""
+        self.defaults = self.defaults.overridden(timeout, retry)
+        self._policies.clear()
 
     def route(self, name: str, job: JobDefinition | None = None) -> str:
         """A job's own queue, else the first route that matches, else the default."""
@@ -199,6 +221,28 @@ class DecodedMessage(Struct):
         return self.definition.name if self.definition else self.message.job
 
 
+class FeatureSet(Generic[F]):
+    """An engine's features by name, and the choice of those that apply to a job."""
+
+    def __init__(self, registry: Registry, by_name: Mapping[str, F]) -> None:
+        self.by_name = by_name
+        """In the order in which they act."""
+        self._registry = registry
+
+    def of(self, decoded: DecodedMessage) -> list[F]:
+        """The features of a received message."""
+        return self.of_call(decoded.definition, decoded.message.workflow)
+
+    def of_call(self, job: JobDefinition | None, workflow: WorkflowMetadata) -> list[F]:
+        """The job's own features, and those of the schedule or workflow that sends it."""
+        names = job.features if job else ()
+        if (schedule := self._registry.schedule_of(workflow)) and not schedule.overlap:
+            names += ("unique",)
+        if workflow.rest or workflow.catch or workflow.membership or workflow.callback_of:
+            names += ("workflows",)
+        return [feature for name, feature in self.by_name.items() if name in names] if names else []
+
+
 def unreadable(problem: InvalidMessage, job: str = "") -> DecodedMessage:
     return DecodedMessage(Message(job), problem=problem)
 
@@ -211,7 +255,7 @@ def read(registry: Registry, body: str) -> DecodedMessage:
         decoded.message = Message(envelope.peek("job") or "", id=envelope.peek("id"))
         message = messages.parse(envelope)
         if message.workflow is not NO_WORKFLOW:
-            message = replace(message, workflow=check_workflow(message.workflow, registry))
+            message = replace(message, workflow=check_workflow(message.workflow, registry.home))
         decoded.message = message
         decoded.fingerprints = (fingerprint(message.job, message.args),)
         decoded.definition = job = registry.require(message.job)

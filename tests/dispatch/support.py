@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from stoker.execution.deferrals import Reply
+from stoker.execution.job import Reply
 
 ROOT = Path(__file__).parents[2]
 
@@ -33,7 +33,7 @@ def work(app, queue="default"):
     engine = app.engine
     while deliveries := engine.backend.queues.receive(queue, most=10, wait=0, hide=60):
         for delivery in deliveries:
-            if engine.executor.deliver(delivery) is Reply.ACKNOWLEDGE:
+            if engine.executor.execute(delivery) is Reply.ACKNOWLEDGE:
                 engine.backend.queues.delete(delivery)
 
 

@@ -16,7 +16,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from stoker import App, ConfigError, InvalidCall
-from stoker.serialization.schema import arguments_schema
+from stoker.api.schema import arguments_schema
 from stoker.testing import harness
 from tests.dispatch.support import waiting
 

@@ -15,7 +15,7 @@ import pytest
 from pydantic import AfterValidator, Field, PositiveInt, StringConstraints
 
 from stoker import ConfigError, InvalidCall
-from stoker.serialization.schema import arguments_schema
+from stoker.api.schema import arguments_schema
 
 T = TypeVar("T")
 Code = Annotated[str, StringConstraints(pattern="^[A-Z]+$")]

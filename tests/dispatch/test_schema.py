@@ -9,8 +9,8 @@ from click.testing import CliRunner
 from jsonschema import Draft202012Validator
 
 from stoker import App, context
+from stoker.api.schema import message_schema
 from stoker.cli.root import stoker
-from stoker.serialization.schema import message_schema
 from tests.dispatch.support import waiting
 
 

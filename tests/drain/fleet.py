@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from greenlet import getcurrent, greenlet
 from msgspec.structs import replace
 
+from stoker import StackError
 from stoker.backends.memory import MemoryStack
 from stoker.engine import Engine
 
@@ -36,6 +37,8 @@ class Fleet:
         """When each attempt began and ended, in seconds from the start."""
         self.versions = [lambda ports: Engine(app.registry, ports)]
         """What makes the engine of each version that is live. An invocation gets any of them."""
+        self.table_outage = (0, 0)
+        """From when until when the table fails, in seconds from the start."""
         self._agenda, self._order = [], count()
         self._free, self._queue_lag = workers, queue_lag
         self._engines = {}
@@ -108,7 +111,7 @@ class Fleet:
     def _invoke(self, delivery):
         self.sleep(CALL + self._queue_lag)
         self.deliveries[_job_id(delivery)] += 1
-        if self._process().executor.deliver(delivery).value == "acknowledge":
+        if self._process().executor.execute(delivery).value == "acknowledge":
             self._backend.queues.delete(delivery)
         self._free += 1
 
@@ -130,13 +133,16 @@ class Fleet:
         if len(items) < 2:
             return [action(item) for item in items]
         waiting, results, parent = deque(enumerate(items)), [None] * len(items), getcurrent()
-        running = min(THREADS, len(items))
+        running, errors = min(THREADS, len(items)), []
 
         def thread():
             nonlocal running
             while waiting:
                 position, item = waiting.popleft()
-                results[position] = action(item)
+                try:
+                    results[position] = action(item)
+                except StackError as error:
+                    errors.append(error)
             running -= 1
             if not running:
                 self._after(0, parent.switch)
@@ -144,6 +150,8 @@ class Fleet:
         for _ in range(running):
             self._spawn(thread)
         self._hub.switch()
+        if errors:
+            raise errors[0]
         return results
 
     def _delay_the_index(self, lag):
@@ -178,6 +186,9 @@ class _Slow:
             fleet.calls[f"{self._name}.{method}"] += 1
             fleet.sleep(CALL / 2)
             try:
+                began, ends = fleet.table_outage
+                if self._name == "store" and began < fleet.elapsed < ends:
+                    raise StackError("AWS answered InternalServerError.")
                 return getattr(getattr(fleet.stack, self._name), method)(*args, **kwargs)
             finally:
                 fleet.sleep(CALL / 2)

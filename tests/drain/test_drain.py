@@ -143,6 +143,32 @@ def test_a_tenant_whose_rate_is_used_up_does_not_hold_up_the_others():
     assert finished.keys() == {"big", "small"}
 
 
+def test_a_waiter_with_a_stricter_limit_on_the_key_does_not_hold_up_the_others():
+    app = App()
+    strict = app.job(lambda: None, name="strict", middleware=[without_overlapping("erp")])
+
+    @app.job(middleware=[concurrency_limit("erp", 10)], timeout=600)
+    def loose(seconds: int) -> None:
+        fleet.work(seconds)
+
+    fleet = Fleet(app)
+    with fleet.connected():
+        app.dispatch_many([loose.bind(300), strict.bind()])
+        fleet.run(lambda: False, within=1)
+        app.dispatch_many(loose.bind(1) for _ in range(90))
+    fleet.drain(90, within=20)
+
+
+@pytest.mark.parametrize("seconds", [0.2, 5])
+@pytest.mark.parametrize("limits", [[LOCK], [LOCK, rate_limit("api", 1_000, per=60)]])
+def test_an_outage_at_any_step_of_a_hand_over_holds_no_lock_for_a_lease(limits, seconds):
+    for step in range(24):
+        fleet = backlog(limits, 20, 0.2)
+        fleet.table_outage = (2 + step * 0.017, 2 + step * 0.017 + seconds)
+        fleet.drain(20, within=45)
+        assert most_at_once(fleet.spans) == 1
+
+
 def test_a_throttle_lets_its_backlog_through_once_the_service_is_back():
     app = App()
 

@@ -5,9 +5,9 @@ from itertools import count
 import pytest
 
 from stoker import events
-from stoker.model.schedule import AheadRow
 from stoker.model.times import DAY, HOUR, MINUTE
 from stoker.process.timeouts import Deadline
+from stoker.scheduling.state import AheadRow
 from stoker.scheduling.timetable import Cron
 from tests.support.meddling import Killed, another_process, intercepting
 

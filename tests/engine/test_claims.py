@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from stoker import Retry, events
-from stoker.execution.deferrals import Reply
+from stoker.execution.job import Reply
 from tests.support.meddling import (
     another_process,
     counting,

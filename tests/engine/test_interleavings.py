@@ -108,7 +108,7 @@ def test_a_dead_letter_is_kept_if_another_call_takes_its_id_meanwhile(jobs, defi
     bury(jobs)
     note.dispatch(2)
     other = receive(jobs)
-    with ahead_of(jobs, "store.put", "job:shared", lambda: jobs.engine.executor.deliver(other)):
+    with ahead_of(jobs, "store.put", "job:shared", lambda: jobs.engine.executor.execute(other)):
         jobs.engine.maintenance.tasks().work()
     assert ran == [2]
     [kept] = [key for key in jobs.stack.store.records.values() if '"state":"failed"' in key.data]
@@ -126,7 +126,7 @@ def test_an_id_used_again_survives_its_message_becoming_a_dead_letter(app, jobs)
     flaky.using(id="again").dispatch()
     jobs.advance(16 * DAY)
     flaky.using(id="again").dispatch()
-    jobs.engine.executor.deliver(receive(jobs))
+    jobs.engine.executor.execute(receive(jobs))
     bury(jobs)
     jobs.finish()
     assert jobs.job("again").state == "succeeded"

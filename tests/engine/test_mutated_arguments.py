@@ -7,7 +7,7 @@ import pytest
 
 from stoker import Retry
 from stoker.features.unique.rules import UniqueRow
-from stoker.model.names import digest
+from stoker.model.row import digest
 from stoker.serialization import key_templates
 
 

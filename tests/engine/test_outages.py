@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from stoker import Fail, Retry, StackError, events, without_overlapping
-from stoker.execution.deferrals import Reply
+from stoker.execution.job import Reply
 from stoker.process.timeouts import Deadline
 from tests.support.meddling import deliver, intercepting, receive
 
@@ -60,6 +60,15 @@ def test_an_outage_as_a_job_fails_keeps_its_error_and_runs_its_hook_once(app, jo
         convert.dispatch("x" * 100_000)
         jobs.finish()
     assert heard == ["unreadable"]
+
+
+def test_an_outage_while_a_payload_is_fetched_is_not_taken_for_a_death(app, jobs, monkeypatch):
+    job, fetch = app.job(lambda text: None, name="load", retry=Retry(tries=1)), jobs.stack.blobs.get
+    job.dispatch("x" * 1_100_000)
+    with outages(jobs) as fail_for, monkeypatch.context() as patch:
+        patch.setattr(jobs.stack.blobs, "get", lambda *a, **k: (fetch(*a, **k), fail_for(20))[0])
+        jobs.finish()
+    jobs.assert_succeeded(job)
 
 
 @pytest.mark.parametrize("write", [0, 1], ids=["claim", "outcome"])

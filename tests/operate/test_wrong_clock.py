@@ -40,7 +40,7 @@ def stoker(services, machine):
 
 def work(app):
     for delivery in app.engine.backend.queues.receive("default", most=10, wait=0, hide=60):
-        app.engine.executor.deliver(delivery)
+        app.engine.executor.execute(delivery)
 
 
 def test_clear_cancels_the_jobs_before_it_and_none_after(app, stoker, note, ran):

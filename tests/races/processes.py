@@ -8,7 +8,7 @@ from tempfile import TemporaryFile
 from msgspec.structs import replace
 
 from stoker.backends import aws
-from stoker.execution.deferrals import Reply
+from stoker.execution.job import Reply
 from stoker.local.clock import SkippingClock
 
 # Each is forked from one that has done the imports, and so starts in a moment.
@@ -37,7 +37,7 @@ def receive(engine, wait=0):
 
 
 def deliver(engine, delivery):
-    if (reply := engine.executor.deliver(delivery)) is Reply.ACKNOWLEDGE:
+    if (reply := engine.executor.execute(delivery)) is Reply.ACKNOWLEDGE:
         engine.backend.queues.delete(delivery)
     return reply
 

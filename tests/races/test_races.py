@@ -2,7 +2,7 @@
 
 import pytest
 
-from stoker.execution.deferrals import Reply
+from stoker.execution.job import Reply
 from tests.races import racing
 from tests.races.processes import deliver, finish, receive
 from tests.races.racing import RACERS, app, ran

@@ -10,7 +10,7 @@ from stoker.admin.jobs import Filter
 from stoker.backends.base import Backend
 from stoker.backends.memory import MemoryTelemetry, in_turn
 from stoker.engine import Engine
-from stoker.execution.follow_ups import HOOK_STARTS
+from stoker.execution.job import HOOK_STARTS
 from stoker.features.limits.rules import LimitRow
 from stoker.model.times import DAY
 from tests.simulation import app

@@ -3,7 +3,7 @@
 from math import inf
 
 from stoker.dispatch.parking import HORIZON
-from stoker.execution.deferrals import Reply
+from stoker.execution.job import Reply
 from stoker.features.limits.waitlist_rows import WAITLISTS
 from stoker.model.job import PARKED
 from stoker.model.times import DAY, MINUTE
@@ -125,7 +125,7 @@ class Platform:
         def deliver(process, budget):
             process.note(f"receives {delivery.message_id} of {delivery.queue}")
             self.run.oracle.involve(process, job_id_of(message))
-            reply = process.engine.executor.deliver(delivery, budget, keep_hidden=self._is_resident)
+            reply = process.engine.executor.execute(delivery, budget, keep_hidden=self._is_resident)
             process.note(f"replies {reply.value}")
             if reply is Reply.ACKNOWLEDGE and not faults.strikes("lost acknowledgement", 0.15):
                 queues.delete(delivery)

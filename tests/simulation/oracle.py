@@ -6,7 +6,7 @@ from math import inf
 import msgspec
 
 from stoker import Fail, JobTimeout, Release, Skip, StackError
-from stoker.execution.claims import LeaseLost
+from stoker.execution.job import LeaseLost
 from stoker.execution.loader import EXTRA_DEATHS
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.model import events

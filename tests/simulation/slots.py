@@ -4,7 +4,8 @@ from itertools import takewhile
 
 import msgspec
 
-from stoker.model.schedule import GRACE, Schedule, SchedulerRow
+from stoker.model.schedule import Schedule
+from stoker.scheduling.state import GRACE, SchedulerRow
 from stoker.scheduling.timetable import Every
 from tests.simulation.app import FIRST, SECOND
 

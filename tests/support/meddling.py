@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 from stoker import StackError
 from stoker.engine import Engine
-from stoker.execution.deferrals import Reply
+from stoker.execution.job import Reply
 
 CALLS = {
     "store": ("get", "get_many", "put", "delete", "mark", "places"),
@@ -81,7 +81,7 @@ def receive(jobs, queue="default", hide=720):
 
 def deliver(jobs, delivery, engine=None, **options):
     """Deliver as Lambda would, deleting the message if it is acknowledged."""
-    reply = (engine or jobs.engine).executor.deliver(delivery, **options)
+    reply = (engine or jobs.engine).executor.execute(delivery, **options)
     if reply is Reply.ACKNOWLEDGE:
         jobs.stack.queues.delete(delivery)
     return reply

@@ -28,7 +28,7 @@ def test_each_job_runs_once_whichever_version_gets_it(seed):
         for _ in range(300):
             random.choice(engines).scheduler.tick(max_sleep=0)
             while deliveries := queues.receive("default", most=1, wait=60, hide=720):
-                if random.choice(engines).executor.deliver(deliveries[0]).value == "acknowledge":
+                if random.choice(engines).executor.execute(deliveries[0]).value == "acknowledge":
                     queues.delete(deliveries[0])
             if len(new.ran) == 14:
                 break

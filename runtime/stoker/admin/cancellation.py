@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from stoker.backends.base import Clock
 from stoker.dispatch.parking import Parking
+from stoker.features.unique.rules import Unique
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.features.workflows.batches import Batches, read_continuation
 from stoker.features.workflows.chains import MOST_LINKS, ChainLink, Chains, is_placeholder
@@ -95,7 +96,7 @@ class Cancellation(Struct):
         if link.row is None or link.row.finalized:
             return False
         job = self.registry.find(link.row.job)  # Freeing a unique key is the other follow-up.
-        return not (job and job.unique)
+        return not (job and job.rules_of(Unique))
 
 
 def as_cancelled(row: JobRow, reason: str, now: float) -> JobRow:

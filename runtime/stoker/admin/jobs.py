@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from stoker.admin.cancellation import Cancellation, as_cancelled
 from stoker.backends.base import Backend
 from stoker.dispatch.parking import Parking
-from stoker.execution.preconditions import batch_stop
 from stoker.features.workflows.batch_rows import BatchRow
+from stoker.features.workflows.batches import batch_stop
 from stoker.model.errors import Refused
 from stoker.model.job import FAILED, PARKED, RECENT, WAITING, JobRow, State
 from stoker.model.names import quote

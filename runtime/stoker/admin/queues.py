@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from stoker.admin.jobs import Filter, JobAdmin
 from stoker.backends.base import Backend, Delivery
-from stoker.execution.decoder import WAKE_UP
-from stoker.execution.preconditions import CLEARED
+from stoker.dispatch.parking import WAKE_UP
+from stoker.execution.claims import CLEARED
 from stoker.model.errors import StackError, StaleReceipt
 from stoker.model.events import QueueBusy
 from stoker.model.outcome import cancelled

@@ -9,10 +9,11 @@ from stoker.backends.base import Clock
 from stoker.model.errors import Refused
 from stoker.model.job import JobRow
 from stoker.model.names import match, quote, suggest
-from stoker.model.schedule import Past, Schedule, SchedulerRow
+from stoker.model.schedule import Schedule
 from stoker.model.times import DAY, HOUR, MINUTE
 from stoker.registry import Registry
 from stoker.scheduling.slots import STATE
+from stoker.scheduling.state import Past, SchedulerRow
 from stoker.storage.index import Index
 from stoker.storage.pauses import PauseState
 from stoker.storage.rows import Rows

@@ -6,19 +6,20 @@ from typing import Any, Never, ParamSpec, Protocol, TypeVar, Unpack, cast, overl
 
 from stoker.api import definitions
 from stoker.api.bulk import dispatch_many
-from stoker.api.call import Call, Dispatchable
+from stoker.api.call import Call
 from stoker.api.connection import Connection
 from stoker.api.definitions import JobOptions
+from stoker.api.dispatchable import Dispatchable
 from stoker.api.job import Job
 from stoker.api.options import Id, Options, plain_text
 from stoker.api.resources import Lifetime, Resource
 from stoker.api.transactions import AfterCommit
 from stoker.api.workflows import Batch, Chain
 from stoker.engine import Engine
-from stoker.features.workflows.batch_rows import Progress
 from stoker.model import callables
 from stoker.model.errors import ConfigError, InvalidCall, InvalidMessage
 from stoker.model.events import Event
+from stoker.model.progress import Progress
 from stoker.model.retry import Policy, Retry
 from stoker.model.schedule import Missed, Schedule
 from stoker.model.times import Duration, count

@@ -5,9 +5,9 @@ from functools import partial
 from itertools import groupby
 from typing import cast
 
-from stoker.api.call import Call, Dispatchable, call_of
+from stoker.api.call import Call, call_of
 from stoker.api.connection import Connection
-from stoker.api.errors import DispatchError
+from stoker.api.dispatchable import Dispatchable, DispatchError
 from stoker.api.workflows import Workflow
 from stoker.dispatch.bulk import Blocked
 from stoker.dispatch.dispatcher import OutgoingCall

@@ -1,46 +1,20 @@
 """A job with its arguments, ready to be sent."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Unpack
 
 from stoker.api.connection import Connection
-from stoker.api.errors import DispatchError
+from stoker.api.dispatchable import Dispatchable, DispatchError
 from stoker.api.options import Options, Using
 from stoker.dispatch.dispatcher import OutgoingCall
-from stoker.execution.preconditions import NO_FIFO_DELAY
+from stoker.execution.claims import NO_FIFO_DELAY
 from stoker.execution.scope import current_context, current_scope
+from stoker.features.unique.rules import Debounce
 from stoker.model.errors import ConfigError, InvalidCall, StackError
 from stoker.model.names import is_fifo
-from stoker.model.plans import CallPlan, Plan, WorkflowMetadata
+from stoker.model.plans import CallPlan, WorkflowMetadata
 from stoker.model.times import MINUTE
-
-
-class Dispatchable(ABC):
-    """A call, a chain or a batch."""
-
-    _connection: Connection
-
-    def dispatch(self) -> str:
-        """Send it, or hold it for the transaction that is open. Returns its id."""
-        name, send = self._prepare()
-        return name if self._connection.defer(send) else send()
-
-    async def dispatch_async(self) -> str:
-        """`dispatch`, without blocking the event loop."""
-        import asyncio
-
-        name, send = self._prepare()
-        return name if self._connection.defer(send) else await asyncio.to_thread(send)
-
-    @abstractmethod
-    def plan(self) -> Plan:
-        """This, as a part of a workflow or a schedule."""
-
-    @abstractmethod
-    def _prepare(self) -> tuple[str, Callable[[], str]]:
-        """Fix the id, the context and the depth now, for a send that may come later."""
 
 
 class Call(Dispatchable):
@@ -56,7 +30,7 @@ class Call(Dispatchable):
         self.queue = options.queue or connection.registry.route(job, definition)
         if options.queue or definition:  # A call by name may yet be given its queue.
             self._check_queue()
-        waits = options.delay or options.at or (definition and definition.debounce)
+        waits = options.delay or options.at or (definition and definition.rules_of(Debounce))
         if is_fifo(self.queue) and waits:
             raise InvalidCall(f"{job}: {NO_FIFO_DELAY}")
 
@@ -115,6 +89,9 @@ class Call(Dispatchable):
         self._check_queue()
         options = self._options
         return CallPlan(self.job, self.args, self.queue, options.group, options.delay, options.at)
+
+    def _defer(self, send: Callable[[], str]) -> bool:
+        return self._connection.defer(send)
 
     def _prepare(self) -> tuple[str, Callable[[], str]]:
         outgoing = self.outgoing()

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypedDict, get_args
 
-from stoker.api.job import key_templates
-from stoker.execution.preconditions import NO_FIFO_DELAY
+from stoker.execution.claims import NO_FIFO_DELAY
 from stoker.features.limits.rules import Limit
 from stoker.features.unique.rules import Debounce, Unique
 from stoker.model import callables
 from stoker.model.errors import ConfigError, InvalidCall
 from stoker.model.names import is_fifo, suggest
 from stoker.model.retry import Retry
-from stoker.model.schedule import Missed, Schedule
+from stoker.model.rule import Rule
+from stoker.model.schedule import Missed, Schedule, Timetable
 from stoker.model.times import Duration
 from stoker.registry import JobDefinition, Middleware, Registry
-from stoker.scheduling.timetable import Cron, Every, Timetable
+from stoker.scheduling.timetable import Cron, Every
 from stoker.serialization import key_templates
 from stoker.serialization.signature import Signature
 
@@ -58,7 +58,7 @@ def define_job(
         known = JobOptions.__annotations__
         for option in options.keys() - known.keys():
             raise ConfigError(f"a job has no option {option!r}.{suggest(option, known)}")
-        unique, aliases = options.get("unique"), options.get("aliases", ())
+        aliases = options.get("aliases", ())
         around = options.get("middleware", ())
         if not isinstance(around, Sequence):
             raise ConfigError("middleware is a list, even of one.")
@@ -72,9 +72,7 @@ def define_job(
             timeout=None if options.get("timeout") is None else timeout,
             retry=options.get("retry"),
             middleware=tuple(check_middleware(m) for m in around if not isinstance(m, Limit)),
-            limits=tuple(limit for limit in around if isinstance(limit, Limit)),
-            unique=unique if unique is None or isinstance(unique, Unique) else Unique(unique),
-            debounce=options.get("debounce"),
+            rules=_rules(options, around),
             consumes=options.get("consumes"),
             track=options.get("track", True),
         )
@@ -122,20 +120,25 @@ def add_schedule(registry: Registry, schedule: Schedule) -> None:
     registry.schedules[schedule.name] = schedule
 
 
+def _rules(options: JobOptions, middleware: Sequence[Middleware | Limit]) -> tuple[Rule, ...]:
+    unique, debounce = options.get("unique"), options.get("debounce")
+    if not isinstance(debounce, Debounce | None):
+        raise ConfigError("debounce is a Debounce, such as Debounce('{user_id}', wait=30).")
+    unique = unique if isinstance(unique, Unique | None) else Unique(unique)
+    return tuple(rule for rule in (unique, debounce, *middleware) if isinstance(rule, Rule))
+
+
 def _check_job(registry: Registry, job: JobDefinition) -> None:
     for name in (job.name, *job.aliases):
         _check_name(name)
     callables.refuse_generator(job.function, "a job")
-    if not isinstance(job.debounce, Debounce | None):
-        raise ConfigError("debounce is a Debounce, such as Debounce('{user_id}', wait=30).")
-    keys = key_templates(job)
-    for key in keys:
-        key_templates.check(key, job.signature.names)
-    if job.unique and job.debounce:
+    for rule in job.rules:
+        key_templates.check(rule.key, job.signature.names)
+    if len([rule for rule in job.rules if rule.feature == Unique.feature]) > 1:
         raise ConfigError("unique keeps the first call and debounce the last, so choose one.")
-    if job.debounce and is_fifo(registry.route(job.name, job)):
+    if job.rules_of(Debounce) and is_fifo(registry.route(job.name, job)):
         raise ConfigError(f"it cannot be debounced. {NO_FIFO_DELAY}")
-    if keys and not job.track:
+    if job.rules and not job.track:
         raise ConfigError("track=False leaves no row, and unique, debounce and limits need one.")
     if job.consumes and len(job.signature.names) != 1:
         raise ConfigError("a job with consumes takes one argument: the body.")

@@ -40,11 +40,11 @@ class Job(Generic[P, R]):
         """Check these arguments and freeze them."""
         definition = self._definition
         encoded = definition.signature.encode(args, kwargs)
-        if keys := key_templates(definition):
+        if definition.rules:
             arguments = definition.signature.as_received(encoded)
             try:
-                for key in keys:
-                    key_templates.fill(key, arguments)
+                for rule in definition.rules:
+                    key_templates.fill(rule.key, arguments)
             except InvalidMessage as error:
                 raise InvalidCall(f"{self.name}: {error}") from None
         return Call(self._connection, self.name, encoded, self._options)
@@ -99,7 +99,3 @@ class Job(Generic[P, R]):
 
         queue = self._connection.registry.route(self.name, self._definition)
         return Scope(Attempt(job_id=uuid4().hex, job=self.name, queue=queue, number=1))
-
-
-def key_templates(job: JobDefinition) -> list[str]:
-    return [rule.key for rule in (job.unique, job.debounce, *job.limits) if rule]

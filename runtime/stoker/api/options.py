@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from stoker.model.errors import ConfigError, InvalidCall
 from stoker.model.names import suggest
+from stoker.model.plans import Context
 from stoker.model.quotas import ID_LENGTH
 from stoker.model.times import Duration, moment, seconds
-from stoker.serialization.message import Context
 
 Id = str | int | UUID
 

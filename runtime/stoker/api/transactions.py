@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Generic, TypeVar
 
-from stoker.api.errors import DispatchError
+from stoker.api.dispatchable import DispatchError
 
 Send = Callable[[], object]
 

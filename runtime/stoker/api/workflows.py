@@ -5,17 +5,16 @@ from copy import copy
 from itertools import islice
 from typing import Self
 
-from stoker.api.call import Call, Dispatchable, workflow_from_here
+from stoker.api.call import Call, workflow_from_here
 from stoker.api.connection import Connection
-from stoker.api.errors import DispatchError
+from stoker.api.dispatchable import Dispatchable, DispatchError
 from stoker.api.options import Id, as_text
 from stoker.execution.scope import current_context
 from stoker.features.workflows.workflows import relay_call
 from stoker.model.errors import Contended, InvalidCall, StackError
 from stoker.model.names import clip, quote
-from stoker.model.plans import BatchPlan, CallPlan, ChainPlan, Plan, WorkflowMetadata
+from stoker.model.plans import BatchPlan, CallPlan, ChainPlan, Context, Plan, WorkflowMetadata
 from stoker.model.quotas import BATCH_MEMBERS, CHAIN_LINKS, WORKFLOW_NESTING
-from stoker.serialization.message import Context
 
 EMPTY_LINKS = 10
 """How many empty batches in a row one delivery passes through."""
@@ -51,6 +50,9 @@ class Workflow(Dispatchable):
     def send(self) -> str:
         """Send it now, whatever transaction is open. Returns its id."""
         return self._prepare()[1]()
+
+    def _defer(self, send: Callable[[], str]) -> bool:
+        return self._connection.defer(send)
 
     def _prepare(self) -> tuple[str, Callable[[], str]]:
         fixed, engine = self.outgoing(), self._connection.engine

@@ -1,13 +1,12 @@
 """All that the engine asks of the world. Adapters raise `StackError` when they cannot answer."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from random import Random
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
-from stoker.model.events import Event
+from stoker.telemetry.bus import Telemetry
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -125,13 +124,6 @@ class Clock(Protocol):
     def now(self) -> float: ...
 
     def sleep(self, seconds: float) -> None: ...
-
-
-class Telemetry(Protocol):
-    def record(self, event: Event) -> None: ...
-
-    def scope(self, keys: Mapping[str, Any]) -> AbstractContextManager[None]:
-        """Put keys on every log line, and undo what the code inside does to logs and metrics."""
 
 
 class Parallel(Protocol):

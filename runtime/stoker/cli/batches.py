@@ -12,8 +12,8 @@ from stoker.cli.output import json_option, note, print_json, say, timestamp
 from stoker.cli.session import Session, pass_session
 from stoker.cli.views import limit_option, newest, show_fields
 from stoker.engine import Engine
-from stoker.features.workflows.batch_rows import Progress
 from stoker.model.names import quote
+from stoker.model.progress import Progress
 
 COLUMNS = ("id", "name", "state", "percent", "total", "pending", "failed", "created")
 

@@ -18,9 +18,9 @@ from stoker.engine import Engine
 from stoker.model.errors import StackError
 from stoker.model.events import Event, Trouble
 from stoker.model.names import is_fifo
-from stoker.model.schedule import SILENCE
 from stoker.model.times import MINUTE
-from stoker.scheduling.slots import INLINE_LINGER, outbound
+from stoker.scheduling.slots import INLINE_LINGER, call_for_slot
+from stoker.scheduling.state import SILENCE
 from stoker.telemetry.log import JsonLog
 from stoker.workers.replacement import Launch
 from stoker.workers.signals import listening
@@ -98,7 +98,7 @@ def test(session: Session, name: str) -> None:
     engine = session.engine
     now, found = engine.backend.clock.now(), engine.schedules.require(name)
     call = replace(
-        outbound(found, int(now)),
+        call_for_slot(found, int(now)),
         id=f"{found.name}@test-{engine.backend.token()[:8]}",
         call=replace(found.call, delay=0),
         linger=INLINE_LINGER,
@@ -111,7 +111,7 @@ def test(session: Session, name: str) -> None:
         say(f"Sent {job_id}. A job on {queue} can only run from its queue.")
         return
     body = call.message(now).encode()
-    engine.executor.deliver(Delivery(queue=queue, message_id=job_id, body=body, sent=now))
+    engine.executor.execute(Delivery(queue=queue, message_id=job_id, body=body, sent=now))
     row = engine.jobs.require(job_id)
     show_job(engine, row, as_json=False)
     if not row.is_finished:

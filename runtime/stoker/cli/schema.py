@@ -2,9 +2,9 @@
 
 import click
 
+from stoker.api.schema import arguments_schema, message_schema
 from stoker.cli.output import print_json
 from stoker.cli.session import Session, pass_session
-from stoker.serialization.schema import arguments_schema, message_schema
 
 
 @click.command()

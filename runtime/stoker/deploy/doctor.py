@@ -9,10 +9,10 @@ from stoker.deploy.deployment import Deployment, Function, Mapping, Queue
 from stoker.model.errors import ConfigError
 from stoker.model.names import is_fifo
 from stoker.model.quotas import MAX_FIFO_RECEIVES, MAX_RECEIVES, RETENTION
-from stoker.model.schedule import SILENCE
 from stoker.model.times import MINUTE, rfc3339
 from stoker.process.timeouts import RECORDING
 from stoker.registry import Registry, dead_queue_of
+from stoker.scheduling.state import SILENCE
 
 QUEUE_HANDLER = "functions.worker.handler"
 SCHEDULE_HANDLER = "functions.scheduler.handler"

@@ -8,6 +8,12 @@ from stoker.deploy.doctor import Finding
 from stoker.deploy.template import Properties, Template
 
 _ALARM = "AWS::CloudWatch::Alarm"
+_SCHEDULER_ACTIONS = {
+    "dynamodb:Scan": "on the table's index, which a tick needs to find the jobs that were held "
+    "on a renamed queue",
+    "sqs:ChangeMessageVisibility": "on the queues, which a tick needs to wake a FIFO job that "
+    "waits for a limit",
+}
 _FIX = "Copy {} from the {} that `stoker init` writes in a new folder."
 
 
@@ -41,13 +47,13 @@ def examine_alarms(template: Template) -> Iterator[Finding]:
 def examine_policies(template: Template) -> Iterator[Finding]:
     """Yield what Stoker's policies lack, if the project uses them."""
     actions = template.actions("SchedulerPolicy")
-    if actions and not any(fnmatchcase("dynamodb:scan", action.lower()) for action in actions):
-        yield Finding(
-            "permissions",
-            "SchedulerPolicy does not allow dynamodb:Scan on the table's index, which a tick "
-            "needs to find the jobs that were held on a renamed queue.",
-            _FIX.format("SchedulerPolicy and OperatorPolicy", "template.yaml"),
-        )
+    for needed, purpose in _SCHEDULER_ACTIONS.items():
+        if actions and not any(fnmatchcase(needed.lower(), action.lower()) for action in actions):
+            yield Finding(
+                "permissions",
+                f"SchedulerPolicy does not allow {needed} {purpose}.",
+                _FIX.format("SchedulerPolicy and OperatorPolicy", "template.yaml"),
+            )
 
 
 def _metrics(node: Properties | list[Any] | None) -> list[object]:

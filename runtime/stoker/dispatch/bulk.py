@@ -8,11 +8,9 @@ from msgspec import Struct
 from stoker.backends.base import Backend
 from stoker.dispatch.dispatcher import Dispatcher, OutgoingCall, Prepared
 from stoker.dispatch.publisher import DEFAULT_GROUP, Publisher
-from stoker.model.errors import InvalidMessage, StackError, StokerError
+from stoker.model.errors import StackError, StokerError
 from stoker.model.names import is_fifo
-from stoker.model.quotas import MAX_DELAY
-from stoker.registry import Registry
-from stoker.serialization import key_templates, wire
+from stoker.serialization import wire
 
 WINDOW_CALLS = 1_000
 WINDOW_BYTES = 16 * 1024 * 1024
@@ -25,7 +23,6 @@ Blocked = dict[Hashable, StokerError]
 
 
 class Bulk(Struct):
-    registry: Registry
     backend: Backend
     dispatcher: Dispatcher
     publisher: Publisher
@@ -75,7 +72,7 @@ class Bulk(Struct):
         for members in ranks.values():
             first, cost = 0, 0
             for end, (position, _) in enumerate(members, 1):
-                cost += self._cost(window[position])
+                cost += ROW_COST if self.dispatcher.needs_row(window[position]) else 1
                 if cost >= WINDOW_CALLS or end == len(members):
                     yield members[first:end]
                     first, cost = end, 0
@@ -84,16 +81,9 @@ class Bulk(Struct):
         results = self.backend.parallel(self._prepare, calls)
         errors = {i: result for i, result in enumerate(results) if isinstance(result, StokerError)}
         ready = {i: result for i, result in enumerate(results) if isinstance(result, Prepared)}
-        outgoing_messages = {
-            i: prepared.outgoing_message
-            for i, prepared in ready.items()
-            if prepared.outgoing_message
-        }
-        positions = list(outgoing_messages)
-        errors |= {
-            positions[i]: e
-            for i, e in self.publisher.send(list(outgoing_messages.values())).items()
-        }
+        entries = {i: prepared.entry for i, prepared in ready.items() if prepared.entry}
+        positions = list(entries)
+        errors |= {positions[i]: e for i, e in self.publisher.send(list(entries.values())).items()}
         for index, prepared in ready.items():
             if index not in errors:
                 self.dispatcher.announce(prepared)
@@ -105,25 +95,13 @@ class Bulk(Struct):
         except StokerError as error:
             return error
 
-    def _cost(self, outgoing: OutgoingCall) -> int:
-        call, job = outgoing.call, self.registry.find(outgoing.call.job)
-        is_parked = max(call.delay, call.at - self.backend.clock.now()) > MAX_DELAY
-        has_row = is_parked or (job and (job.unique or job.debounce or job.consumes))
-        return ROW_COST if has_row else 1
-
     def _lane(self, outgoing: OutgoingCall) -> Hashable:
         """What this call shares with those whose order matters: a FIFO group, or a key."""
         call = outgoing.call
         if is_fifo(call.queue):
             return call.queue, call.group or DEFAULT_GROUP
-        job = self.registry.find(call.job)
-        if job is None or (rule := job.unique or job.debounce) is None:
-            return None
-        try:
-            arguments = job.signature.as_received(call.args)
-            return job.name, key_templates.fill(rule.key, arguments)
-        except InvalidMessage:
-            return None
+        keys = (feature.ordering_key(call) for feature in self.dispatcher.features_of(outgoing))
+        return next(filter(None, keys), None)
 
 
 def next_window(source: Iterator[OutgoingCall]) -> list[OutgoingCall]:

@@ -3,23 +3,22 @@
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from stoker.backends.base import Backend
+from stoker.dispatch.feature import DispatchFeature, Verdict
 from stoker.dispatch.parking import Parking
 from stoker.dispatch.publisher import OutgoingMessage, Publisher, message_group
-from stoker.features.unique.keys import SUPERSEDED, Keys, has_own_keys
-from stoker.model.errors import InvalidCall, InvalidMessage
+from stoker.model.errors import InvalidCall
 from stoker.model.events import JobDispatched, JobSkipped
 from stoker.model.job import JobRow
 from stoker.model.names import is_fifo, quote
 from stoker.model.outcome import Outcome
-from stoker.model.plans import CallPlan, WorkflowMetadata
+from stoker.model.plans import CallPlan, Context, WorkflowMetadata
 from stoker.model.quotas import MAX_DELAY, MESSAGE_BYTES, PAYLOAD_BYTES
 from stoker.model.times import to_datetime
-from stoker.registry import DecodedMessage, Registry, read
+from stoker.registry import DecodedMessage, FeatureSet, Registry, read
 from stoker.serialization import wire
-from stoker.serialization.message import Context, Message, fingerprint
+from stoker.serialization.message import Message, fingerprint
 from stoker.storage.payloads import Payloads
 from stoker.storage.rows import Rows, Versioned
 from stoker.storage.summary import summarize
@@ -44,7 +43,7 @@ class OutgoingCall(Struct, frozen=True):
 class Prepared(Struct, frozen=True):
     id: str
     """The call's own id, or that of the job which holds its unique key."""
-    outgoing_message: OutgoingMessage | None = None
+    entry: OutgoingMessage | None = None
     """What is left to send, unless the table has taken the job."""
     event: JobDispatched | JobSkipped | None = None
 
@@ -56,14 +55,12 @@ class Dispatcher(Struct):
     payloads: Payloads
     publisher: Publisher
     parking: Parking
-    keys: Keys
+    features: FeatureSet[DispatchFeature]
     bus: EventBus
 
     def send(self, outgoing: OutgoingCall) -> str:
         prepared = self.prepare(outgoing)
-        if prepared.outgoing_message and (
-            errors := self.publisher.send([prepared.outgoing_message])
-        ):
+        if prepared.entry and (errors := self.publisher.send([prepared.entry])):
             raise errors[0]
         self.announce(prepared)
         return prepared.id
@@ -73,24 +70,20 @@ class Dispatcher(Struct):
             self.bus.emit(prepared.event, timed=False)
 
     def prepare(self, outgoing: OutgoingCall) -> Prepared:
-        if self._depends_on_time(outgoing.call):
+        if outgoing.call.delay or outgoing.call.at or self.features_of(outgoing):
             self.backend.synchronize_clock()
         now = self.backend.clock.now()
         message, queue = outgoing.message(now), outgoing.call.queue
         body = _encode(message)
         self.bus.witness(outgoing.id, message)
-        if self._needs_row(outgoing, message, now) and (
-            prepared := self._park(outgoing, body, now)
-        ):
+        if self.needs_row(outgoing) and (prepared := self._park(outgoing, body, now)):
             return prepared
         if wire.size(body) > MESSAGE_BYTES:
             token = self.payloads.upload(JobRow.key(outgoing.id), body)
             body = summarize(message, fingerprint(message.job, message.args), token)
         due = max(message.at, now + outgoing.linger)
-        outgoing_message = self.publisher.address(
-            queue, body, due, message_group(outgoing.call.group), {}
-        )
-        return Prepared(outgoing.id, outgoing_message, _dispatched(outgoing, message.at))
+        entry = self.publisher.address(queue, body, due, message_group(outgoing.call.group), {})
+        return Prepared(outgoing.id, entry, _dispatched(outgoing, message.at))
 
     def transaction_item(self, outgoing: OutgoingCall) -> dict[str, Any]:
         """A parked row is a job that will be sent, so writing one is a dispatch."""
@@ -100,23 +93,26 @@ class Dispatcher(Struct):
         row = self._parked_row(outgoing, read(self.registry, body), body, now)
         return self.backend.store.as_transaction_item(self.rows.record(JobRow.key(row.id), row))
 
-    def _depends_on_time(self, call: CallPlan) -> bool:
-        job = self.registry.find(call.job)
-        return bool(call.delay or call.at or (job and (job.unique or job.debounce)))
+    def features_of(self, outgoing: OutgoingCall) -> list[DispatchFeature]:
+        """The features that need the job's row before it is sent. A plain job has none."""
+        features = self.features.of_call(self.registry.find(outgoing.call.job), outgoing.workflow)
+        return [feature for feature in features if feature.stores_at_dispatch]
 
-    def _needs_row(self, outgoing: OutgoingCall, message: Message, now: float) -> bool:
-        job = self.registry.find(message.job)
+    def needs_row(self, outgoing: OutgoingCall) -> bool:
+        """Whether the call is written to the table, and sent as a wake-up."""
+        call = outgoing.call
         return (
-            message.at > now + MAX_DELAY
-            or outgoing.call.queue in self.registry.consumers  # Any body there would be mere data.
-            or bool(job and job.debounce)
-            or self.keys.has_unique(DecodedMessage(message, definition=job))
+            max(call.delay, call.at - self.backend.clock.now()) > MAX_DELAY
+            or call.queue in self.registry.consumers  # Any body there would be mere data.
+            or bool(self.features_of(outgoing))
         )
 
     def _park(self, outgoing: OutgoingCall, body: str, now: float) -> Prepared | None:
         """None if the id has a row already. A message is then sent, for a worker to judge."""
         decoded = read(self.registry, body)
-        row = self.keys.as_latest(decoded, self._parked_row(outgoing, decoded, body, now))
+        row = self._parked_row(outgoing, decoded, body, now)
+        for feature in self.features_of(outgoing):
+            row = feature.before_store(decoded, row)
         seen = self.rows.create(row.id, row)
         if seen is None and row.queue in self.registry.consumers:
             seen = self._create_over_remains(row)
@@ -149,10 +145,10 @@ class Dispatcher(Struct):
     def _launch(
         self, outgoing: OutgoingCall, decoded: DecodedMessage, seen: Versioned[JobRow], row: JobRow
     ) -> Prepared:
-        try:
-            holder, keyed, refusal = self._take_keys(decoded, row)
-        except InvalidMessage:  # The worker will record why.
-            holder, keyed, refusal = row.id, row, None
+        verdict = Verdict(row)
+        for feature in self.features_of(outgoing):
+            verdict = verdict if verdict.refusal else feature.after_store(decoded, verdict.row)
+        keyed, refusal = verdict.row, verdict.refusal
         if refusal:
             keyed = row.finish(refusal, self.backend.clock.now())
             # A chain or a batch has yet to hear of the skip, and a worker will tell it.
@@ -162,31 +158,17 @@ class Dispatcher(Struct):
             return Prepared(row.id, event=_dispatched(outgoing, row.not_before))
         if refusal and refusal.fault:
             self.parking.release([written])
-            return Prepared(holder, event=JobSkipped(**_facts(outgoing), fault=refusal.fault))
-        if (outgoing_message := self._place_in_line(row)) is None:
+            skip = JobSkipped(**_facts(outgoing), fault=refusal.fault)
+            return Prepared(verdict.instead or row.id, event=skip)
+        if (entry := self._place_in_line(row)) is None:
             self.parking.release([written])
-        return Prepared(row.id, outgoing_message, _dispatched(outgoing, keyed.not_before))
-
-    def _take_keys(
-        self, decoded: DecodedMessage, row: JobRow
-    ) -> tuple[str, JobRow, Outcome | None]:
-        job, slot = decoded.definition, decoded.message.workflow.slot
-        debounce = job.debounce if job else None
-        # A slot that is sent early is judged when it is due, by the run that is unfinished then.
-        is_early_slot = slot is not None and slot.at > self.backend.clock.now()
-        if is_early_slot or not (debounce or self.keys.has_unique(decoded)):
-            return row.id, row, None
-        if lost := self.keys.take(decoded, row):
-            return lost[0], row, lost[1]
-        due = self.keys.debounce(decoded, debounce, row, wins_ties=False) if debounce else row
-        if due is None:
-            return row.id, row, SUPERSEDED
-        return row.id, replace(due, keyed=True, parked=due.first_due), None
+        return Prepared(row.id, entry, _dispatched(outgoing, keyed.not_before))
 
     def _parked_row(
         self, outgoing: OutgoingCall, decoded: DecodedMessage, body: str, now: float
     ) -> JobRow:
         membership, at = outgoing.workflow.membership, decoded.message.at
+        acts_now = any(feature.acts_before_wait(decoded) for feature in self.features_of(outgoing))
         return JobRow(
             outgoing.id,
             created=now,
@@ -198,7 +180,7 @@ class Dispatcher(Struct):
             first_due=max(at, now),
             not_before=at,
             # Whoever takes its keys moves this on. They must not wait until it is due.
-            parked=now if has_own_keys(decoded) else max(at, now),
+            parked=now if acts_now else max(at, now),
             body=self.payloads.keep_call(outgoing.id, body, decoded),
         )
 

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from stoker.backends.base import Backend
 from stoker.dispatch.held_queues import HeldQueues
 from stoker.dispatch.publisher import OutgoingMessage, Publisher
-from stoker.execution.decoder import WAKE_UP, WakeUp
 from stoker.model.job import PARKED, JobRow, held_partition
 from stoker.model.quotas import MAX_DELAY
 from stoker.model.times import MINUTE
@@ -27,6 +26,17 @@ from stoker.telemetry.bus import EventBus
 
 HORIZON = 10 * MINUTE
 """How long before it is due a tick sends a parked job. SQS's delay covers the rest."""
+
+
+WAKE_UP = "stoker-wake"
+"""The message attribute of a wake-up. Not in the body, which on some queues an outsider writes."""
+
+
+class WakeUp(Struct, frozen=True, omit_defaults=True, tag_field="v", tag=1):
+    id: str
+    generation: int
+    waitlist: str | None = None
+    at: float = 0
 
 
 class Parking(Struct):

@@ -6,8 +6,9 @@ from math import ceil
 
 from stoker.backends.base import Backend, Outgoing
 from stoker.model.errors import StackError
-from stoker.model.names import is_fifo, safe_key
+from stoker.model.names import is_fifo
 from stoker.model.quotas import BATCH_ENTRIES, MAX_DELAY, MESSAGE_BYTES
+from stoker.model.row import safe_key
 from stoker.serialization import wire
 
 DEFAULT_GROUP = "default"

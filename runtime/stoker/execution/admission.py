@@ -1,91 +1,79 @@
-"""The keys and limits that a claimed job must pass before it starts."""
+"""Asking a claimed job's features whether it may start."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend
-from stoker.execution.claims import ClaimedJob
-from stoker.features.limits.limiter import Limiter, Permits
-from stoker.features.limits.waitlists import Blocked
-from stoker.features.unique.keys import SUPERSEDED, Keys, has_own_keys
-from stoker.features.unique.rules import Debounce
-from stoker.model.errors import InvalidMessage
-from stoker.model.job import JobRow
-from stoker.model.names import is_fifo
-from stoker.model.outcome import Outcome, failed, invalid
-from stoker.process.timeouts import Deadline
+from stoker.backends.base import Clock
+from stoker.execution.deferrals import cannot_wait
+from stoker.execution.feature import Features, Wait
+from stoker.execution.job import ClaimedJob
+from stoker.execution.results import Claim, Claimed, Ended, NotReady, Unfinalized
+from stoker.model.errors import Contended, InvalidMessage, StackError
+from stoker.model.outcome import Outcome, invalid
+from stoker.registry import Registry
 
-KEY_WAIT = 10
-
-
-class Turn(Struct, frozen=True):
-    """When to come back."""
-
-    at: float
-    reason: str
+T = TypeVar("T")
 
 
 class Admission(Struct):
-    backend: Backend
-    keys: Keys
-    limiter: Limiter
+    """Counts a job's try once each of its features has let it in."""
 
-    def enter(self, claimed: ClaimedJob, deadline: Deadline) -> Permits | Blocked | Turn | Outcome:
-        try:
-            if lost := self.take_keys(claimed):
-                return self._await_key(claimed, lost) if claimed.row.generation else lost
-            return self._pass_debounce(claimed) or self.limiter.acquire(claimed, deadline)
-        except InvalidMessage as problem:
-            return _unreadable(problem)
+    registry: Registry
+    clock: Clock
+    features: Features
 
-    def take_keys(self, claimed: ClaimedJob) -> Outcome | None:
-        """Take the keys that the job's producer did not. Returns its outcome if it loses one."""
-        decoded, row, debounce = claimed.incoming.decoded, claimed.row, _debounce_of(claimed)
-        if row.keyed or not (has_own_keys(decoded) or self.keys.has_unique(decoded)):
-            return None
+    def admit(self, job: ClaimedJob) -> Claim:
+        """Start the job, unless a feature ends it or makes it wait."""
         try:
-            if lost := self.keys.take(decoded, row):
-                return lost[1]
-            due = self.keys.debounce(decoded, debounce, row, wins_ties=True) if debounce else row
-        except InvalidMessage as problem:
-            return _unreadable(problem)
-        if due is None:
-            return SUPERSEDED
-        claimed.change(partial(_keyed, due))
+            return self._admit(job)
+        except (StackError, Contended):  # Or the lease and the permits would be held to the end.
+            job.keep_trying()
+            for permit in job.permits:
+                permit.release(None, is_still_working=False)
+            job.change(lambda row: replace(row.unstart(), lease=None))
+            for permit in job.permits:
+                permit.hand_over()
+            raise
+
+    def prepare_to_wait(self, job: ClaimedJob) -> Outcome | None:
+        """Let features act on a job that is delayed or paused. One of them may end it."""
+        for feature in self.features.of(job.incoming.decoded):
+            if outcome := _ask(partial(feature.before_wait, job)):
+                return outcome
         return None
 
-    def _await_key(self, claimed: ClaimedJob, lost: Outcome) -> Turn | Outcome:
-        """A job that is retried by hand is never skipped, which would drop its payload."""
-        if lost.verdict != "skipped":
-            return lost
-        if is_fifo(claimed.incoming.queue):  # The holder may be behind it in its group.
-            return failed("invalid", f"{lost.fault} Retry this one once that has ended.")
-        now = self.backend.clock.now()
-        return Turn(now + max((now - claimed.row.first_due) / 4, KEY_WAIT), str(lost.fault))
+    def _admit(self, job: ClaimedJob) -> Claim:
+        for feature in self.features.of(job.incoming.decoded):
+            match _ask(partial(feature.admit, job)):
+                case Outcome() as outcome:
+                    return Ended(job, outcome)
+                case Wait() as wait:
+                    return self._wait(job, wait)
+        job.change(lambda row: row.start(job.lease, self.clock.now()))
+        return Claimed(job)
 
-    def _pass_debounce(self, claimed: ClaimedJob) -> Turn | Outcome | None:
-        if (debounce := _debounce_of(claimed)) is None:
-            return None
-        if self.backend.clock.now() < claimed.row.not_before:
-            return Turn(claimed.row.not_before, "It is debounced.")
-        return (
-            None
-            if self.keys.has_won(claimed.incoming.decoded, debounce, claimed.row)
-            else SUPERSEDED
-        )
-
-
-def _debounce_of(claimed: ClaimedJob) -> Debounce | None:
-    # An operator's retry is meant to run, so it is not debounced.
-    job = claimed.incoming.decoded.definition
-    return None if job is None or claimed.row.generation else job.debounce
+    def _wait(self, job: ClaimedJob, wait: Wait) -> Claim:
+        incoming, until = job.incoming, wait.until or self.clock.now()
+        policy = self.registry.policy(incoming.decoded.definition)
+        if too_long := job.row.give_up(policy, until) or cannot_wait(incoming, until):
+            return Ended(job, too_long)
+        reply = None
+        if wait.put_away:
+            reply = wait.put_away()
+        else:
+            job.change(lambda row: row.defer(until))
+        if job.row.is_finished:  # It was cancelled meanwhile.
+            return Unfinalized(job)
+        return NotReady(incoming, job.row, wait.reason, wait.until, reply)
 
 
-def _unreadable(problem: InvalidMessage) -> Outcome:
-    return replace(invalid(problem), verdict="failed")
-
-
-def _keyed(due: JobRow, row: JobRow) -> JobRow:
-    return replace(row, keyed=True, not_before=due.not_before, first_due=due.first_due)
+def _ask(hook: Callable[[], T]) -> T | Outcome:
+    """A feature may need the job's arguments. If they cannot be built, the job fails."""
+    try:
+        return hook()
+    except InvalidMessage as problem:
+        return replace(invalid(problem), verdict="failed")

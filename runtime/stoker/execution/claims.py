@@ -1,185 +1,171 @@
 """The claim: deciding, with one conditional write, which delivery may act on a job."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.backends.base import Backend
-from stoker.execution.decoder import IncomingJob
-from stoker.execution.preconditions import Preconditions
-from stoker.features.unique.keys import has_own_keys
-from stoker.model.errors import Contended, StokerError
-from stoker.model.job import JobRow, Lease, Phase
-from stoker.model.outcome import Outcome
-from stoker.model.quotas import MEMORY
-from stoker.process.timeouts import Deadline
-from stoker.registry import Registry
-from stoker.storage.rows import BRIEFLY, RACES, Rows, Versioned, persist
-
-T = TypeVar("T")
-
-
-class LeaseLost(StokerError):
-    pass
-
-
-class ClaimedJob:
-    """A lease in hand, and the row as its holder last saw it."""
-
-    def __init__(
-        self, backend: Backend, rows: Rows, incoming: IncomingJob, row: JobRow, lease: Lease
-    ) -> None:
-        self.incoming = incoming
-        self.row = replace(row, lease=lease)
-        self.lease = lease
-        self.retry_until = backend.clock.now() + BRIEFLY
-        """Until when a write that fails is repeated."""
-        self._backend = backend
-        self._rows = rows
-        self.seen = Versioned[JobRow](JobRow.key(row.id))
-
-    def confirm(self, seen: Versioned[JobRow]) -> bool:
-        """Take up a newer view of the row, if the lease in it is this one."""
-        if seen.row is None or seen.row.lease is None or seen.row.lease.token != self.lease.token:
-            return False
-        self.seen, self.row = seen, seen.row
-        return True
-
-    def persist(self, request: Callable[[], T]) -> T:
-        """Make a request, repeating it through an outage."""
-        return persist(self._backend, self.retry_until, request)
-
-    def change(self, change: Callable[[JobRow], JobRow]) -> JobRow:
-        """Others may park or cancel the job meanwhile. This goes on while the lease is ours."""
-        for _ in range(RACES):
-            row = self.persist(lambda: change(self.row))  # It may upload a payload.
-            swap = partial(self._rows.swap, self.seen, row, retry_until=self.retry_until)
-            if written := self.seen if row == self.row else swap():
-                self.seen, self.row, self.lease = written, row, row.lease or self.lease
-                return row
-            if not self.confirm(self.persist(partial(self._rows.get, JobRow, row.id))):
-                raise LeaseLost("The job's lease has ended, and its row has moved on.")
-        raise Contended(f"Other writers won a leased job's row {RACES} times running.")
-
-
-class AlreadyFinished(Struct, frozen=True):
-    row: JobRow
-
-
-class Clash(Struct, frozen=True):
-    """The id is another call's."""
-
-
-class NotYet(Struct, frozen=True):
-    row: JobRow
-    until: float
-
-
-class Paused(Struct, frozen=True):
-    row: JobRow
-
-
-class Unfinalized(Struct, frozen=True):
-    claimed: ClaimedJob
-
-
-class Crashed(Struct, frozen=True):
-    claimed: ClaimedJob
-    at: float
-
-
-class Barred(Struct, frozen=True):
-    """The job ends without an attempt."""
-
-    claimed: ClaimedJob
-    outcome: Outcome
-
-
-class Unkeyed(Struct, frozen=True):
-    """The job must wait, but has yet to take the keys that it holds meanwhile."""
-
-    claimed: ClaimedJob
-
-
-class Claimed(Struct, frozen=True):
-    claimed: ClaimedJob
-
-
-Claim = (
-    AlreadyFinished | Clash | NotYet | Paused | Unfinalized | Crashed | Barred | Unkeyed | Claimed
+from stoker.execution.admission import Admission
+from stoker.execution.deferrals import cannot_wait
+from stoker.execution.feature import Features
+from stoker.execution.job import ClaimedJob, IncomingJob
+from stoker.execution.results import (
+    AlreadyFinished,
+    Claim,
+    Claimed,
+    Ended,
+    NotReady,
+    Unfinalized,
 )
+from stoker.model.errors import Contended
+from stoker.model.job import JobRow, Phase
+from stoker.model.names import is_fifo
+from stoker.model.outcome import Outcome, cancelled, crashed, failed
+from stoker.model.quotas import MEMORY
+from stoker.process.timeouts import SKEW, Deadline
+from stoker.registry import Registry
+from stoker.storage.pauses import PauseState
+from stoker.storage.rows import RACES, Rows, Versioned
+from stoker.telemetry.bus import EventBus
+
+CLEARED = "Its queue was cleared."
+NO_FIFO_DELAY = "A FIFO queue takes no delay: the job would hold up the rest of its group."
+
+
+class _Clash(Struct, frozen=True):
+    """The id belongs to another call."""
+
+
+class _Unprepared(Struct, frozen=True):
+    """The job must wait, but a feature has to act first."""
+
+    job: ClaimedJob
 
 
 class Claims(Struct):
+    """Finds out what state a delivered job is in, and takes its lease if there is work to do."""
+
     registry: Registry
     backend: Backend
     rows: Rows
-    preconditions: Preconditions
+    pauses: PauseState
+    features: Features
+    admission: Admission
+    bus: EventBus
 
     def claim(self, incoming: IncomingJob, deadline: Deadline) -> Claim:
+        """Decide what this delivery is to do. A `Claimed` job has had its try counted."""
+        while True:
+            match self._take_lease(incoming, deadline):
+                case _Clash():
+                    incoming = incoming.as_clash()
+                    self.bus.witness(incoming.id, incoming.message)
+                case _Unprepared(job):
+                    if outcome := self.admission.prepare_to_wait(job):
+                        return Ended(job, outcome)
+                    job.change(lambda row: replace(row, lease=None))
+                case Claimed(job) if job.row.state != "running":
+                    return self.admission.admit(job)
+                case claim:
+                    return claim
+
+    def _take_lease(
+        self, incoming: IncomingJob, deadline: Deadline
+    ) -> Claim | _Clash | _Unprepared:
         # A first delivery most likely has no row, so it writes without reading.
         seen = incoming.seen or Versioned[JobRow](JobRow.key(incoming.id))
         if incoming.seen is None and incoming.delivery.receives > 1:
             seen = self.rows.get(JobRow, incoming.id)
-        token = self.backend.token()[:16]
+        token = self.rows.new_token()
         for _ in range(RACES):
-            claim = self._judge(incoming, seen.row, token, deadline)
-            if isinstance(claim, AlreadyFinished | Clash):
+            claim = self._decide(incoming, seen.row, token, deadline)
+            if isinstance(claim, AlreadyFinished | _Clash):
                 return claim
-            if isinstance(claim, NotYet | Paused):
+            if isinstance(claim, NotReady):
                 if claim.row == seen.row or self.rows.swap(seen, claim.row):
                     return claim
                 seen = self.rows.get(JobRow, incoming.id)
                 continue
-            # A refused write may still be ours: the SDK repeats one whose answer was lost.
-            claimed = claim.claimed
-            written = self.rows.swap(seen, claimed.row, retry_until=claimed.retry_until)
-            seen = written or claimed.persist(partial(self.rows.get, JobRow, incoming.id))
-            if claimed.confirm(seen):
+            # A refused write may still be ours: a client can repeat one whose answer was lost.
+            written = self.rows.swap(seen, claim.job.row, retry_until=claim.job.retry_until)
+            seen = written or claim.job.persist(partial(self.rows.get, JobRow, incoming.id))
+            if claim.job.confirm(seen):
                 return claim
-        raise Contended(f"Other writers won a job's row {RACES} times running.")
+        raise Contended(f"Other writers changed a job's row {RACES} times in a row.")
 
-    def _judge(
+    def _decide(
         self, incoming: IncomingJob, found: JobRow | None, token: str, deadline: Deadline
-    ) -> Claim:
+    ) -> Claim | _Clash | _Unprepared:
         if found and incoming.clashes_with(found):
-            return Clash()
-        # First, since a process's first request also loads the SDK, which is not the job's time.
-        paused = self.preconditions.is_paused(incoming)
-        now = self.backend.clock.now()
-        row = _current(incoming, found, now)
-        lease = deadline.lease(
-            token, self.registry.policy(incoming.decoded.definition).timeout, now
-        )
-        claimed = partial(ClaimedJob, self.backend, self.rows, incoming, lease=lease)
-        match standing := row.phase(now):
+            return _Clash()
+        # First, since a process's first request also loads its client, which is not the job's time.
+        paused = self._is_paused(incoming)
+        now, decoded = self.backend.clock.now(), incoming.decoded
+        row, policy = _current(incoming, found, now), self.registry.policy(decoded.definition)
+        lease = deadline.lease(token, policy.timeout, now)
+
+        def claimed(row: JobRow) -> ClaimedJob:
+            return ClaimedJob(self.backend, self.rows, incoming, row, lease, deadline)
+
+        match phase := row.phase(now):
             case Phase.FINALIZED:
-                return AlreadyFinished(row)
+                return AlreadyFinished(incoming, row)
             case Phase.LEASED:
-                return NotYet(row, row.next_chance(now))
+                return NotReady(incoming, row, "Another worker has it.", row.next_chance(now))
             case Phase.UNFINALIZED:
                 return Unfinalized(claimed(row))
             case Phase.CRASHED:
-                return Crashed(claimed(row), at=row.lease.until if row.lease else now)
-        if outcome := self.preconditions.bars(incoming, row, is_new=found is None, paused=paused):
-            return Barred(claimed(row), outcome)
-        must_wait = paused or standing is Phase.EARLY
-        if must_wait and not (row.keyed or row.generation) and has_own_keys(incoming.decoded):
-            return Unkeyed(claimed(row))
-        if standing is Phase.EARLY:
-            return NotYet(row, row.not_before)
-        if paused:
-            return Paused(row)
-        gated = self.preconditions.has_gates(incoming)
-        return Claimed(claimed(row if gated else row.start(lease, now)))
+                return Ended(claimed(row), crashed(policy), row.lease.until if row.lease else now)
+        if outcome := self._precondition(incoming, row, is_new=found is None, paused=paused):
+            return Ended(claimed(row), outcome)
+        features = self.features.of(decoded)
+        if paused or phase is Phase.EARLY:
+            is_prepared = row.keyed or row.generation
+            if not is_prepared and any(feature.acts_before_wait(decoded) for feature in features):
+                return _Unprepared(claimed(row))
+            if phase is Phase.EARLY:
+                reason = "Another worker has it." if row.lease else "It is not due."
+                return NotReady(incoming, row, reason, row.not_before)
+            return NotReady(incoming, row, "It is paused.", None)
+        is_runnable = decoded.definition is not None and decoded.problem is None
+        is_gated = is_runnable and any(feature.gates_start for feature in features)
+        return Claimed(claimed(row if is_gated else row.start(lease, now)))
+
+    def _is_paused(self, incoming: IncomingJob) -> bool:
+        controls, now = self.pauses.current(), self.backend.clock.now()
+        queue = self.registry.home(incoming.queue, incoming.decoded.job)  # Its own may be gone.
+        schedule = self.registry.schedule_of(incoming.workflow)
+        if schedule and schedule.even_in_maintenance:
+            return controls.is_paused(queue, now)
+        return controls.holds(queue, now)
+
+    def _precondition(
+        self, incoming: IncomingJob, row: JobRow, *, is_new: bool, paused: bool
+    ) -> Outcome | None:
+        """The outcome of a job that must end without an attempt."""
+        now, message = self.backend.clock.now(), incoming.decoded.message
+        most = self.registry.max_depth
+        if is_new and incoming.delivery.sent <= self.pauses.current().cleared.get(
+            incoming.queue, 0
+        ):
+            return cancelled(CLEARED)
+        if message.workflow.depth > most and not row.generation:
+            return failed("invalid", f"Jobs have dispatched jobs more than max_depth={most} deep.")
+        if message.at > now + SKEW and not message.workflow.slot and is_fifo(incoming.queue):
+            return failed("invalid", NO_FIFO_DELAY)
+        must_wait = paused or now < row.not_before
+        if must_wait and (outcome := cannot_wait(incoming, max(now, row.not_before))):
+            return outcome
+        for feature in self.features.of(incoming.decoded):
+            if outcome := feature.precondition(incoming, row):
+                return outcome
+        return None
 
 
 def _current(incoming: IncomingJob, found: JobRow | None, now: float) -> JobRow:
     row = incoming.describe(found)
-    # A failed row outstays its id. After that, a new message with the id is no duplicate.
+    # A failed row is kept for longer than its id is. A later message with the id is no duplicate.
     is_new_call = incoming.seen is None and incoming.delivery.sent > row.finished + MEMORY
     if row.finalized and row.is_in_failed_store and is_new_call:
         return incoming.describe(row.revive(now))

@@ -4,134 +4,28 @@ A body is a message, a pointer to one in the bucket, or data for the job that co
 A wake-up is none of these: it names a row, which holds the body.
 """
 
-from typing import Any
-
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.backends.base import Delivery
+from stoker.dispatch.parking import WAKE_UP, WakeUp
+from stoker.execution.job import IncomingJob, Timer
 from stoker.model.errors import InvalidMessage
 from stoker.model.job import JobRow
-from stoker.model.names import clip, quote
-from stoker.model.plans import WorkflowMetadata
+from stoker.model.names import quote
 from stoker.model.quotas import ROW_BODY_BYTES
 from stoker.model.row import StoredText
 from stoker.registry import DecodedMessage, Registry, read, read_foreign, unreadable
 from stoker.serialization import wire
-from stoker.serialization.message import Context, Message
+from stoker.serialization.message import Message
 from stoker.storage.payloads import Payloads
 from stoker.storage.rows import Rows, Versioned
 from stoker.storage.summary import read_summary
 
-WAKE_UP = "stoker-wake"
-"""The message attribute of a wake-up. Not in the body, which on some queues an outsider writes."""
-
-
-class WakeUp(Struct, frozen=True, omit_defaults=True, tag_field="v", tag=1):
-    id: str
-    generation: int
-    waitlist: str | None = None
-    at: float = 0
-
-
-class Timer(Struct, frozen=True):
-    """A message that runs no job, but has a worker look at a waitlist."""
-
-    waitlist: str
-    at: float
-    job_id: str
-
 
 class Ignored(Struct, frozen=True):
     reason: str
-
-
-class IncomingJob(Struct, kw_only=True):
-    id: str
-    delivery: Delivery
-    decoded: DecodedMessage
-    queue: str
-    body: str = ""
-    stored: StoredText | None = None
-    foreign: bool = False
-    traceparent: str | None = None
-    generation: int = 0
-    seen: Versioned[JobRow] | None = None
-    """The row, if it had to be read to open the delivery."""
-    is_unopened: bool = False
-    """Its payload has not been fetched, so `reading` is only of its summary."""
-
-    @property
-    def message(self) -> Message:
-        """The message as it was understood."""
-        decoded = self.decoded
-        return replace(
-            decoded.message, job=decoded.job, args=decoded.normalized or decoded.message.args
-        )
-
-    @property
-    def workflow(self) -> WorkflowMetadata:
-        return self.decoded.message.workflow
-
-    @property
-    def context(self) -> Context:
-        context = self.decoded.message.context
-        return {"traceparent": self.traceparent} | context if self.traceparent else context
-
-    def facts(self, attempt: int) -> dict[str, Any]:
-        """The fields that every event about this job has."""
-        return {
-            "job_id": self.id,
-            "job": self.decoded.job,
-            "queue": self.queue,
-            "attempt": attempt,
-            "context": self.context,
-            "schedule": self.workflow.slot.schedule if self.workflow.slot else None,
-        }
-
-    def clashes_with(self, row: JobRow) -> bool:
-        mine = self.decoded.fingerprints
-        known = self.seen is None and bool(mine and row.fingerprints)
-        return known and not self._shares_payload(row) and set(mine).isdisjoint(row.fingerprints)
-
-    def may_clash_with(self, row: JobRow) -> bool:
-        """Whether only the payload could tell if this is the row's call, or another with its id."""
-        is_same = self._shares_payload(row) or set(self.decoded.fingerprints) & {*row.fingerprints}
-        return self.is_unopened and self.seen is None and bool(row.queue) and not is_same
-
-    def as_clash(self) -> "IncomingJob":
-        """This call under an id of its own, bound for the failed store."""
-        problem = InvalidMessage(
-            f"The id {quote(self.id)} belongs to another job, or to other arguments. "
-            "Retry this one to run it all the same."
-        )
-        decoded = replace(self.decoded, problem=problem)
-        return replace(
-            self, id=f"{self.id}~{decoded.fingerprints[0]}", decoded=decoded, stored=None
-        )
-
-    def describe(self, row: JobRow | None) -> JobRow:
-        """The job's row, new or not, with what this message knows of it."""
-        due = 0 if self.decoded.is_hopeless else self.decoded.message.at
-        if row and row.queue:  # A row made by cancelling has only an id.
-            if self._shares_payload(row) and not self.is_unopened:  # It may know only the summary.
-                row = replace(row, fingerprints=self.decoded.fingerprints or row.fingerprints)
-            return replace(row, not_before=due) if due > row.not_before else row
-        return replace(
-            row or JobRow(self.id, self.delivery.sent),
-            job=clip(self.decoded.job, 200),
-            queue=self.queue,
-            group=self.delivery.group,
-            batch=self.workflow.membership.batch if self.workflow.membership else None,
-            fingerprints=self.decoded.fingerprints,
-            first_due=max(due, self.delivery.sent),
-            not_before=due,
-            body=self.stored,
-        )
-
-    def _shares_payload(self, row: JobRow) -> bool:
-        return bool(self.stored and self.stored.blob in row.blobs)
 
 
 class Decoder(Struct):
@@ -216,7 +110,7 @@ class Decoder(Struct):
         if source in self.registry.consumers and not (seen.row and seen.row.queue == source):
             return None
         if wake.waitlist:
-            return Timer(wake.waitlist, wake.at, wake.id)
+            return Timer("limits", wake.waitlist, wake.at, wake.id)
         if seen.row is None:
             return Ignored("It wakes a job that finished long ago.")
         return replace(self._from_row(delivery, seen, seen.row), generation=wake.generation)

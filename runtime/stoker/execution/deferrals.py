@@ -1,6 +1,5 @@
 """Making a delivery wait: in its queue for a short while, in the table for a long one."""
 
-from enum import Enum
 from math import ceil
 
 from msgspec import Struct
@@ -8,21 +7,18 @@ from msgspec.structs import replace
 
 from stoker.backends.base import Backend, Delivery
 from stoker.dispatch.parking import Parking
-from stoker.execution.decoder import Decoder, IncomingJob
+from stoker.execution.decoder import Decoder
+from stoker.execution.job import IncomingJob, Reply
+from stoker.execution.results import NotReady
 from stoker.model.errors import StaleReceipt
+from stoker.model.events import JobDeferred
 from stoker.model.job import JobRow
 from stoker.model.names import is_fifo
 from stoker.model.outcome import Outcome, failed
 from stoker.model.quotas import MAX_AGE, MAX_DELAY, MAX_FIFO_RECEIVES, MAX_HIDE, MAX_RECEIVES
-from stoker.model.times import DAY
+from stoker.model.times import DAY, to_datetime
 from stoker.storage.rows import Rows
-
-
-class Reply(Enum):
-    ACKNOWLEDGE = "acknowledge"
-    """The message is no longer needed."""
-    KEEP = "keep"
-    """The message must come again."""
+from stoker.telemetry.bus import EventBus
 
 
 class Deferrals(Struct):
@@ -30,6 +26,28 @@ class Deferrals(Struct):
     rows: Rows
     decoder: Decoder
     parking: Parking
+    bus: EventBus
+
+    def defer(self, wait: NotReady) -> Reply:
+        """Log why a job must wait, and see to its return."""
+        incoming, until = wait.incoming, to_datetime(wait.until) if wait.until else None
+        self.bus.emit(
+            JobDeferred(**incoming.facts(wait.row.tries), reason=wait.reason, until=until)
+        )
+        if wait.reply:
+            return wait.reply
+        if wait.until:
+            return self.until(incoming, wait.until)
+        if is_fifo(incoming.queue):
+            return self.hide(incoming.delivery, MAX_DELAY)
+        return self.park(incoming, held=True)
+
+    def after_error(self, delivery: Delivery, error: Exception) -> Reply:
+        """Log an error of the engine's own, and have the message come again after a while."""
+        self.bus.trouble("handling a delivery", error, delivery.message_id)
+        with self.bus.tolerating("putting a delivery off", delivery.message_id):
+            self.hide(delivery, min(10 * delivery.receives, MAX_DELAY))
+        return Reply.KEEP
 
     def until(self, incoming: IncomingJob, until: float) -> Reply:
         delivery = incoming.delivery
@@ -43,11 +61,6 @@ class Deferrals(Struct):
         except StaleReceipt:  # Nothing is sure to bring this message back on time.
             self.park(incoming, held=False)
             return Reply.KEEP
-
-    def for_resume(self, incoming: IncomingJob) -> Reply:
-        if is_fifo(incoming.queue):
-            return self.hide(incoming.delivery, MAX_DELAY)
-        return self.park(incoming, held=True)
 
     def hide(self, delivery: Delivery, wait: float) -> Reply:
         if delivery.receipt is not None:

@@ -1,62 +1,93 @@
-"""Writing down how an attempt ended, and then saying so."""
+"""Recording how an attempt ended, announcing it, and starting whatever follows."""
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.backends.base import Backend
-from stoker.execution.claims import ClaimedJob
-from stoker.execution.decoder import Decoder, IncomingJob
-from stoker.execution.deferrals import cannot_wait
+from stoker.execution.decoder import Decoder
+from stoker.execution.deferrals import Deferrals, cannot_wait
+from stoker.execution.feature import Features
 from stoker.execution.follow_ups import FollowUps
-from stoker.features.workflows.workflows import Workflows
+from stoker.execution.job import ClaimedJob, IncomingJob, Reply
+from stoker.execution.results import AlreadyFinished
 from stoker.model import events
 from stoker.model.errors import InvalidCall
 from stoker.model.job import JobRow
 from stoker.model.outcome import Outcome, failed
 from stoker.model.row import StoredText
 from stoker.model.times import to_datetime
+from stoker.process.timeouts import Timeouts
 from stoker.registry import Registry
+from stoker.storage.payloads import Payloads
 from stoker.telemetry.bus import EventBus
 
 
 class Finalizer(Struct):
+    """Takes a claimed job from its outcome to the reply for its message."""
+
     registry: Registry
     backend: Backend
+    features: Features
     decoder: Decoder
-    workflows: Workflows
+    payloads: Payloads
     follow_ups: FollowUps
+    deferrals: Deferrals
+    timeouts: Timeouts
     bus: EventBus
 
-    def record(self, claimed: ClaimedJob, outcome: Outcome, ended: float) -> None:
-        """With nothing to follow up, this one write also settles the job."""
-        incoming, has_run = claimed.incoming, claimed.row.state == "running"
-        policy = self.registry.policy(incoming.decoded.definition)
-        chance = self.backend.random.random() if policy.jitter else 0
-        try:
-            additions = claimed.persist(lambda: self._keep_additions(incoming, outcome))
-        except InvalidCall as error:
-            additions, outcome = None, failed("invalid", str(error))
+    def finalize(self, job: ClaimedJob, outcome: Outcome, ended: float | None = None) -> Reply:
+        """Record an outcome, and then retry the job or do its follow-ups."""
+        before = job.row
+        # An outcome that is not recorded would be taken for a crash, and the job would run again.
+        job.keep_trying()
+        self._record(job, outcome, ended or self.backend.clock.now())
+        for permit in job.permits:
+            permit.release(outcome, is_still_working=self.timeouts.left_threads)
+        self.announce(job.incoming, before, job.row, outcome)
+        for permit in job.permits:
+            permit.hand_over()
+        if job.row.is_finished:
+            return self.follow_up(job, outcome.exception)
+        return self.deferrals.until(job.incoming, job.row.not_before)
 
-        def conclude(row: JobRow) -> JobRow:
-            if row.is_finished:  # Cancelled meanwhile, and the first outcome stands.
-                return row.remember(outcome, ended) if has_run else row
-            row = replace(row, additions=additions).decide(policy, outcome, ended, chance)
-            if not row.is_finished and (too_long := cannot_wait(incoming, row.not_before)):
-                row = replace(row, lease=claimed.lease).finish(too_long, ended)
-            return self.seal(incoming, row) if row.is_finished else row
+    def follow_up(self, job: ClaimedJob, exception: BaseException | None = None) -> Reply:
+        """Do whatever is still owed for a job that has finished."""
+        return Reply.ACKNOWLEDGE if job.row.finalized else self.follow_ups.run(job, exception)
 
-        claimed.change(conclude)
+    def undo(self, job: ClaimedJob) -> Reply:
+        """Give back the try and the permits of an attempt that did not begin."""
+        job.change(JobRow.unstart)
+        for permit in job.permits:
+            permit.release(None, is_still_working=False)
+            permit.hand_over()
+        if job.row.is_finished:
+            return self.follow_up(job)
+        return self.deferrals.hide(job.incoming.delivery, 0)
+
+    def drop_duplicate(self, duplicate: AlreadyFinished) -> Reply:
+        """Acknowledge a message for a job that has finished, and delete its own payload."""
+        incoming, row = duplicate.incoming, duplicate.row
+        self.bus.emit(events.JobDuplicate(**incoming.facts(row.tries), state=row.state))
+        if incoming.stored and incoming.stored.blob and incoming.stored.blob not in row.blobs:
+            self.payloads.discard(JobRow.key(row.id), incoming.stored.blob)
+        return Reply.ACKNOWLEDGE
 
     def seal(self, incoming: IncomingJob, row: JobRow) -> JobRow:
-        """A row that has just finished: with its body if it failed, and settled if it can be."""
+        """A row that has just finished: with its body if it failed, and finalized if it can be."""
         if row.state == "failed":
             row = self.decoder.keep(incoming, row)
-        is_owed = self.follow_ups.are_owed(incoming, row) or _needs_payload(incoming)
-        return row if is_owed else row.finalize()
+        has_follow_ups = (
+            row.state == "cancelled"
+            or incoming.owes_hook(row)
+            or (incoming.is_unopened and _summary_may_hide_follow_ups(incoming))
+            or any(f.has_follow_up(incoming) for f in self.features.of(incoming.decoded))
+        )
+        return row if has_follow_ups else row.finalize()
 
     def announce(
         self, incoming: IncomingJob, before: JobRow, row: JobRow, outcome: Outcome
     ) -> None:
+        """Emit the events for an outcome that has been recorded."""
         facts = incoming.facts(row.tries)
         if outcome.fault and outcome.fault.cause == "timeout":
             self.bus.emit(events.JobTimedOut(**facts, error=outcome.fault.message))
@@ -65,7 +96,7 @@ class Finalizer(Struct):
             facts["waited"] = max(before.started - before.due, 0)
         if row.state == "succeeded":
             self.bus.emit(events.JobSucceeded(**facts))
-        elif row.fault and row.state != "cancelled":  # A cancelled job is announced as it settles.
+        elif row.fault and row.state != "cancelled":  # That is announced after its follow-ups.
             facts |= {"fault": row.fault, "exception": outcome.exception}
             if row.is_finished:
                 ending = events.JobFailed if row.state == "failed" else events.JobSkipped
@@ -74,14 +105,34 @@ class Finalizer(Struct):
                 again = events.JobReleased if row.fault.cause == "release" else events.JobRetrying
                 self.bus.emit(again(**facts, until=to_datetime(row.not_before)))
 
-    def _keep_additions(self, incoming: IncomingJob, outcome: Outcome) -> StoredText | None:
-        if not outcome.additions:
-            return None
-        return self.workflows.keep(JobRow.key(incoming.id), outcome.additions)
+    def _record(self, job: ClaimedJob, outcome: Outcome, ended: float) -> None:
+        """With nothing to follow up, this one write also finalizes the job."""
+        incoming, has_run = job.incoming, job.row.state == "running"
+        policy = self.registry.policy(incoming.decoded.definition)
+        chance = self.backend.random.random() if policy.jitter else 0
+        try:
+            additions = job.persist(lambda: self._store_additions(incoming, outcome))
+        except InvalidCall as error:
+            additions, outcome = None, failed("invalid", str(error))
+
+        def conclude(row: JobRow) -> JobRow:
+            if row.is_finished:  # Cancelled meanwhile, and the first outcome stands.
+                return row.remember(outcome, ended) if has_run else row
+            row = replace(row, additions=additions).decide(policy, outcome, ended, chance)
+            if not row.is_finished and (too_long := cannot_wait(incoming, row.not_before)):
+                row = replace(row, lease=job.lease).finish(too_long, ended)
+            return self.seal(incoming, row) if row.is_finished else row
+
+        job.change(conclude)
+
+    def _store_additions(self, incoming: IncomingJob, outcome: Outcome) -> StoredText | None:
+        for feature in self.features.of(incoming.decoded):
+            if stored := feature.store_additions(incoming, outcome):
+                return stored
+        return None
 
 
-def _needs_payload(incoming: IncomingJob) -> bool:
-    """Whether a job that ended unopened may have follow-ups that its summary does not show."""
+def _summary_may_hide_follow_ups(incoming: IncomingJob) -> bool:
     job = incoming.decoded.definition
     is_complete = bool(incoming.decoded.fingerprints) or incoming.foreign
-    return incoming.is_unopened and (not is_complete or bool(job and job.on_failure))
+    return not is_complete or bool(job and job.on_failure)

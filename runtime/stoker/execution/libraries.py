@@ -1,6 +1,6 @@
 """Keeping the state of the app's libraries from passing between attempts.
 
-Each module here serves one library, and is imported only if the app has imported that library.
+Each has a module under `stoker.integrations`, imported only if the app has that library.
 """
 
 import sys
@@ -12,8 +12,8 @@ from stoker.execution.scope import Attempt
 
 _MODULES = {
     "sentry_sdk": "sentry",
-    "django.db": "django",
-    "sqlalchemy": "sqlalchemy",
+    "django.db": "django.connections",
+    "sqlalchemy": "sqlalchemy.connections",
     "asyncio": "asyncio",
 }
 
@@ -62,5 +62,5 @@ class Integrations:
 
 @cache
 def _load(name: str) -> type[Integration]:
-    kind: type[Integration] = import_module(f"{__name__}.{name}").INTEGRATION
+    kind: type[Integration] = import_module(f"stoker.integrations.{name}").INTEGRATION
     return kind

@@ -10,15 +10,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.backends.base import Backend
-from stoker.execution.decoder import Decoder, IncomingJob
-from stoker.execution.deferrals import Deferrals, Reply, cannot_wait
+from stoker.execution.decoder import Decoder
+from stoker.execution.deferrals import Deferrals, cannot_wait
 from stoker.execution.finalizer import Finalizer
+from stoker.execution.job import IncomingJob, Reply
 from stoker.model.errors import Contended, StackError
-from stoker.model.job import JobRow, Lease
-from stoker.model.names import digest
+from stoker.model.job import JobRow, Lease, Phase
 from stoker.model.outcome import Fault, Outcome, crashed
 from stoker.model.quotas import MEMORY
-from stoker.model.row import Row
+from stoker.model.row import Row, digest
 from stoker.process.timeouts import Deadline
 from stoker.registry import Registry
 from stoker.storage.rows import BRIEFLY, Rows, Versioned, persist
@@ -63,10 +63,8 @@ class Loader(Struct):
 
     def load(self, incoming: IncomingJob, deadline: Deadline) -> IncomingJob | Reply:
         """The arrival with its payload, or still without if that is hopeless. Or else a reply."""
-        name, now = (
-            digest(incoming.id, incoming.stored and incoming.stored.blob),
-            self.backend.clock.now(),
-        )
+        name = digest(incoming.id, incoming.stored and incoming.stored.blob)
+        now = self.backend.clock.now()
         seen = self.rows.get(LoadRow, name)
         if seen.row and now < seen.row.until:  # A duplicate delivery is opening it.
             return self.deferrals.hide(incoming.delivery, seen.row.until - now)
@@ -77,14 +75,14 @@ class Loader(Struct):
         if job and job.phase(now) is Phase.EARLY:
             return self.deferrals.until(incoming, job.not_before)
         timeout = self.registry.policy(incoming.decoded.definition).timeout
-        until = deadline.lease("", timeout, now).until
-        seen = self._write(seen, LoadRow(until, False, seen.row.extra_deaths if seen.row else 0))
+        lease, deaths = deadline.lease("", timeout, now), seen.row.extra_deaths if seen.row else 0
+        seen = self._write(seen, LoadRow(lease.until, False, deaths), deadline)
         try:
             loaded = self.decoder.load(incoming)
         except StackError:  # The bucket's fault, and not the payload's.
-            self._drop(seen)
+            self._drop(seen, deadline)
             raise
-        self._drop(seen)
+        self._drop(seen, deadline)
         return self.load(loaded, deadline) if loaded.is_unopened else loaded  # Its row has another.
 
     def _after_death(
@@ -94,18 +92,18 @@ class Loader(Struct):
         is_attempt = job is None or not (job.is_finished or incoming.may_clash_with(job))
         extra_deaths = load.extra_deaths + (not is_attempt)
         # Noted first, so that one death cannot be counted twice.
-        seen = self._write(seen, LoadRow(load.until, True, extra_deaths))
+        seen = self._write(seen, LoadRow(load.until, True, extra_deaths), deadline)
         if is_attempt:
             job = self._record_crash(incoming, load.until)
             if job.finalized:
-                self._drop(seen)
+                self._drop(seen, deadline)
                 return Reply.ACKNOWLEDGE
             if not job.is_finished:
                 return self.deferrals.until(incoming, job.next_chance(self.backend.clock.now()))
         elif job and extra_deaths >= EXTRA_DEATHS:
             if incoming.may_clash_with(job):
                 clash = self.decoder.set_aside(incoming)
-                self._drop(seen)
+                self._drop(seen, deadline)
                 return clash or Reply.ACKNOWLEDGE
             if job.state == "skipped" and not (job.finalized or is_last_link(incoming.decoded)):
                 incoming, job = self._fail_instead(incoming, job)
@@ -114,7 +112,7 @@ class Loader(Struct):
                 or job.state in ("failed", "cancelled")
                 or is_last_link(incoming.decoded)
             ):
-                self._drop(seen)  # Its summary is enough for what is left to do.
+                self._drop(seen, deadline)  # Its summary is enough for what is left to do.
                 return incoming
         return self.load(incoming, deadline)
 
@@ -126,8 +124,8 @@ class Loader(Struct):
         def crash(found: JobRow | None) -> JobRow | None:
             nonlocal before
             row, before = incoming.describe(found), None
-            standing = row.phase(self.backend.clock.now())
-            if standing not in (Phase.READY, Phase.CRASHED):
+            phase = row.phase(self.backend.clock.now())
+            if phase not in (Phase.READY, Phase.CRASHED):
                 return row
             before = row.start(Lease("", at), at)
             row = replace(before.decide(policy, outcome, at, 0), lease=None)
@@ -154,10 +152,17 @@ class Loader(Struct):
             self.finalizer.announce(incoming, seen.row, seen.row, Outcome("failed", _DIED))
         return replace(incoming, seen=incoming.seen and seen), seen.row or job
 
-    def _write(self, seen: Versioned[LoadRow], row: LoadRow) -> Versioned[LoadRow]:
-        if written := self.rows.swap(seen, row, retry_until=self.backend.clock.now() + BRIEFLY):
+    def _write(
+        self, seen: Versioned[LoadRow], row: LoadRow, deadline: Deadline
+    ) -> Versioned[LoadRow]:
+        if written := self.rows.swap(seen, row, retry_until=self._last_write(row, deadline)):
             return written
         raise Contended("Another delivery is opening the same payload.")
 
-    def _drop(self, seen: Versioned[LoadRow]) -> None:
-        persist(self.backend, self.backend.clock.now() + BRIEFLY, partial(self.rows.drop, seen))
+    def _drop(self, seen: Versioned[LoadRow], deadline: Deadline) -> None:
+        persist(self.backend, self._last_write(seen.row, deadline), partial(self.rows.drop, seen))
+
+    def _last_write(self, row: LoadRow | None, deadline: Deadline) -> float:
+        """A row that is left behind would be taken for a death, so an outage is waited out."""
+        soonest = self.backend.clock.now() + BRIEFLY
+        return deadline.last_write(Lease("", max(row.until if row else 0, soonest)))

@@ -1,11 +1,12 @@
 """Running the user's code: in a scope of its own, and against the clock."""
 
 import sys
+import threading
 from collections.abc import Awaitable, Callable
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import copy_context
 from copy import deepcopy
-from functools import partial
+from functools import cached_property, partial
 from inspect import isawaitable
 from time import CLOCK_MONOTONIC, clock_gettime
 from typing import Any
@@ -14,13 +15,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.backends.base import Backend
-from stoker.execution.decoder import IncomingJob
+from stoker.execution.feature import Features
+from stoker.execution.job import ClaimedJob, IncomingJob
 from stoker.execution.libraries import Integrations
-from stoker.execution.scope import Attempt, CurrentBatch, Scope, adopt_context, entered
-from stoker.features.workflows.batches import Batches
+from stoker.execution.scope import Attempt, Scope, adopt_context, entered
 from stoker.model import callables, tracebacks
 from stoker.model import outcome as outcomes
 from stoker.model.errors import InvalidMessage, JobTimeout
+from stoker.model.events import JobStarted
 from stoker.model.job import JobRow, Lease
 from stoker.model.outcome import Cause, Outcome
 from stoker.model.times import to_datetime
@@ -59,13 +61,23 @@ class Runner(Struct):
     registry: Registry
     backend: Backend
     timeouts: Timeouts
-    batches: Batches
+    features: Features
     bus: EventBus
+
+    def run(self, job: ClaimedJob) -> Outcome | None:
+        """Run a claimed job once. None if it did not begin after all."""
+        if job.row.is_finished:  # It was cancelled while its features let it in.
+            return None
+        return self.attempt(job.incoming, job.row.tries, job.deadline, job.lease)
 
     def attempt(
         self, incoming: IncomingJob, number: int, deadline: Deadline, lease: Lease | None
-    ) -> Outcome:
-        """Run the job once, inside its middleware."""
+    ) -> Outcome | None:
+        """Run the job once, inside its middleware. None if it should start in a new process."""
+        self.bus.emit(JobStarted(**incoming.facts(number)))
+        # A listener has timed out. Only once, or one that always hangs would block the job.
+        if self.timeouts.replacement and incoming.delivery.receives == 1:
+            return None
         policy = self.registry.policy(incoming.decoded.definition)
         allowed = deadline.allowance(policy.timeout, lease, self.backend.clock.now())
         scope = self._scope(incoming, number)
@@ -166,8 +178,9 @@ class Runner(Struct):
 
     def _scope(self, incoming: IncomingJob, number: int) -> Scope:
         workflow = incoming.workflow
-        batch_id = workflow.membership.batch if workflow.membership else workflow.callback_of
-        is_member = workflow.membership is not None
+        batches = (
+            feature.current_batch(incoming) for feature in self.features.of(incoming.decoded)
+        )
         attempt = Attempt(
             job_id=incoming.id,
             job=incoming.decoded.job,
@@ -176,7 +189,7 @@ class Runner(Struct):
             context=deepcopy(incoming.context),
             schedule=workflow.slot.schedule if workflow.slot else None,
             slot=to_datetime(workflow.slot.at) if workflow.slot else None,
-            batch=CurrentBatch(batch_id, self.batches, is_member=is_member) if batch_id else None,
+            batch=next(filter(None, batches), None),
         )
         # Past the limit, only a retry by hand gets this far, and it starts the count again.
         return Scope(attempt, workflow.depth if workflow.depth <= self.registry.max_depth else 0)
@@ -204,7 +217,7 @@ class Execution:
         self._timeouts = timeouts
         self._bus = bus
         self._allowed = allowed
-        self._statements = Statements()
+        self._earlier_threads, self._thread = threading.enumerate(), threading.get_ident()
         self._has_database = any(integration.is_database for integration in integrations)
         self._deadline = clock_gettime(CLOCK_MONOTONIC) + allowed
 
@@ -237,7 +250,8 @@ class Execution:
         result = self._limit(self._allowed, prepared)
         if isawaitable(result):
             result = self._limit(self._left() + CANCELLING, partial(self._await, result))
-        callables.require_ran(result)
+        if result is not None:
+            callables.require_ran(result)
 
     def _await(self, awaitable: Awaitable[object]) -> object:
         from stoker.process import event_loop
@@ -245,7 +259,7 @@ class Execution:
         return event_loop.run(
             self._scope.finish(awaitable),
             timeout=self._left(),
-            on_timeout=self._statements.cancel,
+            on_timeout=lambda: self._statements.cancel(),
             on_damage=self._timeouts.request_replacement,
         )
 
@@ -268,13 +282,12 @@ class Execution:
 
     def _limit(self, seconds: float, action: Callable[[], object]) -> object:
         """`Alarm.limit`, with the running statements cancelled when the time is up."""
-
-        def cancellable() -> object:
-            self._statements.cancel_on_alarm()
-            return action()
-
         with self._statements.cancelled_after(seconds) if self._has_database else nullcontext():
-            return self._timeouts.limit(seconds, cancellable)
+            return self._timeouts.limit(seconds, action, lambda: self._statements.cancel_on_alarm())
+
+    @cached_property
+    def _statements(self) -> Statements:
+        return Statements(self._earlier_threads, self._thread)
 
     def _left(self) -> float:
         return max(self._deadline - clock_gettime(CLOCK_MONOTONIC), 0)

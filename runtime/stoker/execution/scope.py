@@ -8,12 +8,12 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
-from stoker.features.workflows.batch_rows import Progress
 from stoker.model import tracebacks
 from stoker.model.errors import InvalidCall, InvalidMessage, StokerError
-from stoker.model.plans import Plan
+from stoker.model.plans import Context, Plan
+from stoker.model.progress import Progress
 from stoker.model.quotas import BATCH_MEMBERS
-from stoker.serialization.message import Context, check_context
+from stoker.serialization.message import check_context
 from stoker.serialization.signature import to_json
 
 T = TypeVar("T")

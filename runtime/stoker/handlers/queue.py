@@ -8,7 +8,7 @@ from typing import Any
 from stoker.api.app import App
 from stoker.backends.base import Delivery
 from stoker.engine import Engine
-from stoker.execution.deferrals import Reply
+from stoker.execution.job import Reply
 from stoker.handlers.invocation import (
     Handler,
     MemoryWatch,
@@ -71,9 +71,9 @@ def _deliver_each(engine: Engine, batch: list[Delivery], deadline: Deadline) -> 
         if engine.timeouts.replacement or delivery.group in waiting_groups:
             # Hand it back at once. On a FIFO queue, SQS holds it behind the head of its group.
             with engine.bus.tolerating("handing a message back", delivery.message_id):
-                engine.executor.waiting.hide(delivery, 0)
+                engine.executor.deferrals.hide(delivery, 0)
         elif (
-            engine.executor.deliver(delivery, deadline, whole_timeout=position > 0)
+            engine.executor.execute(delivery, deadline, whole_timeout=position > 0)
             is Reply.ACKNOWLEDGE
         ):
             continue

@@ -16,7 +16,7 @@ from stoker.api.loading import load_app
 from stoker.backends import aws
 from stoker.backends.aws.stack import LOCAL
 from stoker.backends.base import Clock
-from stoker.execution.decoder import IncomingJob
+from stoker.execution.job import IncomingJob
 from stoker.handlers import queue_handler, schedule_handler
 from stoker.handlers.invocation import Handler, replacing_if_unfit
 from stoker.local import protocol

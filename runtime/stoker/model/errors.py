@@ -43,6 +43,10 @@ class Refused(StokerError):
     """An operator's request does not apply to the job or batch as it stands."""
 
 
+class OutOfTime(Exception):
+    """The work has saved its position and stopped. Repeating the call resumes it."""
+
+
 class JobTimeout(BaseException):
     """Raised inside a job that has run out of time.
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from stoker.model.outcome import Fault
-from stoker.serialization.message import Context
+from stoker.model.plans import Context
 
 
 class Event(Struct, frozen=True, kw_only=True):

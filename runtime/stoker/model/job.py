@@ -1,10 +1,10 @@
-"""All that the table knows about one job."""
+"""All that the table knows about one job, and the pure transitions between its states."""
 
 from enum import Enum, auto
 from math import inf
-from typing import Literal
+from typing import Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stoker.model.names import clip
@@ -33,6 +33,21 @@ class PastAttempt(Struct, frozen=True, omit_defaults=True):
     ended: float
     outcome: str
     error: str | None = None
+
+
+HISTORY = 50
+"""How many attempts a row remembers."""
+
+
+class Phase(Enum):
+    """What a delivery finds."""
+
+    FINALIZED = auto()
+    LEASED = auto()
+    UNFINALIZED = auto()
+    CRASHED = auto()
+    EARLY = auto()
+    READY = auto()
 
 
 class JobRow(Row, frozen=True):
@@ -64,7 +79,7 @@ class JobRow(Row, frozen=True):
     """The row owes its queue a message, at this moment."""
     held: bool = False
     """The message is owed only once the queue is resumed."""
-    finalized: bool = False
+    finalized: bool = field(default=False, name="settled")
     """Whatever follows from the outcome has been done."""
     hook_starts: int = 0
     keyed: bool = False
@@ -130,142 +145,117 @@ class JobRow(Row, frozen=True):
     def blobs(self) -> set[str]:
         return blobs_of(self.body, self.additions)
 
+    def phase(self, now: float) -> Phase:
+        if self.finalized:
+            return Phase.FINALIZED
+        if self.is_leased(now):
+            return Phase.LEASED
+        if self.is_finished:
+            return Phase.UNFINALIZED
+        if self.state == "running":
+            return Phase.CRASHED
+        if now < self.not_before:
+            return Phase.EARLY
+        return Phase.READY
 
-HISTORY = 50
+    def next_chance(self, now: float) -> float:
+        """The first moment at which a delivery could move the job on."""
+        if self.lease and self.is_leased(now):
+            return self.lease.until
+        return now if self.is_finished else max(now, self.not_before)
 
+    def start(self, lease: Lease, now: float) -> Self:
+        """Count the try before it runs, or a job that kills its worker would never stop."""
+        if self.state != "waiting":
+            return self
+        return replace(
+            self, state="running", lease=lease, tries=self.tries + 1, started=now, booked=None
+        )
 
-class Phase(Enum):
-    """What a delivery finds."""
+    def unstart(self) -> Self:
+        """Give back the try of an attempt that did not begin after all."""
+        if self.state != "running":
+            return self
+        return replace(self, state="waiting", lease=None, tries=self.tries - 1)
 
-    FINALIZED = auto()
-    LEASED = auto()
-    UNFINALIZED = auto()
-    CRASHED = auto()
-    EARLY = auto()
-    READY = auto()
+    def waitlist(self, parked: float | None = None) -> Self:
+        """A claimed job that a limit has kept out. Once parked, it needs no message."""
+        if self.is_finished:
+            return self
+        return replace(self, lease=None, booked="", parked=parked or self.parked, held=False)
 
+    def decide(self, policy: Policy, outcome: Outcome, now: float, chance: float) -> Self:
+        """The row after an attempt: waiting for another, or finished."""
+        if self.is_finished:
+            return self
+        row, fault = self, outcome.fault
+        counts = fault is not None and fault.cause in ("exception", "timeout", "crash")
+        if row.state == "running":
+            row = replace(row.remember(outcome, now), exceptions=row.exceptions + counts)
+        if outcome.verdict != "retry":
+            return row.finish(outcome, now)
+        wait = policy.wait_after(row.tries, chance) if outcome.after is None else outcome.after
+        if (
+            (policy.tries is not None and row.tries >= policy.tries)
+            or (policy.max_exceptions is not None and row.exceptions >= policy.max_exceptions)
+            or now + wait > row.retry_deadline(policy)
+        ):
+            return row.finish(outcome, now)
+        return replace(row, fault=fault).defer(now + wait)
 
-def admit(row: JobRow, now: float) -> Phase:
-    if row.finalized:
-        return Phase.FINALIZED
-    if row.is_leased(now):
-        return Phase.LEASED
-    if row.is_finished:
-        return Phase.UNFINALIZED
-    if row.state == "running":
-        return Phase.CRASHED
-    if now < row.not_before:
-        return Phase.EARLY
-    return Phase.READY
+    def give_up(self, policy: Policy, start: float) -> Outcome | None:
+        """The failure, with its last error, of a retry that could start only after its deadline."""
+        return Outcome("failed", self.fault) if start > self.retry_deadline(policy) else None
 
+    def retry_deadline(self, policy: Policy) -> float:
+        """The last moment at which the job may be retried. Its first attempt has no deadline."""
+        return self.first_due + policy.within if policy.within is not None and self.tries else inf
 
-def next_chance(row: JobRow, now: float) -> float:
-    """The first moment at which a delivery could move the job on."""
-    if row.lease and row.is_leased(now):
-        return row.lease.until
-    return now if row.is_finished else max(now, row.not_before)
+    def defer(self, until: float) -> Self:
+        if self.is_finished:
+            return self
+        return replace(self, state="waiting", lease=None, not_before=until, booked=None)
 
+    def finish(self, outcome: Outcome, now: float) -> Self:
+        """Record an outcome. The first one stands, and a parked row is then due at once."""
+        if self.is_finished:
+            return self
+        return replace(
+            self,
+            state="failed" if outcome.verdict == "retry" else outcome.verdict,
+            fault=outcome.fault,
+            finished=now,
+            parked=None if self.parked is None else now,
+            held=False,
+        )
 
-def start(row: JobRow, lease: Lease, now: float) -> JobRow:
-    """Count the try before it runs, or a job that kills its worker would never stop."""
-    if row.state != "waiting":
-        return row
-    return replace(row, state="running", lease=lease, tries=row.tries + 1, started=now, booked=None)
+    def finalize(self) -> Self:
+        """Let go of everything but the outcome, and the body of a failed job."""
+        body = self.body if self.is_in_failed_store else None
+        return replace(
+            self, finalized=True, lease=None, parked=None, held=False, body=body, additions=None
+        )
 
+    def revive(self, now: float) -> Self:
+        """A failed job with fresh tries, owing its queue a message."""
+        return replace(
+            self,
+            state="waiting",
+            generation=self.generation + 1,
+            tries=0,
+            exceptions=0,
+            hook_starts=0,
+            first_due=now,
+            not_before=now,
+            finished=0,
+            parked=now,
+            finalized=False,
+            keyed=False,
+        )
 
-def unstart(row: JobRow) -> JobRow:
-    """Give back the try of an attempt that did not begin after all."""
-    if row.state != "running":
-        return row
-    return replace(row, state="waiting", lease=None, tries=row.tries - 1)
-
-
-def waitlist(row: JobRow, parked: float | None = None) -> JobRow:
-    """A claimed job that a limit has kept out. If it is parked, its message is no longer needed."""
-    if row.is_finished:
-        return row
-    return replace(row, lease=None, booked="", parked=parked or row.parked, held=False)
-
-
-def decide(policy: Policy, row: JobRow, outcome: Outcome, now: float, chance: float) -> JobRow:
-    """The row after an attempt: waiting for another, or finished."""
-    if row.is_finished:
-        return row
-    fault = outcome.fault
-    counts = fault is not None and fault.cause in ("exception", "timeout", "crash")
-    if row.state == "running":
-        row = replace(remember(row, outcome, now), exceptions=row.exceptions + counts)
-    if outcome.verdict != "retry":
-        return finish(row, outcome, now)
-    due = now + (policy.wait_after(row.tries, chance) if outcome.after is None else outcome.after)
-    if (
-        (policy.tries is not None and row.tries >= policy.tries)
-        or (policy.max_exceptions is not None and row.exceptions >= policy.max_exceptions)
-        or due > retry_deadline(policy, row)
-    ):
-        return finish(row, outcome, now)
-    return defer(replace(row, fault=fault), due)
-
-
-def give_up(policy: Policy, row: JobRow, turn: float) -> Outcome | None:
-    """The failure, with its last error, of a retry whose turn comes too late."""
-    return Outcome("failed", row.fault) if turn > retry_deadline(policy, row) else None
-
-
-def retry_deadline(policy: Policy, row: JobRow) -> float:
-    """The last moment at which the job may be retried. Its first attempt has no deadline."""
-    return row.first_due + policy.within if policy.within is not None and row.tries else inf
-
-
-def defer(row: JobRow, until: float) -> JobRow:
-    if row.is_finished:
-        return row
-    return replace(row, state="waiting", lease=None, not_before=until, booked=None)
-
-
-def finish(row: JobRow, outcome: Outcome, now: float) -> JobRow:
-    """Record an outcome. The first one stands, and a parked row is then due at once."""
-    if row.is_finished:
-        return row
-    return replace(
-        row,
-        state="failed" if outcome.verdict == "retry" else outcome.verdict,
-        fault=outcome.fault,
-        finished=now,
-        parked=None if row.parked is None else now,
-        held=False,
-    )
-
-
-def finalize(row: JobRow) -> JobRow:
-    """Let go of everything but the outcome, and the body of a failed job."""
-    body = row.body if row.is_in_failed_store else None
-    return replace(
-        row, finalized=True, lease=None, parked=None, held=False, body=body, additions=None
-    )
-
-
-def revive(row: JobRow, now: float) -> JobRow:
-    """A failed job with fresh tries, owing its queue a message."""
-    return replace(
-        row,
-        state="waiting",
-        generation=row.generation + 1,
-        tries=0,
-        exceptions=0,
-        hook_starts=0,
-        first_due=now,
-        not_before=now,
-        finished=0,
-        parked=now,
-        finalized=False,
-        keyed=False,
-    )
-
-
-def remember(row: JobRow, outcome: Outcome, now: float) -> JobRow:
-    fault = outcome.fault
-    result, error = (fault.cause, clip(str(fault), 300)) if fault else ("success", None)
-    began = row.started if outcome.duration is None else now - outcome.duration
-    attempt = PastAttempt(row.tries, began, now, result, error)
-    return replace(row, history=(*row.history, attempt)[-HISTORY:])
+    def remember(self, outcome: Outcome, now: float) -> Self:
+        fault = outcome.fault
+        result, error = (fault.cause, clip(str(fault), 300)) if fault else ("success", None)
+        began = self.started if outcome.duration is None else now - outcome.duration
+        attempt = PastAttempt(self.tries, began, now, result, error)
+        return replace(self, history=(*self.history, attempt)[-HISTORY:])

@@ -1,10 +1,8 @@
-"""Matching names as people spell them, and making keys that AWS accepts from any text."""
+"""Matching names as people spell them, and showing any text safely."""
 
 import re
 from collections.abc import Collection
-from hashlib import sha256
 
-_PLAIN = re.compile(r"[A-Za-z0-9_.:@+-]{1,100}")
 # Control characters, and those that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -49,15 +47,6 @@ def plain(value: object, *, lines: bool = False) -> str:
 
 def quote(name: str) -> str:
     return repr(clip(name, 100))
-
-
-def digest(*parts: object) -> str:
-    return sha256(ascii(parts).encode()).hexdigest()[:32]
-
-
-def safe_key(text: str) -> str:
-    """Text fit for a table key, an object key or a message group. Plain text stays readable."""
-    return text if _PLAIN.fullmatch(text) else f"~{digest(text)}"
 
 
 def is_fifo(queue: str) -> bool:

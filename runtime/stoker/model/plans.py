@@ -2,9 +2,12 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from stoker.model.times import LAST_MOMENT
+
+Context = dict[str, Any]
+"""Values, such as a request id, that go with a job and appear in its log lines."""
 
 
 class _Value(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -60,7 +63,7 @@ class WorkflowMetadata(_Value, frozen=True):
     depth: int = 0
     rest: tuple[Plan, ...] = ()
     catch: CallPlan | None = None
-    membership: Membership | None = None
+    membership: Membership | None = field(default=None, name="ticket")
     callback_of: str | None = None
     carried: tuple[int, int, int, int] | None = None
     """Counts to report with the ticket, in place of this job's own outcome."""

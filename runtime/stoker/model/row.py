@@ -1,12 +1,14 @@
 """What every row of the table has in common."""
 
+import re
+from hashlib import sha256
 from typing import ClassVar
 
 from msgspec import Struct
 
-from stoker.model.names import safe_key
-
 FORMAT = 1
+
+_PLAIN = re.compile(r"[A-Za-z0-9_.:@+-]{1,100}")
 
 
 class Listing(Struct, frozen=True):
@@ -47,3 +49,12 @@ class StoredText(Struct, frozen=True, omit_defaults=True):
 
 def blobs_of(*stored: StoredText | None) -> set[str]:
     return {one.blob for one in stored if one and one.blob}
+
+
+def digest(*parts: object) -> str:
+    return sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+def safe_key(text: str) -> str:
+    """Text fit for a table key, an object key or a message group. Plain text stays readable."""
+    return text if _PLAIN.fullmatch(text) else f"~{digest(text)}"

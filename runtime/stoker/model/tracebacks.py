@@ -21,7 +21,6 @@ from stoker.model.names import clip
 T = TypeVar("T")
 
 _STOKER = Path(__file__).parents[1]
-_ENGINE = str(_STOKER / "engine")
 _CAUSE = "\nThe above exception was the direct cause of the following exception:\n\n"
 _CONTEXT = "\nDuring handling of the above exception, another exception occurred:\n\n"
 _MOST_EXCEPTIONS = 50
@@ -74,8 +73,9 @@ def frames_of(exception: BaseException) -> list[FrameSummary]:
 
 
 def users_frames(stack: StackSummary) -> list[FrameSummary]:
-    """A stack without the engine's frames, unless the error is the engine's own."""
-    return [frame for frame in stack if not frame.filename.startswith(_ENGINE)] or list(stack)
+    """A stack without Stoker's frames, unless it has no others."""
+    others = [frame for frame in stack if not Path(frame.filename).is_relative_to(_STOKER)]
+    return others or list(stack)
 
 
 def prepend_frames(member: BaseException, group: BaseException) -> None:

@@ -8,7 +8,6 @@ but they cancel their statement themselves when their task is cancelled.
 """
 
 import os
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -17,7 +16,6 @@ from functools import cache
 from math import inf
 from time import CLOCK_MONOTONIC, clock_gettime
 from traceback import walk_stack
-from types import FrameType
 from typing import Any
 
 _CANCEL_TIMEOUT = 0.5
@@ -37,10 +35,10 @@ _EXECUTORS: dict[tuple[str, str], Callable[[Any], Any]] = {
 
 
 class Statements:
-    """The statements of one attempt. Create it in the attempt's thread, as the attempt begins."""
+    """The statements of one attempt, given its thread and those that existed before it."""
 
-    def __init__(self) -> None:
-        self._other_threads = {t.ident for t in threading.enumerate()} - {threading.get_ident()}
+    def __init__(self, earlier_threads: list[threading.Thread], own_thread: int) -> None:
+        self._other_threads = {thread.ident for thread in earlier_threads} - {own_thread}
         self._cancelled_on_alarm = False
 
     def cancel(self) -> None:
@@ -55,22 +53,12 @@ class Statements:
                     connection.cancel()
 
     def cancel_on_alarm(self) -> None:
-        """Cancel just before `JobTimeout` is raised. Call it inside `Alarm.limit`, which undoes it.
+        """Cancel just before `JobTimeout` is raised.
 
         Any later is too late: libraries close a connection that an exception has interrupted.
         """
-        if threading.current_thread() is not threading.main_thread():
-            return
-        interrupt = signal.getsignal(signal.SIGALRM)
-
-        def cancel_first(number: int, frame: FrameType | None) -> None:
-            signal.signal(signal.SIGALRM, interrupt)
-            self._cancelled_on_alarm = True
-            self.cancel()
-            if callable(interrupt):
-                interrupt(number, frame)
-
-        signal.signal(signal.SIGALRM, cancel_first)
+        self._cancelled_on_alarm = True
+        self.cancel()
 
     @contextmanager
     def cancelled_after(self, seconds: float) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""How much time the process has, and how it is shared between a job and its record."""
+"""How long the app's code may run, and stopping it when that time is up."""
 
 import faulthandler
 import os
@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from math import inf
 from time import CLOCK_MONOTONIC, clock_gettime
 from types import FrameType
@@ -19,6 +20,11 @@ from stoker.process.children import Position, StartedProcesses, current_position
 from stoker.process.exiting import exit_fork
 from stoker.process.threads import has_working_threads
 
+T = TypeVar("T")
+Hook = Callable[[], object] | None
+
+HARD_KILL = 5
+"""How long after its timeout a job that ignores it ends the process."""
 RECORDING = 2
 """Kept from the function's time, to record an outcome."""
 SKEW = 5
@@ -26,6 +32,10 @@ SKEW = 5
 SLACK = 30
 """What a lease adds to a timeout, for limits, listeners, the backstop and the record."""
 LEAST = 0.1
+"""No job is started with less time than this."""
+
+_REPEAT = 1
+_STDERR = 2
 
 
 class Deadline(Struct, frozen=True):
@@ -63,13 +73,6 @@ class Deadline(Struct, frozen=True):
 UNLIMITED = Deadline()
 
 
-T = TypeVar("T")
-
-HARD_KILL = 5
-_REPEAT = 1
-_STDERR = 2
-
-
 class Timeouts:
     """Enforces timeouts, and knows when the process is no longer fit to run jobs."""
 
@@ -90,7 +93,7 @@ class Timeouts:
         if self._hard_kill:
             self.replacement = self.replacement or reason
 
-    def limit(self, seconds: float, action: Callable[[], T]) -> T:
+    def limit(self, seconds: float, action: Callable[[], T], before_interrupt: Hook = None) -> T:
         """Run an action, raising `JobTimeout` if it overran, even if nothing could interrupt it.
 
         Only the main thread gets signals. On any other, the backstop alone can stop it.
@@ -100,7 +103,8 @@ class Timeouts:
         on_main_thread = threading.current_thread() is threading.main_thread()
         error: BaseException | None = None
         try:
-            result = self._interrupt_after(seconds, action) if on_main_thread else action()
+            timed = partial(self._interrupt_after, seconds, action, before_interrupt)
+            result = timed() if on_main_thread else action()
         except BaseException as raised:
             error = raised
         if os.getpid() != pid:
@@ -151,7 +155,7 @@ class Timeouts:
         with self.hard_kill(seconds):
             return self.limit(seconds, action)
 
-    def _interrupt_after(self, seconds: float, action: Callable[[], T]) -> T:
+    def _interrupt_after(self, seconds: float, action: Callable[[], T], before: Hook) -> T:
         """Run an action under SIGALRM, then restore the handler, the timer and the signal mask."""
         armed = False
         fired: list[JobTimeout] = []
@@ -160,6 +164,8 @@ class Timeouts:
             if not armed:
                 return
             fired.append(JobTimeout(f"stopped after {seconds:.3g} s"))
+            if before and len(fired) == 1:
+                before()
             # The action has until the second signal to stop its processes gracefully.
             if self._processes and len(fired) == 1:
                 self._processes.find()

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 
 from stoker.model.names import is_fifo
-from stoker.model.schedule import LOOK_BACK, Schedule, Step
+from stoker.model.schedule import Schedule
 from stoker.scheduling.slots import Slots, TickProgress, call_for_slot
+from stoker.scheduling.state import LOOK_BACK, Step
 
 ROUND = 160
 """The slots in one round of requests: 16 side by side, with 10 in each."""
@@ -107,7 +108,7 @@ class CatchUp:
 
     def _is_serial(self, schedule: Schedule) -> bool:
         job = self._slots.registry.find(schedule.call.job)
-        has_key = not schedule.overlap or bool(job and (job.unique or job.debounce))
+        has_key = not schedule.overlap or bool(job and "unique" in job.features)
         return has_key or is_fifo(schedule.call.queue)
 
     def _save(self) -> None:

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from stoker.backends.base import Backend, Delivery
 from stoker.dispatch.parking import Parking
-from stoker.execution.decoder import Decoder, IncomingJob
+from stoker.execution.decoder import Decoder
 from stoker.execution.finalizer import Finalizer
+from stoker.execution.job import IncomingJob
 from stoker.model.job import JobRow
 from stoker.model.outcome import Outcome, failed
 from stoker.registry import Registry, dead_queue_of

@@ -8,9 +8,11 @@ from msgspec import Struct
 
 from stoker.backends.base import Clock
 from stoker.dispatch.parking import Parking
-from stoker.features.limits.waitlists import Waitlists
+from stoker.execution.feature import Features
+from stoker.model.job import JobRow
 from stoker.scheduling.dead_letters import DeadLetters
 from stoker.scheduling.sweeper import Sweeper
+from stoker.storage.rows import Versioned
 from stoker.telemetry.bus import EventBus
 
 
@@ -49,14 +51,19 @@ class Maintenance(Struct):
     parking: Parking
     dead_letters: DeadLetters
     sweeper: Sweeper
-    waitlists: Waitlists
+    features: Features
     bus: EventBus
 
     def tasks(self) -> MaintenanceRun:
         tasks = {
-            "parked jobs": self.parking.release_due(self.waitlists.postpone),
-            "waitlists": self.waitlists.maintain(),
+            "parked jobs": self.parking.release_due(self._postpone),
+            **{name: feature.maintain() for name, feature in self.features.by_name.items()},
             "dead letters": self.dead_letters.collect(),
             "payloads": self.sweeper.sweep(),
         }
         return MaintenanceRun(tasks, self.clock, self.bus)
+
+    def _postpone(self, due: list[Versioned[JobRow]]) -> list[Versioned[JobRow]]:
+        for feature in self.features.by_name.values():
+            due = feature.postpone(due)
+        return due

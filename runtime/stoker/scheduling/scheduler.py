@@ -7,12 +7,12 @@ from stoker.backends.base import Backend, Delivery
 from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.execution.executor import Executor
 from stoker.model.events import TickFinished, TickSkipped, TickStarted
-from stoker.model.schedule import SchedulerRow
 from stoker.model.times import MINUTE, to_datetime
 from stoker.process.timeouts import UNLIMITED, Deadline, Timeouts
 from stoker.scheduling.catch_up import CatchUp
 from stoker.scheduling.maintenance import Maintenance, MaintenanceRun
 from stoker.scheduling.slots import STATE, Slots
+from stoker.scheduling.state import SchedulerRow
 from stoker.storage.rows import RACES, Rows
 from stoker.telemetry.bus import EventBus
 
@@ -95,4 +95,4 @@ class Scheduler(Struct):
             now = self.backend.clock.now()
             body = call.message(now).encode()
             delivery = Delivery(queue=call.call.queue, message_id=call.id, body=body, sent=now)
-            self.executor.deliver(delivery, deadline, whole_timeout=True)
+            self.executor.execute(delivery, deadline, whole_timeout=True)

@@ -12,10 +12,11 @@ from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.model.events import SlotSent, SlotSkipped
 from stoker.model.names import is_fifo
 from stoker.model.plans import Slot, WorkflowMetadata
-from stoker.model.schedule import GRACE, AheadRow, Schedule, SchedulerRow, Step
+from stoker.model.schedule import Schedule
 from stoker.model.times import to_datetime
 from stoker.process.timeouts import Timeouts
 from stoker.registry import Registry
+from stoker.scheduling.state import GRACE, AheadRow, SchedulerRow, Step
 from stoker.storage.pauses import PauseState
 from stoker.storage.rows import Rows
 from stoker.telemetry.bus import LISTENER_TIMEOUT, EventBus

@@ -4,15 +4,9 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import count
 from math import ceil
-from typing import Protocol
 
 from stoker.model.errors import ConfigError
 from stoker.model.times import HOUR, Duration, seconds
-
-
-class Timetable(Protocol):
-    def slots(self, since: float) -> Iterator[int]:
-        """Every slot at or after a moment, in order."""
 
 
 class Every:

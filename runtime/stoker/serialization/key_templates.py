@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 
 from stoker.model.errors import ConfigError, InvalidMessage
-from stoker.model.names import digest, suggest
+from stoker.model.names import suggest
+from stoker.model.row import digest
 from stoker.serialization import plain_values
 
 

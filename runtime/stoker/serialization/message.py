@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from stoker.model.errors import ConfigError, InvalidMessage, UnknownName
 from stoker.model.names import match
-from stoker.model.plans import NO_WORKFLOW, WorkflowMetadata
+from stoker.model.plans import NO_WORKFLOW, Context, WorkflowMetadata
 from stoker.model.quotas import CONTEXT_BYTES, ID_LENGTH, PAYLOAD_BYTES
 from stoker.model.times import moment, rfc3339
 from stoker.serialization import shapes, wire
@@ -17,8 +17,6 @@ from stoker.serialization import shapes, wire
 VERSION = 1
 FIELDS = ("v", "id", "job", "args", "at", "context", "stoker")
 FORGED = "The field 'stoker' is not as Stoker writes it."
-
-Context = dict[str, Any]
 
 
 class Message(Struct, frozen=True):
@@ -48,7 +46,7 @@ class Envelope(Struct, frozen=True):
 
     def peek(self, field: str) -> str | None:
         """The id or the job's name, if it can be read even though the rest may not."""
-        given = match(field, self.fields)
+        given = field if field in self.fields else match(field, self.fields)
         value = shapes.to_text(self.fields[given]) if given else None
         return value if isinstance(value, str) and 0 < len(value) <= ID_LENGTH else None
 

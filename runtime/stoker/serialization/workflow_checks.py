@@ -3,20 +3,21 @@
 Its steps are sent after the job has run, when it is too late to refuse them.
 """
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from stoker.model.errors import InvalidMessage
 from stoker.model.plans import BatchPlan, CallPlan, ChainPlan, Plan, WorkflowMetadata
 from stoker.model.quotas import ID_LENGTH, NESTING
 from stoker.model.times import LAST_MOMENT, LONGEST
-from stoker.registry import Registry
 from stoker.serialization import shapes
 from stoker.serialization.message import FORGED
 
 _LARGEST_COUNT = 2**53
 
 
-def check_workflow(workflow: WorkflowMetadata, registry: Registry) -> WorkflowMetadata:
+def check_workflow(workflow: WorkflowMetadata, home: Callable[[str, str], str]) -> WorkflowMetadata:
     """The flow, with each step on a queue that the app has: a deploy may have removed one."""
 
     def call(plan: CallPlan) -> CallPlan:
@@ -24,7 +25,7 @@ def check_workflow(workflow: WorkflowMetadata, registry: Registry) -> WorkflowMe
         _require(0 < len(plan.job) <= ID_LENGTH)
         for value in plan.args.values():
             shapes.normalize(value, shapes.ANY, "stoker")
-        return replace(plan, queue=registry.home(plan.queue, plan.job))
+        return replace(plan, queue=home(plan.queue, plan.job))
 
     def step(plan: Plan, depth: int = 0) -> Plan:
         _require(depth <= NESTING)

@@ -66,6 +66,10 @@ class Rows:
         self._let_go(seen, keeping=row.blobs)
         return Versioned(seen.key, row, record.version, seen.marks)
 
+    def new_token(self) -> str:
+        """A random value for a row's version or a lease."""
+        return f"{self._backend.random.getrandbits(128):032x}"[:16]
+
     def create(self, name: str, row: R) -> Versioned[R] | None:
         return self.swap(Versioned(row.key(name)), row)
 
@@ -113,7 +117,7 @@ class Rows:
             )
         return Record(
             key=key,
-            version=self._backend.token()[:16],
+            version=self.new_token(),
             data=msgspec.json.encode(row).decode(),
             shelf=partition,
             place=sort_key_of(listing.at, key) if listing else None,

@@ -34,7 +34,7 @@ def read_summary(registry: Registry, summary: str, job: str) -> DecodedMessage:
     """It has no fingerprint if it is incomplete, as for a payload stored without a summary."""
     try:
         message = messages.parse(messages.unwrap(summary))
-        workflow = replace(check_workflow(message.workflow, registry), payload=None)
+        workflow = replace(check_workflow(message.workflow, registry.home), payload=None)
     except InvalidMessage:
         message, workflow = Message(job), Message(job).workflow
     fingerprint = message.args.get(_FINGERPRINT) if isinstance(message.args, dict) else None

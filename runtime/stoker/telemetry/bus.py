@@ -1,12 +1,12 @@
 """Telling the logs and the app's listeners what happened."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
 from functools import partial
 from inspect import isawaitable
+from typing import Any, Protocol
 
-from stoker.backends.base import Telemetry
 from stoker.model import callables
 from stoker.model.events import Event, JobDispatched, Trouble
 from stoker.process.timeouts import Timeouts
@@ -14,6 +14,13 @@ from stoker.registry import Listener, Registry
 from stoker.serialization.message import Message
 
 LISTENER_TIMEOUT = 5
+
+
+class Telemetry(Protocol):
+    def record(self, event: Event) -> None: ...
+
+    def scope(self, keys: Mapping[str, Any]) -> AbstractContextManager[None]:
+        """Put keys on every log line, and undo what the code inside does to logs and metrics."""
 
 
 class EventBus:

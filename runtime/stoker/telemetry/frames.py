@@ -34,7 +34,7 @@ def _frames(exception: BaseException) -> list[str]:
         (str(frame.f_globals.get("__name__")), frame.f_code, line)
         for frame, line in walk_tb(exception.__traceback__)
     ]
-    stack = [entry for entry in stack if not entry[0].startswith("stoker.engine.")] or stack
+    stack = [entry for entry in stack if not entry[0].startswith("stoker.")] or stack
     packages = [module.partition(".")[0] for module, _, _ in stack]
     total, seen = Counter(packages), Counter[str]()
     frames = []

@@ -14,10 +14,9 @@ from stoker.api.app import App
 from stoker.api.resources import Resource
 from stoker.backends.base import Outgoing
 from stoker.backends.memory import MemoryStack
-from stoker.dispatch.parking import HORIZON
+from stoker.dispatch.parking import HORIZON, WAKE_UP, WakeUp
 from stoker.engine import Engine
-from stoker.execution.decoder import WAKE_UP, WakeUp
-from stoker.execution.deferrals import Reply
+from stoker.execution.job import Reply
 from stoker.features.limits.waitlist_rows import WAITLISTS
 from stoker.model.job import PARKED, JobRow
 from stoker.model.names import is_fifo
@@ -125,7 +124,7 @@ class Harness(Assertions):
         for queue in self.engine.registry.queues:
             for delivery in queues.receive(queue, most=1, wait=0, hide=VISIBILITY):
                 with guarded():
-                    reply = self.engine.executor.deliver(delivery)
+                    reply = self.engine.executor.execute(delivery)
                 if reply is Reply.ACKNOWLEDGE:
                     queues.delete(delivery)
                 return True

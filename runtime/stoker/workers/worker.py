@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from stoker.backends.base import Delivery
 from stoker.engine import Engine
-from stoker.execution.deferrals import Reply
+from stoker.execution.job import Reply
 from stoker.model.events import JobStarted, Looping, WorkerStopping
 from stoker.model.retry import Retry
 from stoker.process.footprint import megabytes_in_use
@@ -40,19 +40,17 @@ class InThisProcess:
         self._engine = engine
         self._started = False
         registry = engine.registry
-        registry.defaults = registry.defaults.overridden(settings.timeout, None)
+        registry.override_defaults(settings.timeout, None)
         if settings.tries is not None:
-            registry.defaults = registry.defaults.overridden(
-                None, Retry(tries=settings.tries or None)
-            )
+            registry.override_defaults(None, Retry(tries=settings.tries or None))
         if settings.backoff:
-            registry.defaults = registry.defaults.overridden(None, Retry(backoff=settings.backoff))
+            registry.override_defaults(None, Retry(backoff=settings.backoff))
         registry.listeners.append((JobStarted, self._notice))
         engine.pauses.ignore_maintenance = settings.force
 
     def __call__(self, delivery: Delivery) -> bool:
         engine, self._started = self._engine, False
-        if engine.executor.deliver(delivery, keep_hidden=True) is Reply.ACKNOWLEDGE:
+        if engine.executor.execute(delivery, keep_hidden=True) is Reply.ACKNOWLEDGE:
             with engine.bus.tolerating("deleting a message", delivery.message_id):
                 engine.backend.queues.delete(delivery)
         return self._started

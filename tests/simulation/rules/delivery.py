@@ -4,8 +4,7 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from stoker.execution.claims import LeaseLost
-from stoker.execution.deferrals import Reply
+from stoker.execution.job import LeaseLost, Reply
 from stoker.model.job import JobRow, Phase
 from stoker.model.quotas import MEMORY
 from stoker.process.timeouts import HARD_KILL, SKEW

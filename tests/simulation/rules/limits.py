@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from stoker.execution.deferrals import Reply
+from stoker.execution.job import Reply
 from stoker.features.limits.limiter import NO_PERMITS
 from stoker.features.limits.rules import LimitRow
 from stoker.model.job import JobRow

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from stoker.execution.decoder import WAKE_UP, WakeUp
+from stoker.dispatch.parking import WAKE_UP, WakeUp
 from stoker.model.job import PARKED, JobRow
-from stoker.model.names import digest
 from stoker.model.quotas import MAX_AGE
+from stoker.model.row import digest
 from stoker.registry import DEAD_QUEUES
 from stoker.serialization import wire
 from stoker.storage.index_keys import just_after

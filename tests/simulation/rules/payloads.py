@@ -1,6 +1,6 @@
 """Faults planted in the opening of payloads."""
 
-from stoker.execution.decoder import IncomingJob
+from stoker.execution.job import IncomingJob
 from tests.simulation.mutation import breaks, process
 from tests.simulation.rules.targets import TABLE_PUT
 

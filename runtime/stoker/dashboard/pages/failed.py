@@ -107,7 +107,7 @@ def _chosen() -> list[str]:
 
 
 def _report(verb: str, ids: Sequence[str]) -> None:
-    found = engine().shelves.read(JobRow, [JobRow.key(job_id) for job_id in ids])
+    found = engine().index.read(JobRow, [JobRow.key(job_id) for job_id in ids])
     readable = ((name, seen) for name, seen in zip(ids, found, strict=True) if not seen.error)
     handled, refusals = _apply(verb, [s.row or engine().jobs.require(name) for name, s in readable])
     refusals += [Refused(str(seen.error)) for seen in found if seen.error]

@@ -4,7 +4,7 @@ from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
 from stoker.dashboard.site import done, engine
-from stoker.model.schedule import SILENCE
+from stoker.scheduling.state import SILENCE
 
 routes = Blueprint("schedules", __name__)
 

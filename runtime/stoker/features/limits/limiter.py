@@ -1,12 +1,11 @@
 """Taking a permit from each of a job's limits, and giving them back."""
 
-from collections.abc import Iterable
 from functools import partial
 
 from msgspec import Struct
 
 from stoker.backends.base import Backend
-from stoker.execution.claims import ClaimedJob
+from stoker.execution.job import ClaimedJob
 from stoker.features.limits.rules import (
     ConcurrencyLimit,
     Limit,
@@ -14,10 +13,11 @@ from stoker.features.limits.rules import (
     RateLimit,
     Result,
     by_row_name,
+    limits_of,
 )
+from stoker.features.limits.waitlist_rows import waitlist_name
 from stoker.features.limits.waitlists import Blocked, Waitlists
-from stoker.model.errors import Contended
-from stoker.process.timeouts import Deadline
+from stoker.model.errors import Contended, StackError
 from stoker.serialization import key_templates
 from stoker.storage.rows import Rows, Versioned, persist
 from stoker.telemetry.bus import EventBus
@@ -41,9 +41,6 @@ class Permits(Struct, frozen=True):
         return Permits(limits, self.was_woken, self.rows)
 
 
-NO_PERMITS = Permits({}, was_woken=False)
-
-
 class Limiter(Struct):
     """Lets a claimed job start only if all of its limits have a place for it."""
 
@@ -52,20 +49,23 @@ class Limiter(Struct):
     waitlists: Waitlists
     bus: EventBus
 
-    def acquire(self, claimed: ClaimedJob, deadline: Deadline) -> Permits | Blocked:
+    def acquire(self, claimed: ClaimedJob) -> Permits | Blocked:
         """Take a permit from every limit, or from none."""
         job, arguments = claimed.incoming.decoded.call()
-        keys = {limit.key: key_templates.fill(limit.key, arguments) for limit in job.limits}
-        permits = Permits(by_row_name(job.limits, keys), claimed.row.is_woken)
+        limits = limits_of(job)
+        keys = {limit.key: key_templates.fill(limit.key, arguments) for limit in limits}
+        permits = Permits(by_row_name(limits, keys), claimed.row.is_woken)
         clock = self.backend.clock
-        latest = clock.now() + (min(MAX_SLEEP, deadline.left(clock.now()) / 2) * permits.was_woken)
-        while blocker := self._enter_all(claimed, permits):
+        patience = min(MAX_SLEEP, claimed.deadline.left(clock.now()) / 2)
+        latest = clock.now() + (patience if permits.was_woken else 0)
+        while blocker := self._enter_all_or_none(claimed, permits):
             name, opening = blocker
             if opening > latest or clock.now() >= latest:
                 self._give_up_reservations(claimed, permits, but=name)
-                return Blocked(name, permits.limits[name], opening, keys)
+                limit = permits.limits[name]
+                return Blocked(waitlist_name(name, limit.n), limit, opening, keys)
             clock.sleep(max(opening - clock.now(), 0))
-        if any(isinstance(limit, RateLimit) for limit in job.limits):
+        if any(isinstance(limit, RateLimit) for limit in limits):
             claimed.retry_until = (
                 0  # The start has been counted, so it must happen now or not at all.
             )
@@ -76,7 +76,7 @@ class Limiter(Struct):
         for name, seen in permits.rows.items():
             if (limit := permits.limits.get(name)) and limit.minds(result):
                 # A permit is always there to remove, so a stale guess at the row fails safely.
-                guess = seen if isinstance(limit, ConcurrencyLimit) else None
+                guess = seen if seen.version and isinstance(limit, ConcurrencyLimit) else None
                 change = partial(self._leave, claimed, limit, result)
                 with self.bus.tolerating("releasing a limit", claimed.row.id):
                     update = partial(self.rows.update, LimitRow, name, change, guess=guess)
@@ -87,7 +87,16 @@ class Limiter(Struct):
         freed = [n for n, limit in permits.limits.items() if isinstance(limit, ConcurrencyLimit)]
         if freed and permits.was_woken:  # Jobs on its other waitlists may need only this place.
             freed += [name for name in permits.limits if name not in freed]
-        self._advance(freed)
+        self._advance(permits, freed)
+
+    def _enter_all_or_none(self, claimed: ClaimedJob, permits: Permits) -> tuple[str, float] | None:
+        try:
+            return self._enter_all(claimed, permits)
+        except StackError:  # Even the write that failed may have landed.
+            claimed.keep_trying()
+            permits.rows.update({name: Versioned(LimitRow.key(name)) for name in permits.limits})
+            self.release(claimed, permits, "unused")
+            raise
 
     def _enter_all(self, claimed: ClaimedJob, permits: Permits) -> tuple[str, float] | None:
         """Returns the limit that keeps the job out, if any does, and when it opens."""
@@ -105,7 +114,9 @@ class Limiter(Struct):
             entered = self._enter(claimed, name, limit, guess, is_last=is_last)
             if not isinstance(entered, Versioned):
                 self.release(claimed, permits, "unused")
-                self._advance(n for n in permits.rows if permits.limits[n].minds("succeeded"))
+                self._advance(
+                    permits, [n for n in permits.rows if permits.limits[n].minds("succeeded")]
+                )
                 permits.rows.clear()
                 return name, entered
             permits.rows[name] = entered
@@ -154,12 +165,12 @@ class Limiter(Struct):
         if permits.was_woken:
             with self.bus.tolerating("giving up a reservation", claimed.row.id):
                 self.waitlists.unreserve(permits.limits, [claimed.row.id])
-            self._advance(name for name in permits.limits if name != but)
+            self._advance(permits, [name for name in permits.limits if name != but])
 
-    def _advance(self, names: Iterable[str]) -> None:
+    def _advance(self, permits: Permits, names: list[str]) -> None:
         for name in names:
             with self.bus.tolerating("waking the jobs that wait for a limit"):  # A tick will.
-                self.waitlists.advance(name)
+                self.waitlists.advance(name, permits.limits[name])
 
 
 def _opening(claimed: ClaimedJob, limit: Limit, row: LimitRow, now: float) -> float:

@@ -4,6 +4,7 @@ A row holds permits and reservations. Only permits, and the starts that a rate h
 what is safe. A reservation keeps newcomers from taking the place of a job that has been woken.
 """
 
+import re
 from abc import ABC, abstractmethod
 from math import inf
 from string import Formatter
@@ -14,9 +15,10 @@ from msgspec.structs import replace
 
 from stoker.model.errors import ConfigError
 from stoker.model.job import Lease
-from stoker.model.names import digest
-from stoker.model.row import Row
+from stoker.model.row import Row, digest
+from stoker.model.rule import Rule
 from stoker.model.times import DAY, Duration, count, seconds
+from stoker.registry import JobDefinition
 
 MAX_CONCURRENCY = 1_000
 MAX_RESERVATIONS = 50
@@ -25,6 +27,7 @@ RESERVATION_TIME = 3
 """How long a place is kept for a woken job that does not arrive."""
 
 _GRAINS = 100
+_FIELD = re.compile(r"\{[^{}]*\}")
 
 Result = Literal["unused", "succeeded", "raised", "other"]
 
@@ -80,9 +83,10 @@ class LimitRow(Row, frozen=True):
         return replace(self, holders=tuple(h for h in self.holders if now < h.until))
 
 
-class Limit(ABC):
+class Limit(Rule, ABC):
     """A rule on when attempts with one key may start."""
 
+    feature = "limits"
     kind: ClassVar[str]
     variant = ""
     """Tells apart limits of one kind on one key, such as ten a second and a hundred a minute."""
@@ -102,6 +106,10 @@ class Limit(ABC):
     def fields(self) -> set[str]:
         """The arguments on which its key depends."""
         return {field for _, field, _, _ in Formatter().parse(self.key) if field}
+
+    def may_share_row(self, other: "Limit") -> bool:
+        """Whether the two keys differ only in the names of their arguments."""
+        return _FIELD.sub("{}", self.identity) == _FIELD.sub("{}", other.identity)
 
     def row_name(self, filled_key: str) -> str:
         return f"{self.kind}-{filled_key}{self.variant}"
@@ -256,6 +264,11 @@ def rate_limit(key: str, n: int, per: Duration) -> Limit:
 def throttle_exceptions(key: str, n: int, per: Duration) -> Limit:
     """After `n` exceptions within `per`, attempts with this key wait for `per`."""
     return ExceptionThrottle(key, n, per)
+
+
+def limits_of(job: JobDefinition) -> tuple[Limit, ...]:
+    """A job's limits, as it lists them."""
+    return tuple(rule for rule in job.rules if isinstance(rule, Limit))
 
 
 def by_row_name(limits: tuple[Limit, ...], filled_keys: dict[str, str]) -> dict[str, Limit]:

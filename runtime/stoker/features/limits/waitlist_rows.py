@@ -15,8 +15,19 @@ LOOK_AHEAD = 3
 """A job is woken once its place opens within this many seconds."""
 
 
-def waitlist_partition(limit: str) -> str:
-    return f"waitlist:{limit}"
+def waitlist_name(limit_row: str, n: int) -> str:
+    """Jobs can give one key different sizes. Each size has a waitlist, so none blocks another."""
+    return f"{limit_row}/{n}"
+
+
+def limit_row_of(waitlist: str) -> str:
+    """The name of the limit's row that a waitlist belongs to."""
+    return waitlist.rpartition("/")[0]
+
+
+def waitlist_partition(waitlist: str) -> str:
+    """The index partition that holds a waitlist."""
+    return f"waitlist:{waitlist}"
 
 
 class Receipt(Struct, frozen=True, omit_defaults=True):
@@ -34,8 +45,7 @@ class WaiterRow(Row, frozen=True):
     kind = "waiter"
 
     job_id: str
-    limit: str
-    """The name of the limit's row."""
+    waitlist: str
     since: float
     filled_keys: dict[str, str]
     """The digest of each of the job's key templates, so that no one need open its arguments."""
@@ -47,7 +57,7 @@ class WaiterRow(Row, frozen=True):
     @property
     def listing(self) -> Listing:
         # One partition, so that the head of a waitlist costs one query.
-        return Listing(waitlist_partition(self.limit), self.since, is_sharded=False)
+        return Listing(waitlist_partition(self.waitlist), self.since, is_sharded=False)
 
     @property
     def expires(self) -> float:
@@ -59,7 +69,7 @@ class WaitlistRow(Row, frozen=True):
 
     kind = "waitlist"
 
-    limit: str
+    name: str
     created: float
     check_at: float
     """From this moment on, ticks look at the waitlist."""
@@ -86,7 +96,7 @@ class Decision(Struct):
     wake: dict[str, float] = {}
     """When each job is to start, by its id."""
     move: dict[str, str] = {}
-    """The limit that each job should wait for instead, by its id."""
+    """The waitlist that each job should move to, by its id."""
     opens_at: float | None = None
     """When the first job that stays can start. None if no candidate stays."""
 
@@ -121,11 +131,11 @@ def decide(
             # Moving them all would cost a write each, whenever the two limits take turns to be
             # full. One is enough to hear of a free permit, and its end brings the others.
             if at == inf and not is_closed:
-                decision.move[job.job_id] = blocker
+                decision.move[job.job_id] = waitlist_name(blocker, job.limits[blocker].n)
             decision.opens_at = at
             break
         else:
-            decision.move[job.job_id] = blocker
+            decision.move[job.job_id] = waitlist_name(blocker, job.limits[blocker].n)
     return decision
 
 

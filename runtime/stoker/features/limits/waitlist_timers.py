@@ -7,9 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.backends.base import Backend
-from stoker.dispatch.parking import HORIZON
+from stoker.dispatch.parking import HORIZON, WAKE_UP, WakeUp
 from stoker.dispatch.publisher import Publisher
-from stoker.execution.decoder import WAKE_UP, WakeUp
 from stoker.features.limits.waitlist_rows import LOOK_AHEAD, WAITLISTS, WaitlistRow
 from stoker.model.names import is_fifo
 from stoker.model.quotas import MAX_DELAY
@@ -77,7 +76,7 @@ class WaitlistTimers(Struct):
     def overdue(self) -> Iterator[str]:
         """The waitlists that a tick should look at."""
         before = just_after(self.backend.clock.now())
-        return (row.limit for row in self.index.each(WaitlistRow, [WAITLISTS], before=before))
+        return (row.name for row in self.index.each(WaitlistRow, [WAITLISTS], before=before))
 
     def _update(self, name: str, change: _Change, route: Route | None) -> None:
         timer_at: float | None = None

@@ -14,20 +14,22 @@ from msgspec.structs import replace
 
 from stoker.backends.base import Backend, Delivery
 from stoker.dispatch.parking import HORIZON, Parking
-from stoker.execution.claims import ClaimedJob
-from stoker.execution.decoder import Decoder, Timer
-from stoker.execution.deferrals import Deferrals, Reply
-from stoker.execution.preconditions import batch_stop
-from stoker.features.limits.rules import Limit, LimitRow, by_row_name
+from stoker.execution.decoder import Decoder
+from stoker.execution.deferrals import Deferrals
+from stoker.execution.job import ClaimedJob, Reply, Timer
+from stoker.features.limits.rules import Limit, LimitRow, by_row_name, limits_of
 from stoker.features.limits.waitlist_rows import (
     Candidate,
     Decision,
     Receipt,
     WaiterRow,
     decide,
+    limit_row_of,
+    waitlist_name,
     waitlist_partition,
 )
 from stoker.features.limits.waitlist_timers import Route, WaitlistTimers
+from stoker.features.workflows.batches import batch_stop
 from stoker.model.errors import StaleReceipt
 from stoker.model.job import JobRow
 from stoker.model.names import is_fifo
@@ -47,7 +49,7 @@ PAGES = (4, 16, 64, 256)
 class Blocked(Struct, frozen=True):
     """A limit has no place for a job."""
 
-    name: str
+    waitlist: str
     limit: Limit
     opening: float
     """Infinity if it depends on another attempt's end."""
@@ -85,7 +87,7 @@ class Waitlists(Struct):
         )
         fifo = is_fifo(incoming.queue)
         fallback = self._fallback(
-            claimed.row, self._first_wait(claimed.row, blocked.name, fifo=fifo)
+            claimed.row, self._first_wait(claimed.row, blocked.waitlist, fifo=fifo)
         )
         if fifo:
             row = claimed.change(JobRow.waitlist)
@@ -102,7 +104,7 @@ class Waitlists(Struct):
         schedule = self.registry.schedule_of(incoming.workflow)
         waiter = WaiterRow(
             row.id,
-            blocked.name,
+            blocked.waitlist,
             since=row.due,
             filled_keys=blocked.filled_keys,
             keep_until=fallback + MEMORY,
@@ -112,20 +114,22 @@ class Waitlists(Struct):
         )
         # Written even if it is there, so that a look which is about to drop it does not.
         self.rows.update(WaiterRow, row.id, lambda _: waiter, touch=True)
-        self.timers.after_join(blocked.name, blocked.opening, self._route(row))
+        self.timers.after_join(blocked.waitlist, blocked.opening, self._route(row))
         self.parking.release([claimed.seen])  # Only if its deadline is near.
         return reply
 
-    def advance(self, name: str) -> None:
-        """Wake as many of the first waiters as their limits have places for."""
-        if look := self._look(name):
-            self.timers.after_advance(name, *look)
+    def advance(self, limit_row: str, limit: Limit) -> None:
+        """Wake as many of a limit's first waiters as there are places for, the strictest first."""
+        everyone = (other for job in self.registry.jobs.values() for other in limits_of(job))
+        for n in sorted({limit.n, *(other.n for other in everyone if limit.may_share_row(other))}):
+            if look := self._look(name := waitlist_name(limit_row, n)):
+                self.timers.after_advance(name, *look)
 
     def on_timer(self, timer: Timer, delivery: Delivery) -> Reply:
         """Act on a timer message. One on a FIFO queue comes at once, and waits hidden."""
         if (early := timer.at - self.backend.clock.now()) > 0:
             return self.deferrals.hide(delivery, early)
-        self._check(timer.waitlist, Route(self.registry.home(delivery.queue, ""), timer.job_id))
+        self._check(timer.subject, Route(self.registry.home(delivery.queue, ""), timer.job_id))
         return Reply.ACKNOWLEDGE
 
     def maintain(self) -> Iterator[int]:
@@ -141,10 +145,10 @@ class Waitlists(Struct):
     def postpone(self, due: list[Versioned[JobRow]]) -> list[Versioned[JobRow]]:
         """Move on the fallback time of jobs that are still on a waitlist. Returns the others."""
         listed = [seen for seen in due if seen.row and seen.row.is_waitlisted]
-        stored = self.backend.parallel(self._postpone, listed)
-        for name in sorted({name for name in stored if name}):
+        waitlists = self.backend.parallel(self._postpone, listed)
+        for name in sorted({name for name in waitlists if name}):
             self.timers.after_join(name, inf, None)
-        postponed = {seen.key for seen, name in zip(listed, stored, strict=True) if name}
+        postponed = {seen.key for seen, name in zip(listed, waitlists, strict=True) if name}
         return [seen for seen in due if seen.key not in postponed]
 
     def unreserve(self, names: Iterable[str], job_ids: Sequence[str]) -> None:
@@ -179,7 +183,7 @@ class Waitlists(Struct):
     def _read(self, name: str, places: list[str]) -> list[_Entry]:
         """The jobs at these places that still wait. The entries of the others are dropped."""
         found = self.rows.get_many(WaiterRow, [key_at(place) for place in places])
-        waiters = [(seen, seen.row) for seen in found if seen.row and seen.row.limit == name]
+        waiters = [(seen, seen.row) for seen in found if seen.row and seen.row.waitlist == name]
         jobs = self.rows.get_many(JobRow, [JobRow.key(waiter.job_id) for _, waiter in waiters])
         entries, gone = [], [seen for seen in found if seen.row is None and seen.version]
         for (seen, waiter), job in zip(waiters, jobs, strict=True):
@@ -199,10 +203,10 @@ class Waitlists(Struct):
         self._wake([(e, now) for e in entries if e.job.id not in candidates], None)
         if not candidates:
             return None
-        decision = self._reserve(name, list(candidates.values()))
+        decision = self._reserve(limit_row_of(name), list(candidates.values()))
         missed = self._wake(
             [(by_id[i], _send_time(candidates[i], at)) for i, at in decision.wake.items()],
-            name,
+            limit_row_of(name),
         )
         self._move([(by_id[job_id], other) for job_id, other in decision.move.items()])
         if not missed:
@@ -221,8 +225,9 @@ class Waitlists(Struct):
             membership = waiter.membership and replace(waiter.membership, node="", index=0)
             if (
                 job
-                and all(limit.key in waiter.filled_keys for limit in job.limits)
-                and name in (limits := by_row_name(job.limits, waiter.filled_keys))
+                and all(limit.key in waiter.filled_keys for limit in limits_of(job))
+                and (limits := by_row_name(limits_of(job), waiter.filled_keys))
+                and name in [waitlist_name(row_name, it.n) for row_name, it in limits.items()]
                 and not is_held(self.registry.home(row.queue, row.job), now)
                 and not stopped(membership, spared=bool(row.generation or row.tries))
             ):
@@ -254,7 +259,8 @@ class Waitlists(Struct):
 
     def _blocks_all(self, this: Limit, other: Limit) -> bool:
         """Whether `other` holds up every job that can be on the waitlist of `this`."""
-        jobs = [{limit.identity for limit in job.limits} for job in self.registry.jobs.values()]
+        definitions = self.registry.jobs.values()
+        jobs = [{limit.identity for limit in limits_of(job)} for job in definitions]
         return other.fields <= this.fields and all(
             other.identity in limits for limits in jobs if this.identity in limits
         )
@@ -292,7 +298,7 @@ class Waitlists(Struct):
     def _move(self, moves: list[tuple[_Entry, str]]) -> None:
         def move(item: tuple[_Entry, str]) -> object:
             entry, name = item
-            return self.rows.swap(entry.seen_waiter, replace(entry.waiter, limit=name))
+            return self.rows.swap(entry.seen_waiter, replace(entry.waiter, waitlist=name))
 
         self.backend.parallel(move, moves)
         for name, entry in {name: entry for entry, name in moves}.items():
@@ -307,7 +313,7 @@ class Waitlists(Struct):
             return None
         self.rows.swap(waiter, replace(waiter.row, keep_until=fallback + MEMORY))
         self.rows.swap(seen, replace(seen.row, parked=fallback))
-        return waiter.row.limit
+        return waiter.row.waitlist
 
     def _first_wait(self, row: JobRow, name: str, *, fifo: bool) -> float:
         if fifo:

@@ -9,11 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.backends.base import Clock
+from stoker.dispatch.feature import Verdict
 from stoker.features.unique.rules import Debounce, DebounceRow, Unique, UniqueRow
 from stoker.model.errors import InvalidMessage
 from stoker.model.job import JobRow
-from stoker.model.names import digest
-from stoker.model.outcome import Outcome, skipped
+from stoker.model.outcome import skipped
+from stoker.model.row import digest
 from stoker.registry import DecodedMessage, Registry
 from stoker.serialization import key_templates
 from stoker.storage.rows import Rows
@@ -28,12 +29,15 @@ class Keys(Struct):
     clock: Clock
     rows: Rows
 
-    def take(self, decoded: DecodedMessage, row: JobRow) -> tuple[str, Outcome] | None:
-        """Take the job's unique keys, or return who holds one and the outcome that follows."""
+    def take(
+        self, decoded: DecodedMessage, row: JobRow, debounce: Debounce | None, *, wins_ties: bool
+    ) -> Verdict:
+        """Take the job's unique keys and enter its debounce key, or say why it is skipped."""
         for name, unique, reason in self._uniques(decoded):
             if (holder := self._take(name, unique, row)) != row.id:
-                return holder, skipped(f"{reason}: {holder}.")
-        return None
+                return Verdict(row, skipped(f"{reason}: {holder}."), instead=holder)
+        due = self._debounce(decoded, debounce, row, wins_ties=wins_ties) if debounce else row
+        return Verdict(replace(due, keyed=True)) if due else Verdict(row, SUPERSEDED)
 
     def free(self, decoded: DecodedMessage, row: JobRow) -> None:
         """Tidy away the job's own keys. They have been free since it finished."""
@@ -44,21 +48,21 @@ class Keys(Struct):
 
     def has_unique(self, decoded: DecodedMessage) -> bool:
         job, schedule = decoded.definition, self.registry.schedule_of(decoded.message.workflow)
-        return bool(job and job.unique) or bool(schedule and not schedule.overlap)
+        return bool(job and job.rules_of(Unique)) or bool(schedule and not schedule.overlap)
 
     def as_latest(self, decoded: DecodedMessage, row: JobRow) -> JobRow:
         """A new row, dated after every call that its debounce key knows, whatever the clocks say.
 
         The date is fixed before the row is written, so its producer and its worker agree on it.
         """
-        debounce = decoded.definition.debounce if decoded.definition else None
+        debounce = debounce_of(decoded)
         with suppress(InvalidMessage):  # The worker will record why.
             key = debounce and self.rows.get(DebounceRow, self._name(decoded, debounce.key)).row
             if key and not key.is_older(row.created):
                 return replace(row, created=key.bursts[-1].sent + _INSTANT)
         return row
 
-    def debounce(
+    def _debounce(
         self, decoded: DecodedMessage, debounce: Debounce, row: JobRow, *, wins_ties: bool
     ) -> JobRow | None:
         """The row, due when its burst ends, or None if a later call has replaced it.
@@ -100,9 +104,9 @@ class Keys(Struct):
     def _uniques(self, decoded: DecodedMessage) -> list[tuple[str, Unique, str]]:
         job, schedule = decoded.definition, self.registry.schedule_of(decoded.message.workflow)
         found = []
-        if job and job.unique:
+        for unique in job.rules_of(Unique) if job else ():
             reason = "Another call holds its unique key"
-            found.append((self._name(decoded, job.unique.key), job.unique, reason))
+            found.append((self._name(decoded, unique.key), unique, reason))
         if schedule and not schedule.overlap:
             reason = "The schedule's last run is unfinished"
             found.append((digest("schedule", schedule.name), Unique(""), reason))
@@ -113,9 +117,6 @@ class Keys(Struct):
         return digest(job.name, key_templates.fill(template, arguments))
 
 
-def has_own_keys(decoded: DecodedMessage) -> bool:
-    """Whether a call holds a key all through its wait. A slot is judged only when it is due."""
-    job = decoded.definition
-    if job is None or decoded.problem or decoded.message.workflow.slot:
-        return False
-    return bool(job.unique or job.debounce)
+def debounce_of(decoded: DecodedMessage) -> Debounce | None:
+    """The debounce rule of a message's job, if it has one."""
+    return next(iter(decoded.definition.rules_of(Debounce)), None) if decoded.definition else None

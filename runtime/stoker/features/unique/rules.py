@@ -9,13 +9,16 @@ from stoker.model.errors import ConfigError
 from stoker.model.job import JobRow
 from stoker.model.quotas import MEMORY
 from stoker.model.row import Row
+from stoker.model.rule import Rule
 from stoker.model.times import Duration, seconds
 
 _BURSTS = 100
 
 
-class Unique:
+class Unique(Rule):
     """At most one call with this key waits or runs at a time. The others are skipped."""
+
+    feature = "unique"
 
     def __init__(
         self,
@@ -30,8 +33,10 @@ class Unique:
         self.for_ = None if for_ is None else seconds(for_, "for_", positive=True)
 
 
-class Debounce:
+class Debounce(Rule):
     """Of calls with this key that come less than `wait` apart, only the last one runs."""
+
+    feature = "unique"
 
     def __init__(self, key: str, wait: Duration, max_wait: Duration | None = None) -> None:
         self.key = key

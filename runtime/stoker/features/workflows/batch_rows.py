@@ -7,22 +7,19 @@ A report is a mark added to a set, so it needs no race and counts once however o
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from stoker.model.job import State
-from stoker.model.names import digest
-from stoker.model.plans import BatchPlan, Membership, Plan, WorkflowMetadata
+from stoker.model.plans import BatchPlan, Context, Membership, Plan, WorkflowMetadata
+from stoker.model.progress import BatchState
 from stoker.model.quotas import MEMORY
-from stoker.model.row import Listing, Row, StoredText, blobs_of
+from stoker.model.row import Listing, Row, StoredText, blobs_of, digest
 from stoker.model.times import MINUTE
-from stoker.serialization.message import Context
 
 FAN_OUT = 100
 BATCHES = "batches"
 SENDING_TIME = 15 * MINUTE
-
-BatchState = Literal["sending", "incomplete", "running", "succeeded", "failed", "cancelled"]
 
 
 class Counts(Struct, frozen=True, array_like=True):
@@ -117,7 +114,7 @@ class Continuation(Struct, frozen=True, omit_defaults=True):
     """What follows a batch: its callbacks, and the chain in which it is a link."""
 
     plan: BatchPlan
-    workflow: WorkflowMetadata
+    workflow: WorkflowMetadata = field(name="flow")
     context: Context
     cause: str | None = None
     """What their ids derive from in place of the batch's id, if that has been used before."""
@@ -129,7 +126,7 @@ class BatchRow(Row, frozen=True):
     id: str
     created: float
     size: int
-    continuation: StoredText | None
+    continuation: StoredText | None = field(name="sequel")
     name: str = ""
     allow_failures: bool = False
     parent: Membership | None = None
@@ -178,26 +175,3 @@ class BatchRow(Row, frozen=True):
     @property
     def blobs(self) -> set[str]:
         return blobs_of(self.continuation)
-
-
-class Progress(Struct, frozen=True):
-    """A batch as it stands. A chain counts as one member."""
-
-    id: str
-    name: str
-    state: BatchState
-    total: int
-    succeeded: int
-    failed: int
-    skipped: int
-    cancelled: int
-    created: float
-    finished: float | None
-
-    @property
-    def pending(self) -> int:
-        return self.total - self.succeeded - self.failed - self.skipped - self.cancelled
-
-    @property
-    def fraction(self) -> float:
-        return 1 - self.pending / self.total if self.total else 1

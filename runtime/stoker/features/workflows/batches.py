@@ -12,17 +12,19 @@ from stoker.features.workflows.batch_rows import (
     BATCHES,
     SENDING_TIME,
     BatchRow,
-    BatchState,
     Continuation,
     Counts,
     NodeRow,
-    Progress,
     Reports,
     nodes_partition,
 )
 from stoker.features.workflows.rows import PositionRow
 from stoker.model.errors import Refused, StackError
 from stoker.model.names import quote
+from stoker.model.outcome import Outcome, cancelled
+from stoker.model.plans import Membership
+from stoker.model.progress import BatchState, Progress
+from stoker.model.quotas import WORKFLOW_NESTING
 from stoker.model.row import StoredText
 from stoker.storage.index import Index, Page
 from stoker.storage.index_keys import just_after
@@ -140,3 +142,20 @@ def read_part(payloads: Payloads, owner: str, stored: StoredText, kind: type[T])
 def read_continuation(payloads: Payloads, batch_id: str, stored: StoredText) -> Continuation:
     """A batch's callbacks, and the rest of the chain in which it is a link."""
     return read_part(payloads, BatchRow.key(batch_id), stored, Continuation)
+
+
+def batch_stop(rows: Rows, membership: Membership | None, *, spared: bool) -> Outcome | None:
+    """Why a member may not start, going by its batch and the batches around that.
+
+    A failure spares a job that has begun, and whatever follows from a retry by hand.
+    """
+    for _ in range(WORKFLOW_NESTING):  # Members that keep adding batches can nest further.
+        if membership is None or (batch := rows.get(BatchRow, membership.batch).row) is None:
+            break
+        spared = spared or membership.revision > 0
+        if batch.is_cancelled:
+            return cancelled("Its batch was cancelled.")
+        if batch.has_failed and not (batch.allow_failures or spared):
+            return cancelled("Another member of its batch failed.")
+        membership = batch.parent
+    return None

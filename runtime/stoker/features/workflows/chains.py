@@ -12,9 +12,9 @@ from stoker.backends.base import Clock
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.features.workflows.rows import NextLinkRow, WorkflowIdRow, keep_until
 from stoker.model.job import JobRow
-from stoker.model.names import digest
 from stoker.model.plans import Plan
 from stoker.model.quotas import CHAIN_LINKS, MEMORY
+from stoker.model.row import digest
 from stoker.storage.rows import Rows
 
 MOST_LINKS = 2 * CHAIN_LINKS

@@ -8,10 +8,6 @@ RESERVE = 3
 """The rounds that must still fit: the next one, and two for saving the position."""
 
 
-class OutOfTime(Exception):
-    """The work has saved its position and stopped. Repeating the call resumes it."""
-
-
 class Cutoff:
     """A moment by which work must have stopped. Ask `is_near` between rounds of requests."""
 

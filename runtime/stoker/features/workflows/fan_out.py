@@ -10,9 +10,9 @@ from stoker.backends.base import Backend
 from stoker.dispatch.bulk import WINDOW_CALLS, Bulk, next_window
 from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.features.workflows.batch_rows import NodeRow
-from stoker.features.workflows.cutoff import Cutoff, OutOfTime
+from stoker.features.workflows.cutoff import Cutoff
 from stoker.features.workflows.rows import PositionRow
-from stoker.model.errors import StackError, StokerError
+from stoker.model.errors import OutOfTime, StackError, StokerError
 from stoker.storage.rows import R, Rows
 
 S = TypeVar("S")

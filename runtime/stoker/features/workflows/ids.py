@@ -10,10 +10,10 @@ from stoker.features.workflows.rows import WorkflowIdRow, keep_until, workflow_f
 from stoker.features.workflows.workflows import Workflows
 from stoker.model.errors import InvalidCall
 from stoker.model.job import JobRow
-from stoker.model.names import digest, quote
-from stoker.model.plans import BatchPlan, Plan, WorkflowMetadata
+from stoker.model.names import quote
+from stoker.model.plans import BatchPlan, Context, Plan, WorkflowMetadata
 from stoker.model.quotas import MEMORY
-from stoker.serialization.message import Context
+from stoker.model.row import digest
 from stoker.storage.rows import Rows
 
 

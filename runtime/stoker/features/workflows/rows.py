@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
-from stoker.model.names import digest
 from stoker.model.plans import CallPlan, ChainPlan, Plan
 from stoker.model.quotas import MEMORY
-from stoker.model.row import Row
+from stoker.model.row import Row, digest
 from stoker.model.times import DAY
 from stoker.serialization.message import fingerprint
 

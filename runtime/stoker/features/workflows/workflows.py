@@ -12,7 +12,6 @@ from msgspec.structs import astuple, replace
 
 from stoker.backends.base import Backend
 from stoker.dispatch.dispatcher import Dispatcher, OutgoingCall
-from stoker.execution.preconditions import batch_stop
 from stoker.features.workflows.batch_rows import (
     BatchRow,
     Continuation,
@@ -22,20 +21,26 @@ from stoker.features.workflows.batch_rows import (
     grow,
     mark,
 )
-from stoker.features.workflows.batches import read_continuation, read_part
+from stoker.features.workflows.batches import batch_stop, read_continuation, read_part
 from stoker.features.workflows.chains import Chains, cause_of, is_placeholder, next_link_id
 from stoker.features.workflows.cutoff import Cutoff
 from stoker.features.workflows.fan_out import FanOut, Step, Steps, create
 from stoker.features.workflows.rows import WorkflowIdRow
 from stoker.model.errors import InvalidCall
 from stoker.model.job import JobRow, State
-from stoker.model.names import digest
-from stoker.model.plans import BatchPlan, CallPlan, ChainPlan, Membership, Plan, WorkflowMetadata
+from stoker.model.plans import (
+    BatchPlan,
+    CallPlan,
+    ChainPlan,
+    Context,
+    Membership,
+    Plan,
+    WorkflowMetadata,
+)
 from stoker.model.quotas import PAYLOAD_BYTES
-from stoker.model.row import StoredText
+from stoker.model.row import StoredText, digest
 from stoker.registry import RELAY, Registry
 from stoker.serialization import wire
-from stoker.serialization.message import Context
 from stoker.storage.payloads import Payloads
 from stoker.storage.rows import Rows
 
@@ -233,7 +238,7 @@ class Workflows(Struct):
         relay = relay_call(self.registry)
         self.start(
             relay,
-            digest(membership, "relay"),
+            _relay_id(membership),
             WorkflowMetadata(membership=membership, carried=astuple(counts)),
             {},
         )
@@ -317,6 +322,10 @@ def revised(workflow: WorkflowMetadata, retries: int) -> WorkflowMetadata:
         workflow,
         membership=replace(workflow.membership, revision=workflow.membership.revision + retries),
     )
+
+
+def _relay_id(membership: Membership) -> str:
+    return digest(astuple(membership), "relay")
 
 
 def _first(plan: Plan, workflow: WorkflowMetadata) -> tuple[CallPlan | BatchPlan, WorkflowMetadata]:

@@ -1,0 +1,90 @@
+"""The one interface through which a feature takes part in a job's life.
+
+A feature acts at dispatch, before a start, after an attempt and at the end. A job's features are
+chosen when it is defined, and by the workflow or schedule that sends it, so a plain job has none.
+"""
+
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+
+from stoker.backends.base import Delivery
+from stoker.dispatch.feature import DispatchFeature
+from stoker.execution.job import ClaimedJob, IncomingJob, Reply, Timer
+from stoker.execution.scope import CurrentBatch
+from stoker.model.job import JobRow
+from stoker.model.outcome import Outcome
+from stoker.model.row import StoredText
+from stoker.registry import FeatureSet
+from stoker.storage.rows import Versioned
+
+
+class Wait(Struct, frozen=True):
+    """A feature's decision that a claimed job cannot start yet."""
+
+    reason: str
+    until: float | None
+    """None if that depends on another job."""
+    put_away: Callable[[], Reply | None] | None = None
+    """Gives up the lease and sees to the job's return, if waiting until then would not do."""
+
+
+class Feature(DispatchFeature):
+    """Hooks for a worker and for the scheduler. Each default does nothing."""
+
+    # Before a start
+
+    gates_start = False
+    """Whether `admit` must agree before the job's try is counted."""
+
+    def precondition(self, incoming: IncomingJob, row: JobRow) -> Outcome | None:
+        """The outcome of a job that must not run. It is asked before the claim, so only read."""
+        return None
+
+    def before_wait(self, claimed: ClaimedJob) -> Outcome | None:
+        """Do what `acts_before_wait` promised, if the producer did not, and set `keyed`."""
+        return None
+
+    def admit(self, claimed: ClaimedJob) -> Outcome | Wait | None:
+        """End the job, make it wait, or let it start. Add to its permits what must be released."""
+        return None
+
+    def current_batch(self, incoming: IncomingJob) -> CurrentBatch | None:
+        """What the job finds in `current_attempt().batch`."""
+        return None
+
+    # After an attempt
+
+    def store_additions(self, incoming: IncomingJob, outcome: Outcome) -> StoredText | None:
+        """Store the work that the attempt asked for, to be recorded with its outcome."""
+        return None
+
+    # At the end
+
+    def has_follow_up(self, incoming: IncomingJob) -> bool:
+        """Whether `follow_up` has anything to do once this job has finished."""
+        return False
+
+    def follow_up(self, claimed: ClaimedJob) -> None:
+        """Act on a finished job. It can be repeated, and may raise `OutOfTime` to be resumed."""
+
+    def can_stay_unfinalized(self, claimed: ClaimedJob) -> bool:
+        """Whether repeating the follow-ups is cheaper than recording that they are done."""
+        return False
+
+    # Between jobs
+
+    def on_timer(self, timer: Timer, delivery: Delivery) -> Reply:
+        """Act on a timer message that the feature has sent."""
+        return Reply.ACKNOWLEDGE
+
+    def maintain(self) -> Iterator[int]:
+        """The feature's share of each tick, in short steps."""
+        return iter(())
+
+    def postpone(self, due: list[Versioned[JobRow]]) -> list[Versioned[JobRow]]:
+        """Of the parked jobs that are nearly due, those that a tick should send."""
+        return due
+
+
+Features = FeatureSet[Feature]

@@ -1,0 +1,207 @@
+"""A job in a worker's hands: as it arrives, and once it is claimed."""
+
+from collections.abc import Callable
+from enum import Enum
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.backends.base import Backend, Delivery
+from stoker.model.errors import Contended, InvalidMessage, StokerError
+from stoker.model.job import JobRow, Lease
+from stoker.model.names import clip, quote
+from stoker.model.outcome import Outcome
+from stoker.model.plans import Context, WorkflowMetadata
+from stoker.model.row import StoredText
+from stoker.process.timeouts import Deadline
+from stoker.registry import DecodedMessage
+from stoker.serialization.message import Message
+from stoker.storage.rows import BRIEFLY, RACES, Rows, Versioned, persist
+
+T = TypeVar("T")
+
+HOOK_STARTS = 3
+"""How often a failure hook is started, if its worker keeps dying."""
+
+
+class Reply(Enum):
+    """What is to become of a delivery's message."""
+
+    ACKNOWLEDGE = "acknowledge"
+    """The message is no longer needed."""
+    KEEP = "keep"
+    """The message must come again."""
+
+
+class Timer(Struct, frozen=True):
+    """A message that runs no job, but has a feature look at something again."""
+
+    feature: str
+    subject: str
+    at: float
+    job_id: str
+
+
+class IncomingJob(Struct, kw_only=True):
+    """A delivery, and the job that it is about."""
+
+    id: str
+    delivery: Delivery
+    decoded: DecodedMessage
+    queue: str
+    body: str = ""
+    stored: StoredText | None = None
+    foreign: bool = False
+    traceparent: str | None = None
+    generation: int = 0
+    seen: Versioned[JobRow] | None = None
+    """The row, if it had to be read to open the delivery."""
+    is_unopened: bool = False
+    """Its payload has not been fetched, so `reading` is only of its summary."""
+
+    @property
+    def message(self) -> Message:
+        """The message as it was understood."""
+        decoded = self.decoded
+        return replace(
+            decoded.message, job=decoded.job, args=decoded.normalized or decoded.message.args
+        )
+
+    @property
+    def workflow(self) -> WorkflowMetadata:
+        return self.decoded.message.workflow
+
+    @property
+    def context(self) -> Context:
+        context = self.decoded.message.context
+        return {"traceparent": self.traceparent} | context if self.traceparent else context
+
+    def facts(self, attempt: int) -> dict[str, Any]:
+        """The fields that every event about this job has."""
+        return {
+            "job_id": self.id,
+            "job": self.decoded.job,
+            "queue": self.queue,
+            "attempt": attempt,
+            "context": self.context,
+            "schedule": self.workflow.slot.schedule if self.workflow.slot else None,
+        }
+
+    def clashes_with(self, row: JobRow) -> bool:
+        mine = self.decoded.fingerprints
+        known = self.seen is None and bool(mine and row.fingerprints)
+        return known and not self._shares_payload(row) and set(mine).isdisjoint(row.fingerprints)
+
+    def may_clash_with(self, row: JobRow) -> bool:
+        """Whether only the payload could tell if this is the row's call, or another with its id."""
+        is_same = self._shares_payload(row) or set(self.decoded.fingerprints) & {*row.fingerprints}
+        return self.is_unopened and self.seen is None and bool(row.queue) and not is_same
+
+    def as_clash(self) -> "IncomingJob":
+        """This call under an id of its own, bound for the failed store."""
+        problem = InvalidMessage(
+            f"The id {quote(self.id)} belongs to another job, or to other arguments. "
+            "Retry this one to run it all the same."
+        )
+        decoded = replace(self.decoded, problem=problem)
+        return replace(
+            self, id=f"{self.id}~{decoded.fingerprints[0]}", decoded=decoded, stored=None
+        )
+
+    def describe(self, row: JobRow | None) -> JobRow:
+        """The job's row, new or not, with what this message knows of it."""
+        due = 0 if self.decoded.is_hopeless else self.decoded.message.at
+        if row and row.queue:  # A row made by cancelling has only an id.
+            if self._shares_payload(row) and not self.is_unopened:  # It may know only the summary.
+                row = replace(row, fingerprints=self.decoded.fingerprints or row.fingerprints)
+            return replace(row, not_before=due) if due > row.not_before else row
+        return replace(
+            row or JobRow(self.id, self.delivery.sent),
+            job=self.decoded.job if self.decoded.definition else clip(self.decoded.job, 200),
+            queue=self.queue,
+            group=self.delivery.group,
+            batch=self.workflow.membership.batch if self.workflow.membership else None,
+            fingerprints=self.decoded.fingerprints,
+            first_due=max(due, self.delivery.sent),
+            not_before=due,
+            body=self.stored,
+        )
+
+    def owes_hook(self, row: JobRow) -> bool:
+        """Whether the job has failed, and its failure hook has yet to run."""
+        job = self.decoded.definition
+        has_hook = bool(job and job.on_failure) and self.decoded.problem is None
+        return has_hook and row.state == "failed" and row.hook_starts < HOOK_STARTS
+
+    def _shares_payload(self, row: JobRow) -> bool:
+        return bool(self.stored and self.stored.blob in row.blobs)
+
+
+class LeaseLost(StokerError):
+    """Another worker has taken over a job, because this one outlasted its lease."""
+
+
+class Permit(Protocol):
+    """Something that a feature has granted to one attempt."""
+
+    def release(self, outcome: Outcome | None, *, is_still_working: bool) -> None:
+        """Give it back. There is no outcome if the attempt did not start.
+
+        `is_still_working` says that threads have outlived the attempt's timeout.
+        """
+
+    def hand_over(self) -> None:
+        """Offer what was released to the jobs that wait for it."""
+
+
+class ClaimedJob:
+    """A job whose lease this worker holds, and its row as the worker last saw it."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        rows: Rows,
+        incoming: IncomingJob,
+        row: JobRow,
+        lease: Lease,
+        deadline: Deadline,
+    ) -> None:
+        self.incoming = incoming
+        self.row = replace(row, lease=lease)
+        self.seen = Versioned[JobRow](JobRow.key(row.id))
+        self.lease = lease
+        self.deadline = deadline
+        self.permits: list[Permit] = []
+        self.retry_until = backend.clock.now() + BRIEFLY
+        """Until when a write that fails is repeated."""
+        self._backend = backend
+        self._rows = rows
+
+    def confirm(self, seen: Versioned[JobRow]) -> bool:
+        """Take up a newer view of the row, if the lease in it is this one."""
+        if seen.row is None or seen.row.lease is None or seen.row.lease.token != self.lease.token:
+            return False
+        self.seen, self.row = seen, seen.row
+        return True
+
+    def keep_trying(self) -> None:
+        """From now on, repeat a write that fails while the lease and the deadline allow."""
+        self.retry_until = self.deadline.last_write(self.lease)
+
+    def persist(self, request: Callable[[], T]) -> T:
+        """Make a request, repeating it through an outage."""
+        return persist(self._backend, self.retry_until, request)
+
+    def change(self, change: Callable[[JobRow], JobRow]) -> JobRow:
+        """Others may park or cancel the job meanwhile. This goes on while the lease is ours."""
+        for _ in range(RACES):
+            row = self.persist(lambda: change(self.row))  # It may upload a payload.
+            swap = partial(self._rows.swap, self.seen, row, retry_until=self.retry_until)
+            if written := self.seen if row == self.row else swap():
+                self.seen, self.row, self.lease = written, row, row.lease or self.lease
+                return row
+            if not self.confirm(self.persist(partial(self._rows.get, JobRow, row.id))):
+                raise LeaseLost("The job's lease has ended, and its row has moved on.")
+        raise Contended(f"Other writers won a leased job's row {RACES} times running.")

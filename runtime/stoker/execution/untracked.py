@@ -1,0 +1,45 @@
+"""Jobs with `track=False`, which need no row as long as their first attempt succeeds."""
+
+from msgspec import Struct
+
+from stoker.backends.base import Clock
+from stoker.execution.deferrals import Deferrals
+from stoker.execution.job import IncomingJob, Reply
+from stoker.execution.runner import Runner
+from stoker.model.events import JobSucceeded
+from stoker.model.outcome import Outcome
+from stoker.process.timeouts import Deadline
+from stoker.registry import Registry
+from stoker.telemetry.bus import EventBus
+
+
+class Untracked(Struct):
+    """Runs an attempt without claiming its job."""
+
+    registry: Registry
+    clock: Clock
+    runner: Runner
+    deferrals: Deferrals
+    bus: EventBus
+
+    def run(self, incoming: IncomingJob, deadline: Deadline) -> Reply | Outcome | None:
+        """Returns an outcome that has to be recorded, or None if the job needs a row to start."""
+        began, message = self.clock.now(), incoming.decoded.message
+        if self._needs_row(incoming) or message.at > began:
+            return None
+        if (outcome := self.runner.attempt(incoming, 1, deadline, None)) is None:
+            return self.deferrals.hide(incoming.delivery, 0)
+        if outcome.verdict != "succeeded":
+            return outcome
+        waited = max(began - max(incoming.delivery.sent, message.at), 0)
+        self.bus.emit(JobSucceeded(**incoming.facts(1), duration=outcome.duration, waited=waited))
+        return Reply.ACKNOWLEDGE
+
+    def _needs_row(self, incoming: IncomingJob) -> bool:
+        workflow = incoming.workflow
+        return (
+            incoming.delivery.receives != 1  # It may follow a crash.
+            or bool(incoming.seen or incoming.stored or incoming.decoded.problem)
+            or bool(workflow.is_linked or workflow.slot)
+            or workflow.depth > self.registry.max_depth
+        )
