@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from stoker import App
+
 # Whatever the shell holds, no test can reach AWS.
 for name in list(os.environ):
     if name.startswith(("AWS_", "STOKER_")) and name not in (
@@ -37,3 +39,39 @@ def postgres_server():
 def postgres(postgres_server):
     """An empty database on a real PostgreSQL."""
     return postgres_server.sibling()
+
+
+@pytest.fixture
+def app():
+    return App(queues=["default", "high", "orders.fifo"])
+
+
+@pytest.fixture
+def stoker_app(app):
+    """The app that the `jobs` fixture of Stoker's pytest plugin runs."""
+    return app
+
+
+@pytest.fixture
+def elapsed(jobs):
+    """Seconds on the virtual clock since the test began."""
+    began = jobs.now
+    return lambda: (jobs.now - began).total_seconds()
+
+
+@pytest.fixture
+def note(app):
+    """A job that keeps what it was given, in `note.seen`."""
+
+    @app.job
+    def note(value: object) -> None:
+        note.seen.append(value)
+
+    note.seen = []
+    return note
+
+
+@pytest.fixture
+def sent(jobs):
+    """The values that `note` has been dispatched with so far."""
+    return lambda: [record.args["value"] for record in jobs.dispatched("note")]

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from stoker import DispatchError, InvalidCall, StackError, context
-from tests.dispatch.support import requests_to, work
+from tests.support.dispatching import requests_to, work
 from tests.support.local import local_stack
 from tests.support.meddling import outage
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.dispatch.support import examples, work
+from tests.support.dispatching import examples, work
 from tests.support.local import local_stack
 
 GO_PACKAGES = Path("/usr/share/gocode")  # Debian: golang-github-aws-aws-sdk-go-v2-dev

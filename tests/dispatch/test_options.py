@@ -13,7 +13,7 @@ from stoker.backends.base import Outgoing
 from stoker.events import JobSucceeded
 from stoker.telemetry.lines import line_for
 from stoker.testing import harness
-from tests.dispatch.support import waiting
+from tests.support.dispatching import waiting
 
 TEXTS = ["plain", "two words", "東京 🦊", "a\nb\0", "x" * 1024, "x" * 1023 + "y", "../#?", "~", " "]
 TRACE = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"

@@ -5,7 +5,7 @@ import pytest
 from stoker import DispatchError, InvalidCall, Retry, context
 from stoker.model.events import Trouble
 from stoker.model.quotas import MESSAGE_BYTES, NESTING, PAYLOAD_BYTES
-from tests.dispatch.support import requests_to, waiting, work
+from tests.support.dispatching import requests_to, waiting, work
 from tests.support.local import local_stack
 
 BIG = "é" * 1_000_000

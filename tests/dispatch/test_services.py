@@ -11,7 +11,7 @@ from stoker import ConfigError, InvalidCall
 from stoker.admin.jobs import Filter
 from stoker.backends.base import Depth
 from stoker.local.functions import queue_arn
-from tests.dispatch.support import work
+from tests.support.dispatching import work
 from tests.support.local import local_stack
 
 MESSAGE = json.dumps({"job": "note", "args": {"value": "hello"}})

@@ -15,7 +15,7 @@ from fastapi import FastAPI
 
 from stoker import DispatchError, context
 from stoker.backends import aws
-from tests.dispatch.support import work
+from tests.support.dispatching import work
 from tests.support.local import local_stack
 
 PRODUCER = """

@@ -1,0 +1,36 @@
+import re
+import subprocess
+import sys
+
+from tests.support.dispatching import ROOT
+
+CODE = """\
+from stoker import App
+
+app = App()
+
+@app.job(timeout=5)
+def send(invoice_id: int, queue: str = "email") -> int:
+    return invoice_id
+
+async def use() -> None:
+    job_id: str = send.using(queue="default", delay=5).dispatch(7, queue="post")
+    job_id = await send.using(id=7).dispatch_async(7)
+    result: int = send(7)
+    send.using(delay=5).dispatch("7")  # arg-type
+    send.using(delay=5).dispatch()  # call-arg
+    send.using(delay=5).using(id="x").bind(7, chanel="post")  # call-arg
+    await send.using(delay=5).dispatch_async("7")  # arg-type
+    send.using(dely=5)  # call-arg
+    send.using(delay="5")  # arg-type
+    app.dispatch_many([send])  # list-item
+"""
+
+
+def test_mypy_rejects_wrong_arguments_and_options_and_nothing_else(tmp_path):
+    (tmp_path / "producer.py").write_text(CODE)
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "producer.py"]
+    report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    found = re.findall(r"producer\.py:(\d+): error: .*\[([\w-]+)\]$", report, re.MULTILINE)
+    lines = enumerate(CODE.splitlines(), start=1)
+    assert found == [(str(n), line.partition("# ")[2]) for n, line in lines if "# " in line], report

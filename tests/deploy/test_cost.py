@@ -1,0 +1,94 @@
+"""The counts in docs/cost.md are what the engine does."""
+
+import re
+from collections import Counter
+from math import ceil
+
+import pytest
+
+from stoker import App, current_attempt
+from stoker.model.times import DAY
+from stoker.testing import harness
+from tests.deploy.support import ROOT
+
+OVERHEAD = 200
+"""The bytes of an item's keys, version and attribute names, rounded up."""
+
+app = App()
+
+
+@app.job
+def plain(order_id: int) -> None: ...
+
+
+@app.job(track=False)
+def untracked(order_id: int) -> None: ...
+
+
+@app.job(unique="{order_id}")
+def unique(order_id: int) -> None: ...
+
+
+@app.job
+def flaky(order_id: int) -> None:
+    assert current_attempt().number > 1
+
+
+JOBS = {
+    "Succeeds at once": plain,
+    "With `track=False`": untracked,
+    "With `unique`": unique,
+    "Fails once, then succeeds": flaky,
+    "Delayed by a day": plain.using(delay=DAY),
+}
+
+
+@pytest.fixture
+def meter(monkeypatch):
+    """What one job's own rows and messages use. The switches and the tick's rows are left out."""
+    used, places = Counter(), {}
+
+    def watch(port, name, count):
+        call = getattr(port, name)
+
+        def counted(*args, **kwargs):
+            result = call(*args, **kwargs)
+            count(result, *args)
+            return result
+
+        monkeypatch.setattr(port, name, counted)
+
+    def is_its_own(key):
+        return key.startswith(("job:", "unique:"))
+
+    def put(landed, record, replacing=None):
+        if is_its_own(record.key):
+            used["writes"] += ceil((len(record.data) + OVERHEAD) / 1024)
+            before, after = places.get(record.key), record.shelf and (record.shelf, record.place)
+            if landed and before != after:
+                used["writes"] += bool(before) + bool(after)
+                places[record.key] = after
+
+    with harness(app) as jobs:
+        store, queues = app.engine.backend.store, app.engine.backend.queues
+        watch(store, "put", put)
+        watch(store, "delete", lambda *_: used.update(["writes"]))
+        watch(store, "get", lambda _, key: used.update(reads=is_its_own(key)))
+        watch(store, "get_many", lambda _, keys: used.update(reads=sum(map(is_its_own, keys))))
+        for name in ("send", "hide", "delete"):
+            watch(queues, name, lambda *_: used.update(["sqs"]))
+        watch(queues, "receive", lambda found, q: used.update(sqs=len(found), runs=len(found)))
+        yield jobs, used
+
+
+@pytest.mark.parametrize("case", JOBS)
+def test_a_job_uses_what_the_manual_says(meter, case):
+    jobs, used = meter
+
+    JOBS[case].dispatch(7)
+    jobs.finish()
+
+    sqs, runs, writes, reads = (used[it] for it in ("sqs", "runs", "writes", "reads"))
+    dollars = 0.40 * sqs + 0.20 * runs + 0.625 * writes + 0.125 * reads
+    [row] = re.findall(rf"^\| {re.escape(case)} \|.*", (ROOT / "docs/cost.md").read_text(), re.M)
+    assert row == f"| {case} | {sqs} | {runs} | {writes} | {reads} | ${dollars:.2f} |"

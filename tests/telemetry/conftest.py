@@ -1,3 +1,0 @@
-from tests.engine.conftest import app, jobs
-
-__all__ = ["app", "jobs"]
