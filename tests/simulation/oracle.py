@@ -195,6 +195,6 @@ def _describe(row, epoch):
     words = [
         f"{row.state} generation={row.generation} tries={row.tries}",
         *(f"{name}={at - epoch:.2f}" for name, at in moments.items() if at),
-        *(flag for flag in ("held", "keyed", "settled", "forgotten") if getattr(row, flag)),
+        *(flag for flag in ("held", "keyed", "finalized", "forgotten") if getattr(row, flag)),
     ]
     return " ".join(words)

@@ -182,7 +182,7 @@ class Process:
         self.run.current, self.version.app.connection._engine = self, self.engine
         self._greenlet.switch()
 
-    def _limit(self, seconds, action):
+    def _limit(self, seconds, action, before_interrupt=None):
         outer, fired = self._alarm_at, self._fired
         self._alarm_at = self.world.time + max(seconds, 1e-4)
         try:

@@ -22,16 +22,16 @@ def mistakes(standing, other):
 
 
 breaks("A duplicate that finds a live lease is not acknowledged", "a job was lost", ADMIT)(
-    mistakes(Phase.LEASED, Phase.SETTLED)
+    mistakes(Phase.LEASED, Phase.FINALIZED)
 )
 breaks("A delivery that comes early is not acknowledged", "a job was lost", ADMIT)(
-    mistakes(Phase.EARLY, Phase.SETTLED)
+    mistakes(Phase.EARLY, Phase.FINALIZED)
 )
 breaks("Tries are counted at the claim", "an attempt spent no try", ADMIT)(
     mistakes(Phase.CRASHED, Phase.READY)
 )
 breaks("A redelivery resumes the follow-ups", "a batch never finished", ADMIT)(
-    mistakes(Phase.UNSETTLED, Phase.SETTLED)
+    mistakes(Phase.UNFINALIZED, Phase.FINALIZED)
 )
 
 
@@ -53,7 +53,7 @@ def ignore_lease(real, row, now):
 @breaks(
     "An attempt's time allows for the hard kill and for clock skew",
     "an attempt outlasted its lease",
-    "stoker.process.timeouts.Budget.allowance",
+    "stoker.process.timeouts.Deadline.allowance",
 )
 def allow_whole_lease(real, budget, timeout, lease, now):
     longer = lease and replace(lease, until=lease.until + HARD_KILL + SKEW)
@@ -63,7 +63,7 @@ def allow_whole_lease(real, budget, timeout, lease, now):
 @breaks(
     "A worker whose write is refused does not acknowledge",
     "a job was lost",
-    "stoker.execution.executor.Worker.deliver",
+    "stoker.execution.executor.Executor.execute",
 )
 def acknowledge_lost_lease(real, *args, **options):
     reply = real(*args, **options)

@@ -6,7 +6,7 @@ from tests.simulation.mutation import breaks, process
 @breaks(
     "A job whose queue is gone is rerouted",
     "a job was sent to a queue that is gone",
-    "stoker.registry.Catalog.home",
+    "stoker.registry.Registry.home",
 )
 def keep_old_queue(real, registry, queue, job):
     return queue

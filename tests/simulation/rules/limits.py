@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from stoker.execution.job import Reply
-from stoker.features.limits.limiter import NO_PERMITS
+from stoker.features.limits.limiter import Permits
 from stoker.features.limits.rules import LimitRow
 from stoker.model.job import JobRow
 from tests.simulation.mutation import breaks, breaks_writes, process
@@ -36,7 +36,7 @@ def count_wait_as_try(before, row):
 
 
 @breaks("Whoever frees a place wakes the next job", IDLE, f"{WAITLISTS}.advance")
-def wake_nobody(real, waitlists, name):
+def wake_nobody(real, *args):
     pass
 
 
@@ -64,5 +64,5 @@ def wake_without_parking(real, rows, seen, row, **options):
     "a concurrency limit was exceeded",
     "stoker.features.limits.limiter.Limiter.acquire",
 )
-def trust_reservation(real, limiter, hold, budget):
-    return NO_PERMITS if hold.row.is_woken else real(limiter, hold, budget)
+def trust_reservation(real, limiter, hold):
+    return Permits({}, was_woken=True) if hold.row.is_woken else real(limiter, hold)

@@ -37,7 +37,7 @@ def keep_generation(real, row, now):
     "Cancelling leaves the row unsettled, with its lease and parking", "a batch never finished"
 )
 def settle_when_cancelling(before, row):
-    return process().role == "operator" and row.state == "cancelled" and row.settle()
+    return process().role == "operator" and row.state == "cancelled" and row.finalize()
 
 
 @breaks("Cancelling creates a missing row", "a cancelled job ran", WRITE)
@@ -56,7 +56,7 @@ def overwrite_cancellation(before, row):
 @breaks(
     "A finished row is due at once",
     "a cancellation was slow to be followed up",
-    "stoker.core.JobRow.finish",
+    "stoker.model.job.JobRow.finish",
 )
 def keep_due_time(real, row, *args):
     return replace(real(row, *args), parked=row.parked)

@@ -43,7 +43,7 @@ def forget_not_before(before, row):
     return unparks(before, row) and replace(row, not_before=0)
 
 
-@breaks("A claim never un-parks", "a job was lost", "stoker.execution.claims.Hold.__init__")
+@breaks("A claim never un-parks", "a job was lost", "stoker.execution.job.ClaimedJob.__init__")
 def unpark_at_claim(real, hold, *args, **options):
     real(hold, *args, **options)
     hold.row = replace(hold.row, parked=None, held=False)
@@ -67,12 +67,12 @@ def overwrite_row(real, rows, seen, row, **options):
 @breaks(
     "A producer that is refused the row sends the message",
     "a job was lost",
-    "stoker.dispatch.dispatcher.Sender.prepare",
+    "stoker.dispatch.dispatcher.Dispatcher.prepare",
 )
 def send_nothing_when_refused(real, sender, outbound):
     has_row = JobRow.key(outbound.id) in process().run.table.records
     prepared = real(sender, outbound)
-    return replace(prepared, outgoing_message=None) if has_row else prepared
+    return replace(prepared, entry=None) if has_row else prepared
 
 
 @breaks(
@@ -108,7 +108,7 @@ def wait_as_on_standard_queue(real, queue):
 @breaks(
     "A job is parked if its wait would outlast its message",
     "a job was lost",
-    "stoker.execution.deferrals.Waiting.until",
+    "stoker.execution.deferrals.Deferrals.until",
 )
 def ignore_message_age(real, waiting, arrival, *args, **options):
     younger = replace(arrival.delivery, sent=arrival.delivery.sent + MAX_AGE)

@@ -13,7 +13,7 @@ def lose_load_rows(real, table, record, replacing):
 @breaks(
     "A tick never opens a payload",
     "a payload killed the scheduler",
-    "stoker.execution.decoder.Intake.open",
+    "stoker.execution.decoder.Decoder.open",
 )
 def open_dead_letters(real, decoder, delivery):
     arrival = real(decoder, delivery)

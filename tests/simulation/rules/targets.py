@@ -1,8 +1,8 @@
 """The dotted names that several planted faults wrap."""
 
-ADMIT = "stoker.core.JobRow.admit"
+ADMIT = "stoker.model.job.JobRow.phase"
 READ = "stoker.storage.rows.Rows.get"
 WRITE = "stoker.storage.rows.Rows.swap"
 FOLLOW = "stoker.features.workflows.workflows.Workflows.follow"
-REVIVE = "stoker.core.JobRow.revive"
+REVIVE = "stoker.model.job.JobRow.revive"
 TABLE_PUT = "tests.simulation.services.Table.put"
