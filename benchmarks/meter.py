@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from stoker import App
+from stoker.backends.aws.log import CloudWatchLog
 from stoker.backends.aws.store import attributes_of
 from stoker.backends.base import Record
 from stoker.backends.memory import MemoryStack, MemoryTelemetry, VirtualClock
@@ -20,7 +21,6 @@ from stoker.backends.system import in_threads
 from stoker.engine import Engine
 from stoker.execution.job import Reply
 from stoker.model.events import Event
-from stoker.telemetry.log import JsonLog
 
 SECOND_ZERO = 1_893_456_060
 START = SECOND_ZERO - 30
@@ -85,7 +85,7 @@ class Metered:
             store=self._meter("store", self.store),
             blobs=self._meter("blobs", memory.blobs),
             clock=self.clock,
-            telemetry=JsonLog("shop") if latency else Unlogged(),
+            telemetry=CloudWatchLog("shop") if latency else Unlogged(),
             parallel=in_threads if latency else memory.parallel,
         )
 

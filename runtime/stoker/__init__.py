@@ -1,8 +1,8 @@
 """Background jobs and scheduled tasks for Python on AWS Lambda."""
 
-from stoker.process.collector import sparing_the_collector
+from stoker.process.collector import gc_paused
 
-with sparing_the_collector():
+with gc_paused():
     from stoker.api.app import App
     from stoker.api.call import Call
     from stoker.api.dispatchable import DispatchError

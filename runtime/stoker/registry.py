@@ -1,6 +1,5 @@
 """Everything that an app defines, and what a message means under those definitions."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
@@ -26,7 +25,6 @@ from stoker.serialization.signature import Arguments, Signature
 from stoker.serialization.workflow_checks import check_workflow
 
 DEAD_QUEUES = ("dead", "dead.fifo")
-_QUEUE_NAME = re.compile(r"[A-Za-z0-9_-]{1,70}(\.fifo)?")
 
 T = TypeVar("T")
 F = TypeVar("F", covariant=True)
@@ -77,8 +75,13 @@ class Registry:
         routes: Mapping[str, str],
         defaults: Policy,
         max_depth: int,
+        check_name: Callable[[str], None],
     ) -> None:
-        self.queues = _check_queues(queues)
+        self.queues = tuple(dict.fromkeys(queues))
+        if isinstance(queues, str) or not self.queues:
+            raise ConfigError(f"queues must be a list, such as ['default'], not {queues!r}.")
+        for name in self.queues:
+            check_name(name)
         resident = [resident] if isinstance(resident, str) else resident
         self.resident = tuple(map(self.check_queue, resident))
         """The queues that `stoker work` serves, and Lambda does not."""
@@ -174,21 +177,6 @@ def _explain_clash(first: JobDefinition, second: JobDefinition) -> str:
         )
     where = f"by another job in {old}" if old == new else f"by a job in {old}, and this is in {new}"
     return f"{where}. Give one of the two another name=."
-
-
-def _check_queues(queues: Iterable[str]) -> tuple[str, ...]:
-    names = tuple(dict.fromkeys(queues))
-    if isinstance(queues, str) or not names:
-        raise ConfigError(f"queues is a list of names, such as ['default'], not {queues!r}.")
-    for name in names:
-        if name in DEAD_QUEUES:
-            raise ConfigError(f"The queue name {name!r} is kept for dead letters.")
-        if not isinstance(name, str) or not _QUEUE_NAME.fullmatch(name):
-            raise ConfigError(
-                f"{name!r} is no queue name. Use up to 70 letters, digits, hyphens and "
-                "underscores, and end a FIFO queue's name with .fifo."
-            )
-    return names
 
 
 class DecodedMessage(Struct):

@@ -1,9 +1,10 @@
 import pytest
 from botocore.exceptions import ClientError
 
+from stoker.backends.aws.log import NAMESPACE, embedded_metrics
 from stoker.dashboard import charts, create, formats
 from stoker.dashboard.metrics import WINDOWS, Metrics
-from stoker.telemetry.lines import NAMESPACE, embedded_metrics, line_for
+from stoker.telemetry.log import line_for
 from tests.dashboard.support import TOKEN, Visitor
 from tests.support.local import local_stack
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from stoker import App, Debounce, Retry, rate_limit
 from stoker.model import events
 from stoker.serialization import wire
-from stoker.telemetry.lines import line_for
+from stoker.telemetry.log import line_for
 from stoker.testing import harness
 
 QUEUES = ["default", "orders.fifo", "uploads"]

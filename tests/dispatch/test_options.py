@@ -11,7 +11,7 @@ from aws_lambda_powertools import Logger
 from stoker import App, ConfigError, InvalidCall, Retry, context, current_attempt
 from stoker.backends.base import Outgoing
 from stoker.events import JobSucceeded
-from stoker.telemetry.lines import line_for
+from stoker.telemetry.log import line_for
 from stoker.testing import harness
 from tests.support.dispatching import waiting
 

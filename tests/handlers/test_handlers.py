@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from stoker import ConfigError, Fail, Retry
+from stoker.backends.aws.log import CloudWatchLog
 from stoker.handlers import queue_handler, schedule_handler
-from stoker.telemetry.log import JsonLog
 
 SECRET = "4242-4242"
 
@@ -78,7 +78,7 @@ def logs(app, jobs, capfd):
         lines.extend(map(json.loads, filter(None, capfd.readouterr().out.splitlines())))
         return lines
 
-    with app.connection.connected(replace(jobs.stack.backend, telemetry=JsonLog("shop"))):
+    with app.connection.connected(replace(jobs.stack.backend, telemetry=CloudWatchLog("shop"))):
         yield read
 
 

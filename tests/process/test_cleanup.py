@@ -26,8 +26,8 @@ TAMPERING = {
     "blocks it": lambda: signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM, signal.SIGTERM}),
     "ignores it": lambda: signal.signal(signal.SIGALRM, signal.SIG_IGN),
     "handles it": lambda: signal.signal(signal.SIGALRM, lambda *_: None),
-    "cancels the timer": lambda: signal.timeouts(0),
-    "sets the timer": lambda: signal.timeouts(600),
+    "cancels the timer": lambda: signal.alarm(0),
+    "sets the timer": lambda: signal.alarm(600),
 }
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from stoker import DispatchError, InvalidCall, rate_limit
 from stoker.events import Event
-from stoker.telemetry.lines import line_for
+from stoker.telemetry.log import line_for
 from tests.serialization.test_arguments import taking
 from tests.support.dispatching import requests_to
 

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from stoker import Retry
 from stoker.events import JobFailed
 from stoker.telemetry.frames import stack_frames
-from stoker.telemetry.lines import line_for
+from stoker.telemetry.log import line_for
 
 DJANGO_APP = """
 import asyncio, json, sys
@@ -20,7 +20,7 @@ import django
 from asgiref.sync import sync_to_async
 from django.conf import settings
 from stoker import App, Retry
-from stoker.telemetry.lines import line_for
+from stoker.telemetry.log import line_for
 from stoker.events import JobFailed
 from stoker.testing import harness
 

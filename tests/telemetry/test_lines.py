@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from stoker.backends.aws.log import CloudWatchLog
 from stoker.model.events import JobSucceeded, Trouble, WorkerStopping
-from stoker.telemetry.log import JsonLog
 
 SUCCESS = JobSucceeded(job_id="1", job="ping", queue="default")
 
@@ -14,7 +14,7 @@ SUCCESS = JobSucceeded(job_id="1", job="ping", queue="default")
 @pytest.fixture
 def logged(capfd):
     def logged(event):
-        JsonLog("shop").record(event)
+        CloudWatchLog("shop").record(event)
         return json.loads(capfd.readouterr().out)
 
     return logged

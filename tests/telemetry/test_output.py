@@ -22,10 +22,10 @@ def run(code: str) -> None:
 
 if "--fail" in sys.argv:  # A failure is stored, so it needs a table.
     from msgspec.structs import replace
-    from stoker.telemetry.log import PowertoolsTelemetry
+    from stoker.backends.aws.log import CloudWatchLog
     from stoker.backends.memory import MemoryStack
     stack = MemoryStack(["default"], time.time())
-    ports = replace(stack.ports, telemetry=PowertoolsTelemetry("shop"))
+    ports = replace(stack.backend, telemetry=CloudWatchLog("shop"))
     connection = app.link.connected(ports)
     connection.__enter__()
 

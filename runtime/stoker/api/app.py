@@ -15,6 +15,7 @@ from stoker.api.options import Id, Options, plain_text
 from stoker.api.resources import Lifetime, Resource
 from stoker.api.transactions import AfterCommit
 from stoker.api.workflows import Batch, Chain
+from stoker.backends.aws.queue_names import check_queue_name
 from stoker.engine import Engine
 from stoker.model import callables
 from stoker.model.errors import ConfigError, InvalidCall, InvalidMessage
@@ -25,7 +26,7 @@ from stoker.model.schedule import Missed, Schedule
 from stoker.model.times import Duration, count
 from stoker.registry import Middleware, Registry
 from stoker.serialization import shapes
-from stoker.serialization.signature import to_json
+from stoker.serialization.encoding import to_json
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -62,6 +63,7 @@ class App:
             routes=routes or {},
             defaults=Policy().overridden(timeout, retry),
             max_depth=count(max_depth, "max_depth"),
+            check_name=check_queue_name,
         )
         self.connection = Connection(self.registry)
 

@@ -12,8 +12,9 @@ from stoker.model.errors import ConfigError, InvalidCall
 from stoker.model.quotas import CONTEXT_BYTES, ID_LENGTH
 from stoker.registry import JobDefinition, Registry
 from stoker.serialization import pydantic_models, wire
+from stoker.serialization.encoding import to_json
 from stoker.serialization.message import VERSION
-from stoker.serialization.signature import REQUIRED, Parameter, to_json
+from stoker.serialization.signature import REQUIRED, Parameter
 
 Schema = dict[str, Any]
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from stoker.admin.schedules import ScheduleStatus
 from stoker.backends import aws
+from stoker.backends.aws.log import CloudWatchLog
 from stoker.backends.base import Delivery
 from stoker.cli.output import json_option, listing, note, say, timestamp
 from stoker.cli.params import Seconds, complete_schedule
@@ -21,7 +22,6 @@ from stoker.model.names import is_fifo
 from stoker.model.times import MINUTE
 from stoker.scheduling.slots import INLINE_LINGER, call_for_slot
 from stoker.scheduling.state import SILENCE
-from stoker.telemetry.log import JsonLog
 from stoker.workers.replacement import Launch
 from stoker.workers.signals import listening
 from stoker.workers.ticker import tick_each_minute
@@ -139,7 +139,7 @@ def resume(session: Session, names: tuple[str, ...]) -> None:
         say(f"Resumed {name}.")
 
 
-class _Watchful(JsonLog):
+class _Watchful(CloudWatchLog):
     trouble: Trouble | None = None
 
     def record(self, event: Event) -> None:

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from stoker.api.app import App
 from stoker.api.loading import app_reference, load_app, project
 from stoker.backends import aws
+from stoker.backends.aws.log import CloudWatchLog
 from stoker.backends.aws.stack import LOCAL
 from stoker.cli.output import note
 from stoker.engine import Engine
 from stoker.local.environment import sealing
 from stoker.model.events import Event, Trouble
-from stoker.telemetry.log import JsonLog
 
 
 class Session:
@@ -57,7 +57,7 @@ class Session:
         return self._context.with_resource(self.app.connection.connected(backend))
 
 
-class _Terse(JsonLog):
+class _Terse(CloudWatchLog):
     def record(self, event: Event) -> None:
         if isinstance(event, Trouble):
             note(f"Trouble {event.doing}: {event.exception}")

@@ -8,11 +8,11 @@ from typing import Any
 from msgspec import Struct
 
 from stoker.backends.aws import Stack
+from stoker.backends.aws.log import NAMESPACE
 from stoker.backends.base import Clock
 from stoker.model.errors import StackError
 from stoker.model.times import DAY, HOUR, MINUTE, to_datetime
 from stoker.storage.index import chunks
-from stoker.telemetry.lines import NAMESPACE
 
 FRESH = MINUTE
 QUERIES_A_CALL = 500

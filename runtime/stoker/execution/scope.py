@@ -13,8 +13,8 @@ from stoker.model.errors import InvalidCall, InvalidMessage, StokerError
 from stoker.model.plans import Context, Plan
 from stoker.model.progress import Progress
 from stoker.model.quotas import BATCH_MEMBERS
+from stoker.serialization.encoding import to_json
 from stoker.serialization.message import check_context
-from stoker.serialization.signature import to_json
 
 T = TypeVar("T")
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from stoker.api.app import App
 from stoker.api.loading import load_app
 from stoker.backends import aws
+from stoker.backends.aws.log import CloudWatchLog
 from stoker.backends.aws.stack import LOCAL
 from stoker.backends.base import Clock
 from stoker.execution.job import IncomingJob
@@ -25,7 +26,6 @@ from stoker.local.protocol import Identity, Outline, Raised, Report, Request, Re
 from stoker.model.errors import StokerError
 from stoker.model.events import Event
 from stoker.model.names import clip
-from stoker.telemetry.log import JsonLog
 from stoker.workers.watchdog import start_watchdog
 
 Tell = Callable[[Report], None]
@@ -59,7 +59,7 @@ class Impatient(SkippingClock):
         self._tell(protocol.Skipped(seconds))
 
 
-class Telling(JsonLog):
+class Telling(CloudWatchLog):
     """Log lines leave out a job's own error text, so the events themselves are passed on too."""
 
     def __init__(self, tell: Tell) -> None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def sparing_the_collector() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """What imports make lives on, so searching it for garbage wastes a tenth of a cold start."""
     if "AWS_LAMBDA_FUNCTION_NAME" not in os.environ or not gc.isenabled() or gc.get_freeze_count():
         yield  # The collector is the app's to manage.

@@ -13,7 +13,7 @@ import msgspec
 from stoker.model.errors import ConfigError, InvalidMessage
 from stoker.model.names import suggest
 from stoker.model.row import digest
-from stoker.serialization import plain_values
+from stoker.serialization.encoding import simplify
 
 
 def check(template: str, parameters: Collection[str]) -> None:
@@ -57,5 +57,5 @@ class _KeyFormatter(Formatter):
                 return text.rstrip("0").rstrip(".") if "." in text and "E" not in text else text
             case datetime() if value.tzinfo:
                 return value.astimezone(UTC).isoformat()
-        encoded = msgspec.json.encode(value, order="deterministic", enc_hook=plain_values.simplify)
+        encoded = msgspec.json.encode(value, order="deterministic", enc_hook=simplify)
         return encoded.decode().strip('"')

@@ -1,16 +1,13 @@
 """One parameter of a job: turning its value into JSON, and back."""
 
 import inspect
-import math
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
-from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -20,14 +17,13 @@ from stoker.model import callables
 from stoker.model.errors import ConfigError, InvalidCall, InvalidMessage, UnknownName, Violation
 from stoker.model.names import suggest
 from stoker.model.quotas import PAYLOAD_BYTES
-from stoker.serialization import plain_values, pydantic_models, shapes, wire
+from stoker.serialization import encoding, pydantic_models, shapes, wire
 
 if TYPE_CHECKING:
     from stoker.serialization.constraints import Constraints
 
 REQUIRED = inspect.Parameter.empty
 
-_ENCODER = msgspec.json.Encoder(enc_hook=plain_values.simplify)
 # msgspec's other messages, and those of a class's own checks, can quote the value.
 _SAFE_COMPLAINT = re.compile(
     r"(Expected `[\w| ]+`(, got `\w+`| (of length )?[<>=]* ?-?[\d.]+"
@@ -73,15 +69,15 @@ class Parameter:
 
     def encode(self, value: Any) -> Any:
         """The value as JSON, having checked that the job would get an equal one."""
-        encoded = to_json(self.name, value)
+        encoded = encoding.to_json(self.name, value)
         try:
-            incoming = self._convert(self.normalize(encoded))
-            difference = _difference(value, incoming)
-            incoming = self._constrain(incoming)  # A validator in the hint is meant to change it.
+            received = self._convert(self.normalize(encoded))
+            difference = encoding.difference(value, received)
+            received = self._constrain(received)  # A validator in the hint is meant to change it.
         except InvalidMessage as error:
             raise InvalidCall(str(error)) from None
         if self.constraints and self.constraints.repeats_validators:
-            difference = difference or _difference(value, incoming)
+            difference = difference or encoding.difference(value, received)
         if difference:
             raise InvalidCall(
                 f"The argument {self.name!r} would not arrive as it is: {difference}. "
@@ -126,73 +122,8 @@ class Parameter:
         return f"The argument '{self.name}{inside[1] if inside else ''}' is not valid: {problem}."
 
 
-def to_json(name: str, value: Any) -> Any:
-    try:
-        encoded = _ENCODER.encode(value)
-        if len(encoded) > PAYLOAD_BYTES:
-            raise InvalidCall(
-                f"The argument {name!r} takes {len(encoded):,} bytes, "
-                f"and a call may take {PAYLOAD_BYTES:,}."
-            )
-        # msgspec writes these as null.
-        if b"null" in encoded and _has_nan(
-            msgspec.to_builtins(value, enc_hook=plain_values.simplify)
-        ):
-            raise InvalidCall(f"The argument {name!r} holds NaN or infinity, which JSON has not.")
-        return wire.loads(encoded.decode())
-    except InvalidCall:
-        raise
-    except RecursionError:
-        raise InvalidCall(f"The argument {name!r} {wire.TOO_DEEP}.") from None
-    except InvalidMessage as error:
-        raise InvalidCall(f"The argument {name!r} cannot be sent. {error}") from None
-    except (TypeError, ValueError, OverflowError, msgspec.EncodeError) as error:
-        kind = type(value).__name__
-        if isinstance(error, plain_values.Unsupported) and str(error) != kind:
-            kind += f", holding a {error}"
-        raise InvalidCall(f"The argument {name!r} ({kind}) cannot be encoded as JSON.") from None
-
-
-def _has_nan(value: Any) -> bool:
-    if isinstance(value, dict | list | tuple):
-        return any(map(_has_nan, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, float) and not math.isfinite(value)
-
-
 def _load_custom(cls: type, value: Any) -> Any:
     return pydantic_models.load(cls, wire.dumps(value)) if pydantic_models.is_model(cls) else value
-
-
-def _difference(sent: Any, incoming: Any) -> str | None:
-    """How a value would change on its way, if at all. A tuple may arrive as a list."""
-    if isinstance(sent, Decimal) and not sent.is_finite():
-        return "JSON has no NaN or infinity"
-    if sent == incoming:
-        return None
-    if (parts := _paired_parts(sent, incoming)) is not None:
-        return next(filter(None, starmap(_difference, parts)), None)
-    if isinstance(sent, Mapping) and isinstance(incoming, Mapping):
-        changed = (type(key).__name__ for key in sent if key not in incoming)
-        if (kind := next(changed, "str")) != "str":
-            return f"its {kind} keys would become text, unless the hint is dict[{kind}, ...]"
-    return f"this {type(sent).__name__} would become a different {type(incoming).__name__}"
-
-
-def _paired_parts(sent: Any, incoming: Any) -> Iterable[tuple[Any, Any]] | None:
-    """What to compare in place of two values, if their own `==` is missing or too strict."""
-    if isinstance(sent, datetime) and isinstance(incoming, datetime):
-        # `==` fails in an hour that clocks repeat.
-        return () if sent.isoformat() == incoming.isoformat() else None
-    if isinstance(sent, list | tuple) and isinstance(incoming, list | tuple):
-        return zip(sent, incoming, strict=True) if len(sent) == len(incoming) else None
-    if isinstance(sent, Mapping) and isinstance(incoming, Mapping):
-        return ((sent[k], incoming[k]) for k in sent) if sent.keys() == incoming.keys() else None
-    if type(sent) is not type(incoming):
-        return None
-    if pydantic_models.is_model(type(sent)):  # Its own `==` also minds which fields were set.
-        return [(dict(sent), dict(incoming))]
-    names = getattr(sent, "__struct_fields__", None) or getattr(sent, "__dataclass_fields__", ())
-    return [(getattr(sent, name), getattr(incoming, name)) for name in names] or None
 
 
 def _constraints_of(name: str, hint: Any) -> "Constraints | None":

@@ -1,49 +1,82 @@
-"""One JSON log line for each outcome, in Powertools' format, which also carries its metrics."""
+"""One JSON log line for each event, in Powertools' format.
+
+The text of a job's own exception can quote its arguments. So a line gives only the exception's type
+and where it was raised, and the text is stored with the job.
+"""
 
 import json
 import logging
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
-from stoker.model.events import Event
+from msgspec import Struct, structs
+
+from stoker.model import events
+from stoker.model.errors import JobTimeout, StokerError
+from stoker.telemetry.frames import stack_frames
 from stoker.telemetry.isolation import Isolation
-from stoker.telemetry.lines import embedded_metrics, line_for
 from stoker.telemetry.output import Output
 
+LEVELS = {logging.INFO: "INFO", logging.WARNING: "WARNING", logging.ERROR: "ERROR"}
+
 _ENCODER = json.JSONEncoder(default=str, ensure_ascii=False, separators=(",", ":"))
-_LEVELS = {logging.INFO: "INFO", logging.WARNING: "WARNING", logging.ERROR: "ERROR"}
-_LAMBDA_LEVELS = {"WARN": logging.WARNING, "ERROR": logging.ERROR, "FATAL": logging.CRITICAL}
+_KINDS: dict[type[events.Event], tuple[int, str, str | None]] = {
+    events.JobSucceeded: (logging.INFO, "succeeded", "Succeeded"),
+    events.JobReleased: (logging.INFO, "released", "Released"),
+    events.JobRetrying: (logging.WARNING, "retrying", "Retried"),
+    events.JobSkipped: (logging.INFO, "skipped", "Skipped"),
+    events.JobFailed: (logging.ERROR, "failed", "Failed"),
+    events.JobCancelled: (logging.INFO, "cancelled", "Cancelled"),
+    events.JobDeferred: (logging.INFO, "deferred", None),
+    events.JobDuplicate: (logging.INFO, "duplicate", None),
+    events.MessageIgnored: (logging.INFO, "ignored", None),
+    events.SlotSent: (logging.INFO, "slot sent", None),
+    events.SlotSkipped: (logging.WARNING, "slot skipped", None),
+    events.TickFinished: (logging.INFO, "tick", "Ticks"),
+    events.TickSkipped: (logging.INFO, "tick skipped", None),
+    events.QueueBusy: (logging.WARNING, "queue busy", None),
+    events.WorkerStopping: (logging.INFO, "worker stopping", None),
+    events.Trouble: (logging.ERROR, "trouble", "Trouble"),
+}
+
+
+class Line(Struct, frozen=True):
+    """What is logged and measured for one event."""
+
+    level: int
+    message: str
+    fields: dict[str, Any]
+    metrics: dict[str, tuple[float, str]]
+    """Each metric's value and unit."""
+    measured_at: datetime | None = None
+    """The time of the metrics, if it is not the time of the line."""
 
 
 class JsonLog:
     """Logs events to standard output, and keeps one job's logging state from the next."""
 
-    def __init__(self, stack: str) -> None:
-        self._stack = stack
-        self._by_job = os.environ.get("STOKER_METRICS_BY_JOB", "").lower() in ("1", "true", "yes")
-        self._levels = _level_fields()
+    def __init__(self) -> None:
+        self._levels = {level: {"level": name} for level, name in LEVELS.items()}
         self._isolation = Isolation()
 
-    def record(self, event: Event) -> None:
+    def record(self, event: events.Event) -> None:
         """Write the event's log line, if it has one."""
-        if not (line := line_for(event)):
-            return
-        now = datetime.now(UTC)
-        fields = {
+        if line := line_for(event):
+            text = _ENCODER.encode(self.format(line, datetime.now(UTC)))
+            self._output.write_line(text, critical=line.level >= logging.ERROR)
+
+    def format(self, line: Line, now: datetime) -> dict[str, Any]:
+        """Return the JSON fields of a line. A back end extends this to publish its metrics."""
+        return {
             **self._levels[line.level],
             "message": line.message,
             "timestamp": now.isoformat(timespec="milliseconds"),
             "service": "stoker",
             **line.fields,
-            **embedded_metrics(line, self._stack, now.timestamp(), by_job=self._by_job),
         }
-        if trace := os.environ.get("_X_AMZN_TRACE_ID"):
-            fields["xray_trace_id"] = trace.partition(";")[0].removeprefix("Root=")
-        self._output.write_line(_ENCODER.encode(fields), critical=line.level >= logging.ERROR)
 
     @contextmanager
     def scope(self, keys: Mapping[str, Any]) -> Iterator[None]:
@@ -56,17 +89,32 @@ class JsonLog:
         return Output()  # On first use, so that a producer's streams are left alone.
 
 
-def _level_fields() -> dict[int, dict[str, str]]:
-    """The fields that state each level.
-
-    With the JSON log format, Lambda drops a line whose `level` is below the function's application
-    log level, and its metrics with it. Such a line states Lambda's level, and its own separately.
-    """
-    is_filtered = os.environ.get("AWS_LAMBDA_LOG_FORMAT", "").upper() == "JSON"
-    lowest = os.environ.get("AWS_LAMBDA_LOG_LEVEL", "").upper() if is_filtered else ""
-    return {
-        level: {"level": lowest, "original_level": name}
-        if level <= _LAMBDA_LEVELS.get(lowest, 0) and name != lowest
-        else {"level": name}
-        for level, name in _LEVELS.items()
+def line_for(event: events.Event) -> Line | None:
+    """Describe an event's log line. Returns None for an event that is not logged."""
+    if type(event) not in _KINDS:
+        return None
+    level, message, counter = _KINDS[type(event)]
+    fields: dict[str, Any] = {
+        name: value.isoformat() if isinstance(value, datetime) else value
+        for name, value in structs.asdict(event).items()
+        if name != "exception" and value is not None and value != {}
     }
+    metrics: dict[str, tuple[float, str]] = {counter: (1, "Count")} if counter else {}
+    for field, metric in (("duration", "RunTime"), ("waited", "QueueWait")):
+        if field in fields:
+            metrics[metric] = (round(fields.pop(field) * 1000, 1), "Milliseconds")
+    measured_at = None
+    if isinstance(event, events.WorkerStopping) and event.replaced:
+        # The alarms subtract this from the errors of the period in which the invocation began.
+        metrics["Replaced"], measured_at = (1, "Count"), event.invoked_at
+    if (exception := getattr(event, "exception", None)) is not None:
+        ours = isinstance(exception, StokerError | JobTimeout)
+        fields["error"] = str(exception) if ours else type(exception).__name__
+        fields["stack_frames"] = stack_frames(exception)
+    if fault := fields.pop("fault", None):
+        fields |= {"cause": fault.cause, "error": fault.loggable}
+        if fault.cause == "timeout":
+            metrics["TimedOut"] = (1, "Count")
+        if fault.cause == "dead letter":
+            metrics["DeadLetters"] = (1, "Count")
+    return Line(level, message, fields, metrics, measured_at)

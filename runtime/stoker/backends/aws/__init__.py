@@ -4,12 +4,12 @@ from random import SystemRandom
 
 from stoker.backends.aws.blobs import S3Blobs
 from stoker.backends.aws.clock import AwsClock
+from stoker.backends.aws.log import CloudWatchLog
 from stoker.backends.aws.queues import SqsQueues
 from stoker.backends.aws.stack import Stack
 from stoker.backends.aws.store import DynamoStore
 from stoker.backends.base import Backend
 from stoker.backends.system import in_threads
-from stoker.telemetry.log import JsonLog
 
 __all__ = ["Stack", "connect"]
 
@@ -22,7 +22,7 @@ def connect(stack: Stack) -> Backend:
         store=DynamoStore(stack),
         blobs=S3Blobs(stack, queues.find_bucket),
         clock=clock,
-        telemetry=JsonLog(stack.name),
+        telemetry=CloudWatchLog(stack.name),
         random=SystemRandom(),  # A seeded generator would be cloned by a fork or a snapshot.
         parallel=in_threads,
         hard_kill=True,

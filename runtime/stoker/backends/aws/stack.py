@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from stoker.backends.system import THREADS
 from stoker.model.errors import ConfigError, StackError, StaleReceipt
-from stoker.process.collector import sparing_the_collector
+from stoker.process.collector import gc_paused
 
 if TYPE_CHECKING:
     from stoker.backends.aws.sdk import Clients
@@ -69,7 +69,7 @@ class Stack:
         if self._pid != os.getpid():
             self._start_afresh()
         if (client := self._clients.get((service, read_timeout))) is None:
-            with self._lock, sparing_the_collector():
+            with self._lock, gc_paused():
                 if (service, read_timeout) not in self._clients:
                     self._clients[service, read_timeout] = self._new_client(service, read_timeout)
                 client = self._clients[service, read_timeout]
