@@ -18,7 +18,7 @@ from stoker.model.errors import ConfigError
 from stoker.model.names import suggest
 
 _MACHINES = {"x86_64": "x86_64", "arm64": "aarch64"}
-_FOR_PEOPLE = ("cli", "dashboard", "local", "project", "testing")
+_FOR_PEOPLE = ("cli", "dashboard", "deploy", "local", "testing")
 
 
 class Target(Struct, frozen=True):
