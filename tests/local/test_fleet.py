@@ -83,7 +83,7 @@ def test_the_template_gives_each_queue_its_function(monkeypatch):
     assert functions.worker("orders.fifo") == Function("Worker", 120, "functions.worker.handler")
     assert functions.worker("long").timeout == 900
     assert functions.scheduler == Function("Scheduler", 180, "functions.scheduler.handler")
-    assert Functions.of(UNRULY).executor("default") == Function("Worker", 120, None)
+    assert Functions.of(UNRULY).worker("default") == Function("Worker", 120, None)
 
 
 def test_metrics_in_log_lines_reach_cloudwatch_and_the_oldest_minutes_give_way(services):

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from stoker.backends.aws.stack import LOCAL_REGION
 from stoker.local.functions import ACCOUNT
-from stoker.local.server import TURN
+from stoker.local.server import MOTO_LOCK
 from stoker.model.times import MINUTE, to_datetime
 
 MOST_POINTS = 50_000
@@ -52,7 +52,7 @@ class Metrics:
         """Like CloudWatch, this ignores a line that is not in the embedded metric format."""
         if '"_aws"' not in line:
             return
-        with suppress(msgspec.DecodeError, KeyError, RecursionError), TURN:
+        with suppress(msgspec.DecodeError, KeyError, RecursionError), MOTO_LOCK:
             for key, value in list(_samples(msgspec.json.decode(line, type=dict))):
                 point = self._points.get(key) or self._new_point(key, value)
                 point.min, point.max = min(point.min, value), max(point.max, value)

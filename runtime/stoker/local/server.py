@@ -17,7 +17,7 @@ from werkzeug.wrappers import Request, Response
 
 from stoker.model.errors import ConfigError
 
-TURN = threading.Condition()
+MOTO_LOCK = threading.Condition()
 """Held by whoever touches moto's state, which has no locks of its own."""
 
 
@@ -35,9 +35,9 @@ class Door:
         if refusal := self._refusal(request):
             return Response(f"{refusal}\n", 403)(environ, start_response)
         environ["wsgi.input"] = BytesIO(request.get_data())  # A slow sender must not hold the turn.
-        with TURN:
+        with MOTO_LOCK:
             answer: Iterable[bytes] = self._moto(environ, start_response)
-            TURN.notify_all()
+            MOTO_LOCK.notify_all()
         return answer
 
     def _refusal(self, request: Request) -> str | None:

@@ -22,7 +22,7 @@ from stoker.local import dynamodb, sqs
 from stoker.local.clock import SkippingClock
 from stoker.local.environment import sealed
 from stoker.local.functions import queue_arn
-from stoker.local.server import TURN, Door, serving
+from stoker.local.server import MOTO_LOCK, Door, serving
 from stoker.model.errors import ConfigError
 from stoker.model.names import is_fifo
 from stoker.model.quotas import RETENTION
@@ -61,7 +61,7 @@ class Services:
             self._undo.callback(_forget)
             _forget()
             self.clock = SkippingClock.starting_in(self._undo.enter_context(TemporaryFile()))
-            self._undo.enter_context(sqs.corrected())
+            self._undo.enter_context(sqs.patched())
             self._undo.enter_context(patch("moto.core.utils.utcnow", self._naive_now))
             self.port = self._undo.enter_context(serving(self._door, LOOPBACK, self.port))
             self.endpoint = f"http://{LOOPBACK}:{self.port}"
@@ -118,6 +118,6 @@ class Services:
 
 
 def _forget() -> None:
-    with TURN:
+    with MOTO_LOCK:
         BackendDict.reset()
         reset_model_data()
