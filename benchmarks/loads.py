@@ -28,13 +28,13 @@ def payload(size: int) -> Figures:
     """One job that succeeds, with an argument of this many bytes."""
     app = App()
     job, stack = app.job(note), Metered(app)
-    with app.connection.connected(stack.backend) as engine:
+    with app._connection.connected(stack.backend) as engine:
         job_id = job.dispatch("x" * size)
-        engine.pauses.current()
+        engine.admin.controls()
         stack.calls.clear()
         stack.drain(engine)
         calls = stack.calls.total()
-        assert engine.jobs.require(job_id).state == "succeeded"
+        assert engine.admin.jobs.require(job_id).state == "succeeded"
     return {"AWS calls": calls, "Write units": stack.store.write_units.total()}
 
 
@@ -44,7 +44,7 @@ def tick(size: int) -> Figures:
     job, stack = app.job(note), Metered(app, LATENCY)
     for number in range(size):
         app.schedule(f"task-{number}", job.bind(), cron="* * * * *", tz="Europe/Madrid")
-    with app.connection.connected(stack.backend) as engine:
+    with app._connection.connected(stack.backend) as engine:
         sends, cpu = _moments_of_sends(stack), time.process_time()
         engine.scheduler.tick(Deadline(START + SCHEDULER_TIMEOUT))
     assert stack.queues.depth("default").waiting == size
@@ -59,12 +59,12 @@ def parked(size: int) -> Figures:
     """This many parked jobs, due together, and the last tick that can be the first to see them."""
     app = App()
     job, parking, stack = app.job(note), Metered(app), Metered(app, LATENCY)
-    with app.connection.connected(parking.backend):
+    with app._connection.connected(parking.backend):
         app.dispatch_many(job.using(delay=HOUR).bind() for _ in range(size))
     stack.store.records, stack.store.index = parking.store.records, parking.store.index
     assert len(stack.store.records) == size
     stack.clock.sleep(START + HOUR - HORIZON + MINUTE - stack.clock.now())
-    with app.connection.connected(stack.backend) as engine:
+    with app._connection.connected(stack.backend) as engine:
         sends, began, cpu = _moments_of_sends(stack), stack.clock.now(), time.process_time()
         engine.scheduler.tick(Deadline(began + SCHEDULER_TIMEOUT))
     assert stack.queues.depth("default").delayed == size
@@ -81,7 +81,7 @@ def batch(size: int) -> Figures:
     app, called_back = App(), []
     job, stack = app.job(note), Metered(app)
     then = app.job(lambda: called_back.append(True), name="then")
-    with app.connection.connected(stack.backend) as engine:
+    with app._connection.connected(stack.backend) as engine:
         memory, began = peak_memory(), time.process_time()
         batch_id = app.batch((job.bind() for _ in range(size)), then=then.bind()).dispatch()
         sent = time.process_time()

@@ -73,7 +73,10 @@ class Metered:
 
     def __init__(self, app: App, latency: float = 0) -> None:
         self.clock = FlowingClock(START) if latency else VirtualClock(START)
-        self.queues, self.store = MemoryQueues(self.clock, app.registry.queues), BilledStore()
+        self.queues, self.store = (
+            MemoryQueues(self.clock, app._registry.queues),
+            BilledStore(),
+        )
         self.calls = Counter[str]()
         self.after_call: Callable[[str], None] = lambda name: None
         self._latency = latency

@@ -1,5 +1,8 @@
-"""Effects, through the ports only. Lambda, resident workers and the harness run this one engine."""
+"""Wires the engine together. Lambda, resident workers and the test harness all run this one."""
 
+from msgspec import Struct
+
+from stoker import entry_points
 from stoker.admin.cancellation import Cancellation
 from stoker.admin.jobs import JobAdmin
 from stoker.admin.queues import QueueAdmin
@@ -33,7 +36,8 @@ from stoker.features.workflows.fan_out import FanOut
 from stoker.features.workflows.feature import WorkflowsFeature
 from stoker.features.workflows.ids import WorkflowIds
 from stoker.features.workflows.workflows import Workflows
-from stoker.process.timeouts import Timeouts
+from stoker.model.retry import Policy
+from stoker.process.timeouts import Timeouts, Watchdog
 from stoker.registry import FeatureSet, Registry
 from stoker.scheduling.dead_letters import DeadLetters
 from stoker.scheduling.maintenance import Maintenance
@@ -47,32 +51,48 @@ from stoker.storage.rows import Rows
 from stoker.telemetry.bus import EventBus
 
 
-class Engine:
-    """The parts, wired together. Each depends only on those above it, and on the features."""
+class EngineOptions(Struct, frozen=True, kw_only=True):
+    """What a process may choose when it starts. Nothing changes afterwards."""
 
-    def __init__(self, registry: Registry, backend: Backend) -> None:
-        self.registry, self.backend, clock = registry, backend, backend.clock
-        self.timeouts = timeouts = Timeouts(hard_kill=backend.hard_kill)
-        self.bus = bus = EventBus(registry, backend.telemetry, timeouts)
+    defaults: Policy | None = None
+    """The timeout and retry settings to use in place of the app's defaults."""
+    ignore_maintenance: bool = False
+    """Run jobs even while the app is down for maintenance."""
+    watchdog: Watchdog | None = None
+
+
+class Engine:
+    """An app's registry on a back end, with four entry points.
+
+    Callers use `dispatcher`, `executor`, `scheduler` and `admin`, and may read the `registry` and
+    the `clock`. Each part depends only on those made before it, and on the features.
+    """
+
+    def __init__(
+        self, registry: Registry, backend: Backend, options: EngineOptions | None = None
+    ) -> None:
+        options = options or EngineOptions()
+        self.registry = registry = registry.with_defaults(options.defaults)
+        self._backend, self.clock, clock = backend, backend.clock, backend.clock
+        self._timeouts = timeouts = Timeouts(hard_kill=backend.hard_kill, watchdog=options.watchdog)
+        self._bus = bus = EventBus(registry, backend.telemetry, timeouts)
         by_name: dict[str, Feature] = {}
         features = FeatureSet(registry, by_name)
 
         # Storage
         payloads = Payloads(backend)
-        self.rows = rows = Rows(backend, payloads)
-        self.index = index = Index(backend, rows)
-        self.pauses = pauses = PauseState(rows, clock)
+        rows = Rows(backend, payloads)
+        index = Index(backend, rows)
+        pauses = PauseState(rows, clock, ignore_maintenance=options.ignore_maintenance)
 
         # Dispatch
         publisher = Publisher(backend)
         held = HeldQueues(registry, backend, rows, pauses)
-        self.parking = parking = Parking(
-            registry, backend, rows, index, publisher, pauses, held, bus
-        )
-        self.dispatcher = dispatcher = Dispatcher(
+        parking = Parking(registry, backend, rows, index, publisher, pauses, held, bus)
+        dispatcher = Dispatcher(
             registry, backend, rows, payloads, publisher, parking, features, bus
         )
-        self.bulk = bulk = Bulk(backend, dispatcher, publisher)
+        bulk = Bulk(backend, dispatcher, publisher)
 
         # Execution
         decoder = Decoder(registry, rows, payloads)
@@ -83,7 +103,7 @@ class Engine:
             registry, backend, features, decoder, payloads, follow_ups, deferrals, timeouts, bus
         )
         admission = Admission(registry, clock, features)
-        self.executor = executor = Executor(
+        executor = Executor(
             registry=registry,
             clock=clock,
             features=features,
@@ -104,27 +124,28 @@ class Engine:
             registry, backend, rows, decoder, parking, deferrals, pauses, timers, bus
         )
         by_name["limits"] = LimitsFeature(Limiter(backend, rows, waitlists, bus), waitlists)
-        self.batches = batches = Batches(backend, rows, index)
-        self.chains = chains = Chains(clock, rows)
+        batches = Batches(backend, rows, index)
+        chains = Chains(clock, rows)
         fan_out = FanOut(backend, rows, bulk)
-        self.workflows = workflows = Workflows(
-            registry, backend, rows, payloads, dispatcher, fan_out, chains
-        )
-        self.workflow_ids = WorkflowIds(clock, rows, chains, workflows)
+        workflows = Workflows(registry, backend, rows, payloads, dispatcher, fan_out, chains)
         by_name["workflows"] = WorkflowsFeature(rows, batches, workflows)
 
         # Scheduling
-        self.dead_letters = dead = DeadLetters(
-            registry, backend, rows, decoder, finalizer, parking, bus
-        )
-        self.maintenance = maintenance = Maintenance(
+        dead = DeadLetters(registry, backend, rows, decoder, finalizer, parking, bus)
+        maintenance = Maintenance(
             clock, parking, dead, Sweeper(backend, rows, index), features, bus
         )
         slots = Slots(registry, clock, rows, bulk, pauses, timeouts, bus)
-        self.scheduler = Scheduler(backend, rows, slots, maintenance, executor, timeouts, bus)
+        scheduler = Scheduler(backend, rows, slots, maintenance, executor, timeouts, bus)
 
         # Administration
         cancellation = Cancellation(registry, clock, rows, payloads, parking, batches, chains)
-        self.jobs = JobAdmin(registry, backend, rows, index, payloads, parking, cancellation)
-        self.queues = QueueAdmin(registry, backend, pauses, self.jobs, dead, bus)
-        self.schedules = ScheduleAdmin(registry, clock, rows, index, pauses)
+        jobs = JobAdmin(registry, backend, rows, index, payloads, parking, cancellation)
+        queues = QueueAdmin(registry, backend, pauses, jobs, dead, bus)
+        schedules = ScheduleAdmin(registry, clock, rows, index, pauses)
+
+        ids = WorkflowIds(clock, rows, chains, workflows)
+        self.dispatcher = entry_points.Dispatcher(backend, bulk, ids)
+        self.executor = entry_points.Executor(backend, executor, timeouts)
+        self.scheduler = entry_points.Scheduler(scheduler)
+        self.admin = entry_points.Admin(jobs, queues, schedules, batches)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from copy import copy
 from fnmatch import fnmatchcase
 from os.path import realpath
 from typing import Any, Generic, TypeVar
@@ -18,7 +19,6 @@ from stoker.model.retry import Policy, Retry
 from stoker.model.row import digest
 from stoker.model.rule import Rule
 from stoker.model.schedule import Schedule
-from stoker.model.times import Duration
 from stoker.serialization import message as messages
 from stoker.serialization.message import Message, fingerprint
 from stoker.serialization.signature import Arguments, Signature
@@ -131,10 +131,13 @@ class Registry:
             self._policies[job.name] = self.defaults.overridden(job.timeout, job.retry)
         return self._policies[job.name]
 
-    def override_defaults(self, timeout: Duration | None, retry: Retry | None) -> None:
-        """Change the app's defaults. It is for a worker's start-up, before any job runs."""
-        self.defaults = self.defaults.overridden(timeout, retry)
-        self._policies.clear()
+    def with_defaults(self, defaults: Policy | None) -> "Registry":
+        """A view of this registry with other defaults. It shares every definition."""
+        if defaults is None:
+            return self
+        view = copy(self)
+        view.defaults, view._policies = defaults, {}
+        return view
 
     def route(self, name: str, job: JobDefinition | None = None) -> str:
         """A job's own queue, else the first route that matches, else the default."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from stoker.admin.jobs import Filter
-from stoker.api.app import App
+from stoker.api.app import App, connection_of
 from stoker.model.errors import ConfigError
 from stoker.model.names import is_fifo
 from stoker.model.times import Duration, count, seconds
@@ -24,13 +24,12 @@ def monitor_queues(
 ) -> None:
     """Raise `QueueBusy` for each of these queues, or of all, that has too many waiting."""
     most = count(max_waiting, "max_waiting")
-    watched = [
-        app.registry.check_queue(q) for q in ([queues] if isinstance(queues, str) else queues)
-    ]
+    names = [queues] if isinstance(queues, str) else queues
+    watched = [connection_of(app).registry.check_queue(name) for name in names]
 
     @app.job(name=name, queue=_plain_queue(app), timeout=10)
     def monitor() -> None:
-        app.engine.queues.monitor(most, watched)
+        connection_of(app).engine.admin.queues.monitor(most, watched)
 
     # Inline, or it would wait behind the very backlog that it is to report.
     app.schedule(name, monitor.bind(), cron=cron, missed="skip", inline=True)
@@ -45,21 +44,21 @@ def prune_failed(
     # The age is no argument, so that no message can ask for more to be deleted.
     @app.job(name=name, queue=_plain_queue(app), timeout=2 * _STINT)
     def prune() -> None:
-        jobs, clock = app.engine.jobs, app.engine.backend.clock
-        began = clock.now()
+        admin = connection_of(app).engine.admin
+        jobs, began = admin.jobs, admin.now()
         cutoff = max(began - age, 0)
         for _ in jobs.forget_each(jobs.each(Filter(state="failed", finished_before=cutoff))):
-            if clock.now() > began + _STINT:
+            if admin.now() > began + _STINT:
                 prune.dispatch()
                 return
-        app.engine.batches.prune(cutoff)
+        admin.batches.prune(cutoff)
 
     app.schedule(name, prune.bind(), cron=cron)
 
 
 def _plain_queue(app: App) -> str:
     """`default`, or else the first queue that takes any job, those of Lambda before the rest."""
-    registry = app.registry
+    registry = connection_of(app).registry
     fit = [
         queue for queue in registry.queues if not (is_fifo(queue) or queue in registry.consumers)
     ]

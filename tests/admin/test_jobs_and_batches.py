@@ -70,9 +70,9 @@ def test_a_finished_job_cannot_be_cancelled(stoker, jobs, note):
 
 def test_a_job_that_has_run_since_it_was_listed_is_not_cancelled(jobs, note):
     job_id = note.using(delay=DAY).dispatch("later")
-    listed = list(jobs.engine.jobs.each(Filter(state="waiting")))
+    listed = list(jobs.engine.admin.jobs.each(Filter(state="waiting")))
     jobs.finish()
-    assert list(jobs.engine.jobs.cancel_each(listed, "Too late.")) == []
+    assert list(jobs.engine.admin.jobs.cancel_each(listed, "Too late.")) == []
     assert jobs.job(job_id).state == "succeeded"
 
 

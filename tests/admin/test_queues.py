@@ -169,7 +169,7 @@ def test_a_dead_letter_of_a_finished_or_running_job_is_no_failure(stoker, app, j
     def lose_a_copy():
         jobs.send({"job": "twin", "id": "one"})
         queues.dead_letter("default", [*queues.queues["default"].messages.values()][-1])
-        jobs.engine.maintenance.tasks().work()
+        jobs.engine.scheduler.maintain()
 
     app.job(lose_a_copy, name="twin").using(id="one").dispatch()
     jobs.advance(HOUR)

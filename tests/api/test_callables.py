@@ -146,6 +146,6 @@ def test_a_call_repeated_after_its_job_is_renamed_is_recognized(app):
     app.job(name="new", aliases=["old"])(lambda n: None)
     before = App()
     before.job(name="old")(lambda n: None)
-    recorded = read(before.registry, '{"job": "old", "args": {"n": 1}}').fingerprints
-    repeated = read(app.registry, '{"job": "new", "args": {"n": 1}}').fingerprints
+    recorded = read(before._registry, '{"job": "old", "args": {"n": 1}}').fingerprints
+    repeated = read(app._registry, '{"job": "new", "args": {"n": 1}}').fingerprints
     assert set(recorded) <= set(repeated)

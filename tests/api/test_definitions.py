@@ -32,7 +32,7 @@ def invoice(invoice_id: int) -> None: ...
 def test_a_bad_job_is_refused_by_name(app, options, cause):
     with pytest.raises(ConfigError, match=f"^invoice: .*{cause}"):
         app.job(invoice, **options)
-    assert not app.registry.jobs
+    assert not app._registry.jobs
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def validator(app):
     def twins(counted: Counted, named: Named): ...
 
     app.job(lambda: None, name="ping")
-    schema = json.loads(json.dumps(message_schema(app.registry)))
+    schema = json.loads(json.dumps(message_schema(app._registry)))
     Draft202012Validator.check_schema(schema)
     return Draft202012Validator(schema)
 

@@ -14,7 +14,11 @@ def world(request):
     app = App(queues=["default", "orders.fifo"])
     if request.param == "memory":
         with harness(app) as jobs:
-            yield SimpleNamespace(app=app, backend=app.engine.backend, skip=jobs.stack.clock.sleep)
+            yield SimpleNamespace(
+                app=app, backend=app._connection.engine._backend, skip=jobs.stack.clock.sleep
+            )
     else:
         with local_stack(app) as services:
-            yield SimpleNamespace(app=app, backend=app.engine.backend, skip=services.clock.skip)
+            yield SimpleNamespace(
+                app=app, backend=app._connection.engine._backend, skip=services.clock.skip
+            )

@@ -60,8 +60,6 @@ def test_no_command_scans_the_table_or_purges_a_queue(site, monkeypatch):
     shop.app.call("unknown").using(id="stray").dispatch()
     batch = shop.app.batch([shop.mark.using(delay=86_400).bind("later")]).dispatch()
     monkeypatch.setattr(BaseClient, "_make_api_call", spy)
-    monkeypatch.setattr(shop.app.registry, "defaults", shop.app.registry.defaults)
-    monkeypatch.setattr(shop.app.registry, "listeners", [])
     run("work --once --tries 1")
     assert "stray" in run("failed list")
     assert "There is no job" in run("failed show stray")

@@ -30,7 +30,7 @@ def stock(jobs, total):
         row = replace(
             row, finished=now - total + n, body=StoredText(body), fault=Fault("fail", "No")
         )
-        jobs.engine.rows.create(row.id, row)
+        jobs.engine.admin.jobs.rows.create(row.id, row)
 
 
 def ids(rows):
@@ -132,7 +132,7 @@ def test_an_id_that_cannot_be_retried_fails_the_command_but_not_the_others(stoke
 
 def test_retry_all_fails_if_it_had_to_leave_a_job(stoker, jobs, flaky):
     stock(jobs, 3)
-    jobs.engine.rows.update(JobRow, "n1", lambda row: replace(row, finalized=False))
+    jobs.engine.admin.jobs.rows.update(JobRow, "n1", lambda row: replace(row, finalized=False))
     result = stoker("failed", "retry", "all", status=1)
     assert result.stdout == "Retried 2 jobs.\n"
     assert "'n1' is yet to run" in result.stderr
@@ -140,10 +140,10 @@ def test_retry_all_fails_if_it_had_to_leave_a_job(stoker, jobs, flaky):
 
 def test_a_job_that_someone_else_has_retried_is_not_retried_again(jobs, flaky):
     job_id = fail_now(jobs, flaky)
-    listed, refusals = list(jobs.engine.jobs.each(Filter(state="failed"))), []
+    listed, refusals = list(jobs.engine.admin.jobs.each(Filter(state="failed"))), []
     jobs.retry(job_id)
     jobs.drain()
-    assert list(jobs.engine.jobs.retry_each(listed, refusals.append)) == []
+    assert list(jobs.engine.admin.jobs.retry_each(listed, refusals.append)) == []
     assert len(refusals) == 1
 
 
@@ -173,7 +173,7 @@ def test_an_interrupted_retry_of_ten_thousand_loses_none(stoker, jobs, flaky, br
 
 def test_a_bulk_change_does_not_hold_the_rows_it_has_done(jobs):
     stock(jobs, 3_000)
-    desk = jobs.engine.jobs
+    desk = jobs.engine.admin.jobs
     ours = [tracemalloc.Filter(True, "*/engine/jobs.py"), tracemalloc.Filter(True, "*/shelves.py")]
     retried, held = desk.retry_each(desk.each(Filter(state="failed"))), []
     tracemalloc.start()
@@ -276,4 +276,4 @@ def test_a_long_prune_goes_on_in_further_jobs(app, jobs):
     with intercepting(jobs, lambda *call: jobs.stack.clock.sleep(0.1)):
         jobs.drain()
     assert len(jobs.succeeded("stoker.prune")) > 1
-    assert list(jobs.engine.jobs.each(Filter(state="failed"))) == []
+    assert list(jobs.engine.admin.jobs.each(Filter(state="failed"))) == []

@@ -103,7 +103,7 @@ def test_a_resident_scheduler_sends_each_slot_on_time(app, jobs, note):
 
 
 def test_restart_stops_a_resident_scheduler(stoker, app):
-    app.on(TickFinished)(lambda event: app.engine.queues.restart_workers())
+    app.on(TickFinished)(lambda event: app._connection.engine.admin.queues.restart_workers())
     assert "A restart was asked for." in stoker("schedule", "work").stderr
 
 

@@ -46,7 +46,7 @@ def fail(shop, jobs, count=1):
 
 
 def failed_ids(jobs):
-    return {row.id for row in jobs.engine.jobs.each(Filter(state="failed"))}
+    return {row.id for row in jobs.engine.admin.jobs.each(Filter(state="failed"))}
 
 
 class QuietCloudWatch(Stack):

@@ -73,7 +73,7 @@ def test_only_loopback_names_are_answered(web, host, status):
 def test_an_action_from_another_site_or_port_does_nothing(jobs, visitor, headers):
     response = visitor.client.post(f"{visitor.home}queues/pause?queue=mail", headers=headers)
     assert response.status_code == 403
-    assert not any(queue.paused_until for queue in jobs.engine.queues.status())
+    assert not any(queue.paused_until for queue in jobs.engine.admin.queues.status())
 
 
 def test_another_site_cannot_load_a_page(visitor):

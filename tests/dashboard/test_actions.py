@@ -135,7 +135,7 @@ def test_a_pause_holds_jobs_and_resuming_sends_them_without_a_tick(shop, jobs, v
 
 
 def test_resuming_sends_a_bounded_number_and_ticks_send_the_rest(shop, jobs, visitor):
-    jobs.engine.queues.pause("default")
+    jobs.engine.admin.queues.pause("default")
     shop.app.dispatch_many(shop.ping.bind(number) for number in range(600))
     jobs.advance(3_600)
     visitor.open("queues")
@@ -148,7 +148,7 @@ def test_resuming_sends_a_bounded_number_and_ticks_send_the_rest(shop, jobs, vis
 def test_a_pause_can_be_for_a_set_time(jobs, visitor, length, seconds):
     visitor.open("queues")
     visitor.press("Pause default", ("length", length))
-    assert jobs.engine.queues.status()[0].paused_until == jobs.now.timestamp() + seconds
+    assert jobs.engine.admin.queues.status()[0].paused_until == jobs.now.timestamp() + seconds
 
 
 def test_a_pause_names_the_jobs_that_it_cannot_hold(shop, visitor):
@@ -185,7 +185,9 @@ def test_a_batch_is_cancelled(shop, jobs, visitor):
     visitor.follow("Cancel")
     visitor.press("Cancel the batch")
     jobs.drain()
-    assert [row.state for row in jobs.engine.jobs.each(Filter(batch=batch_id))] == ["cancelled"] * 2
+    assert [row.state for row in jobs.engine.admin.jobs.each(Filter(batch=batch_id))] == [
+        "cancelled"
+    ] * 2
 
 
 def test_a_batchs_failed_members_are_retried_and_no_other_job(shop, jobs, visitor):

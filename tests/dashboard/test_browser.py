@@ -70,7 +70,7 @@ def addresses(shop, jobs):
     shop.mail.using(id="W" * 1_000).dispatch(long)
     jobs.send({"job": long[:200], "id": HOSTILE})
     jobs.finish()
-    jobs.engine.queues.pause("mail", 600)
+    jobs.engine.admin.queues.pause("mail", 600)
     lists = ["?last=7d", "queues", "jobs", "failed", "batches", "schedules", "failed/forget/all"]
     return [*lists, f"batch?id={batch_id}", f"job?id={'W' * 1_000}", f"find?id={'W' * 999}"]
 
@@ -162,7 +162,7 @@ def test_a_refresh_keeps_focus_typing_and_scroll(page, shop, jobs):
     place = button.bounding_box()["y"]
     assert page.evaluate("scrollY") > 500
     [new] = fail(shop, jobs)
-    jobs.engine.jobs.forget(ids[0])
+    jobs.engine.admin.jobs.forget(ids[0])
     five_seconds_pass(page)
     expect(page.locator("tbody tr").first).to_contain_text(new)
     expect(page.locator("tbody")).not_to_contain_text(ids[0])
@@ -173,7 +173,7 @@ def test_a_refresh_keeps_focus_typing_and_scroll(page, shop, jobs):
 
 def test_a_refresh_never_changes_what_the_focused_button_does(page, jobs):
     page.get_by_role("button", name="Pause mail").focus()
-    jobs.engine.queues.pause("mail")
+    jobs.engine.admin.queues.pause("mail")
     five_seconds_pass(page)
     expect(page.get_by_role("button", name="Resume mail")).not_to_be_focused()
 
@@ -237,4 +237,4 @@ def test_a_server_on_another_port_gets_no_cookie_and_cannot_act(page, jobs):
         page.get_by_role("button").click()
         expect(page.locator("main")).to_contain_text("came from another site")
     assert cookies == [{}]
-    assert not jobs.engine.queues.status()[0].down
+    assert not jobs.engine.admin.queues.status()[0].down

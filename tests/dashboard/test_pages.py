@@ -36,9 +36,9 @@ def test_the_overview_leads_with_all_that_is_wrong(shop, jobs, visitor):
     jobs.advance(600)
     jobs.advance(60, ticks=True)
     fail(shop, jobs, 2)
-    jobs.engine.queues.pause("mail", 3_600)
-    jobs.engine.schedules.pause("often")
-    jobs.engine.queues.down()
+    jobs.engine.admin.queues.pause("mail", 3_600)
+    jobs.engine.admin.schedules.pause("often")
+    jobs.engine.admin.queues.down()
     jobs.advance(300)
     text = visitor.open().text
     assert "The app is down for maintenance" in text

@@ -70,7 +70,10 @@ def meter(monkeypatch):
                 places[record.key] = after
 
     with harness(app) as jobs:
-        store, queues = app.engine.backend.store, app.engine.backend.queues
+        store, queues = (
+            app._connection.engine._backend.store,
+            app._connection.engine._backend.queues,
+        )
         watch(store, "put", put)
         watch(store, "delete", lambda *_: used.update(["writes"]))
         watch(store, "get", lambda _, key: used.update(reads=is_its_own(key)))

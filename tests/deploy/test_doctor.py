@@ -266,7 +266,7 @@ def test_a_stack_that_has_never_ticked_is_a_finding_until_it_does(doctor):
         [(_, text)] = findings(doctor(*check, AWS_ENDPOINT_URL=services.endpoint))
         assert "never ticked" in text
 
-        sample.engine.scheduler.tick(max_sleep=0)
+        sample._connection.engine.scheduler.tick(max_sleep=0)
         assert findings(doctor(*check, AWS_ENDPOINT_URL=services.endpoint)) == []
 
 

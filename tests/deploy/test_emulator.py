@@ -109,7 +109,7 @@ def test_a_job_that_hangs_or_exits_is_retried_by_the_same_process(worker, how, e
 
     worker.skip(2)
     assert worker.deliver(how) == DONE
-    assert app.engine.jobs.require(how).state == "succeeded"
+    assert app._connection.engine.admin.jobs.require(how).state == "succeeded"
     assert worker.processes(starts=2) == 1
 
 
@@ -119,7 +119,9 @@ def test_a_job_is_stopped_in_time_for_the_functions_own_limit(start):
 
     worker.invoke({"Records": [{"messageId": "slow", "body": body}]})
 
-    assert "by the time limit of the function" in str(app.engine.jobs.require("slow").fault)
+    assert "by the time limit of the function" in str(
+        app._connection.engine.admin.jobs.require("slow").fault
+    )
 
 
 def test_a_crashed_worker_is_restarted_and_its_job_runs_again(worker):
@@ -131,7 +133,7 @@ def test_a_crashed_worker_is_restarted_and_its_job_runs_again(worker):
     assert worker.logged("retrying", "cause", 1) == ["crash"]
     assert worker.deliver("crash") == DONE
 
-    row = app.engine.jobs.require("crash")
+    row = app._connection.engine.admin.jobs.require("crash")
     assert (row.state, row.tries) == ("succeeded", 2)
     assert worker.processes(starts=3) == 2
 
@@ -149,7 +151,7 @@ def test_a_crashed_scheduler_is_restarted_and_has_left_its_job_on_the_queue(sche
     assert scheduler.tick("well") == {}
     assert scheduler.processes(starts=2) == 2
 
-    queues = app.engine.backend.queues
-    app.engine.backend.clock.skip(900)
+    queues = app._connection.engine._backend.queues
+    app._connection.engine._backend.clock.skip(900)
     messages = queues.receive("default", most=10, wait=0, hide=30)
     assert any(json.loads(it.body)["id"].startswith("crash@") for it in messages)

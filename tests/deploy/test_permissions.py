@@ -79,7 +79,7 @@ def acting_as(services):
     @contextmanager
     def acting_as(policy, also=()):
         calls = set()
-        with app.connection.connected(services.backend()), recording("local", calls):
+        with app._connection.connected(services.backend()), recording("local", calls):
             yield
         assert not denied(policy, calls)
         # S3 itself asks for ListBucket, to tell a reader that an object is missing.
@@ -108,7 +108,7 @@ def produce():
 
 def work(services):
     """As Lambda does, whose mapping receives and deletes under the function's role."""
-    queues, handle = app.engine.backend.queues, queue_handler(app)
+    queues, handle = app._connection.engine._backend.queues, queue_handler(app)
     for _ in range(3):
         for queue in QUEUES:
             while found := queues.receive(queue, most=1, wait=0, hide=60):
@@ -143,15 +143,15 @@ def test_the_scheduler(services, acting_as):
     queues = aws.connect(services.stack).queues
     for dead, order in (("dead", {}), ("dead.fifo", {"group": "a", "deduplication": "a"})):
         queues.send(dead, [Outgoing(body=json.dumps({"job": "keep", "id": dead}), **order)])
-    app.engine.backend.blobs.put(f"payloads/v1/job:orphan/{'0' * 32}", b"")
-    app.engine.queues.down()
-    app.engine.queues.up()
+    app._connection.engine._backend.blobs.put(f"payloads/v1/job:orphan/{'0' * 32}", b"")
+    app._connection.engine.admin.queues.down()
+    app._connection.engine.admin.queues.up()
     services.clock.skip(1000)
     with acting_as("SchedulerPolicy"):
         for wait in (0, 20 * DAY):
             services.clock.skip(wait + 119 - services.clock.now() % 60)
             schedule_handler(app)({}, None)
-    assert app.engine.jobs.require("dead.fifo").state == "failed"
+    assert app._connection.engine.admin.jobs.require("dead.fifo").state == "failed"
 
 
 def test_an_operator(services, acting_as):
@@ -176,15 +176,15 @@ def test_an_operator(services, acting_as):
             result = CliRunner().invoke(stoker, ["--app", f"{__name__}:app", *command.split()])
             assert result.exit_code == 0, f"{command}: {result.output}"
         token = "t" * 16
-        browser = create(app.engine, services.stack, token).test_client()
+        browser = create(app._connection.engine, services.stack, token).test_client()
         assert browser.get(f"/?token={token}", follow_redirects=True).status_code == 200
 
 
 def test_a_call_outside_a_policy_is_denied(services):
     calls = set()
     with recording("local", calls):
-        app.engine.backend.queues.receive("high", most=1, wait=0, hide=1)
-        app.engine.backend.blobs.put("elsewhere", b"")
+        app._connection.engine._backend.queues.receive("high", most=1, wait=0, hide=1)
+        app._connection.engine._backend.blobs.put("elsewhere", b"")
 
     assert denied("ProducerPolicy", calls) == {
         ("sqs:ReceiveMessage", "HighQueue"),

@@ -38,14 +38,14 @@ def send(app, tmp_path, invoice_seven_is_sent_once):
 
     def send(*command, **settings):
         with local_stack(app) as services:
-            settings["QUEUE_URL"] = app.engine.backend.queues.url("default")
+            settings["QUEUE_URL"] = app._connection.engine._backend.queues.url("default")
             # Should a tool ignore its endpoint, its request still cannot leave this machine.
             settings |= {"https_proxy": services.endpoint, "no_proxy": "127.0.0.1"}
             for _ in range(2):
                 subprocess.run(
                     command, env=services.environment() | settings, cwd=tmp_path, check=True
                 )
-            assert app.engine.backend.queues.depth("default").waiting == 2
+            assert app._connection.engine._backend.queues.depth("default").waiting == 2
             work(app)
         assert invoice_seven_is_sent_once()
 

@@ -45,7 +45,7 @@ app.job(lambda: 1 / 0, name="raises")
 app.job(consume, consumes="uploads")
 app.schedule("nightly", app.call("ping"), cron="0 0 1 7 *", overlap=False)
 
-names = st.sampled_from([*app.registry.jobs, "ping", "raises", "stoker.relay", "unknown"])
+names = st.sampled_from([*app._registry.jobs, "ping", "raises", "stoker.relay", "unknown"])
 words = st.sampled_from([*QUEUES, "", "dead", "nightly", "0" * 32, "x" * 2000, "\uffff\0"])
 texts = words | st.text(max_size=8)
 whole = (

@@ -41,7 +41,7 @@ def hold_a_job(jobs):
 
 
 def waiting(jobs):
-    return [row.id for row in jobs.engine.jobs.each(Filter(state="waiting"))]
+    return [row.id for row in jobs.engine.admin.jobs.each(Filter(state="waiting"))]
 
 
 def queries_of_a_tick(jobs):
@@ -53,22 +53,22 @@ def queries_of_a_tick(jobs):
 
 @pytest.mark.parametrize("new_queue", ["email", "default"], ids=["renamed", "removed"])
 def test_a_job_held_in_maintenance_outlives_its_queue(jobs, new_queue):
-    jobs.engine.queues.down()
+    jobs.engine.admin.queues.down()
     job_id = hold_a_job(jobs)
     deploy(jobs, new_queue)
     jobs.advance(HOUR, ticks=True)
     assert waiting(jobs) == [job_id]
-    jobs.engine.queues.up()
-    assert sum(jobs.engine.queues.release_held()) == 1
+    jobs.engine.admin.queues.up()
+    assert sum(jobs.engine.admin.queues.release_held()) == 1
     deliver(jobs, receive(jobs, new_queue))
     assert jobs.job(job_id).state == "succeeded"
 
 
 def test_a_job_that_was_stranded_long_ago_is_found(jobs):
-    jobs.engine.queues.down()
+    jobs.engine.admin.queues.down()
     job_id = hold_a_job(jobs)
     deploy(jobs, "email")
-    jobs.engine.queues.up()
+    jobs.engine.admin.queues.up()
     jobs.stack.clock.sleep(30 * DAY)
     jobs.tick()
     jobs.drain()
@@ -77,25 +77,25 @@ def test_a_job_that_was_stranded_long_ago_is_found(jobs):
 
 @pytest.mark.parametrize("new_queue", ["email", "default"], ids=["renamed", "removed"])
 def test_a_pause_does_not_outlive_its_queue(jobs, new_queue):
-    jobs.engine.queues.pause("mail")
+    jobs.engine.admin.queues.pause("mail")
     job_id = hold_a_job(jobs)
     deploy(jobs, new_queue)
     jobs.advance(2 * MINUTE, ticks=True)
     assert jobs.job(job_id).state == "succeeded"
-    assert jobs.engine.queues.paused() == ["mail"]
-    jobs.engine.queues.resume("mail")
-    assert jobs.engine.queues.paused() == []
+    assert jobs.engine.admin.queues.paused() == ["mail"]
+    jobs.engine.admin.queues.resume("mail")
+    assert jobs.engine.admin.queues.paused() == []
 
 
 def test_a_rerouted_job_obeys_the_pause_of_its_new_queue(jobs):
-    jobs.engine.queues.pause("mail")
+    jobs.engine.admin.queues.pause("mail")
     job_id = hold_a_job(jobs)
     deploy(jobs, "email")
-    jobs.engine.queues.pause("email")
+    jobs.engine.admin.queues.pause("email")
     jobs.advance(HOUR, ticks=True)
     assert waiting(jobs) == [job_id]
     assert len(jobs.events(events.JobDeferred)) == 1
-    jobs.engine.queues.resume("email")
+    jobs.engine.admin.queues.resume("email")
     jobs.advance(2 * MINUTE, ticks=True)
     assert jobs.job(job_id).state == "succeeded"
 
@@ -104,10 +104,10 @@ def test_a_rerouted_job_obeys_the_pause_of_its_new_queue(jobs):
 def test_a_tick_costs_what_it_did_before_the_hold(jobs, hold, let_go):
     usual = queries_of_a_tick(jobs)
     for _ in range(2):
-        hold(jobs.engine.queues)
+        hold(jobs.engine.admin.queues)
         job_id = hold_a_job(jobs)
         jobs.advance(2 * MINUTE, ticks=True)
-        let_go(jobs.engine.queues)
+        let_go(jobs.engine.admin.queues)
         assert queries_of_a_tick(jobs) > usual
         jobs.advance(6 * MINUTE, ticks=True)
         assert jobs.job(job_id).state == "succeeded"
@@ -117,9 +117,9 @@ def test_a_tick_costs_what_it_did_before_the_hold(jobs, hold, let_go):
 @holds
 def test_a_hold_that_begins_and_ends_between_two_ticks_strands_nothing(jobs, hold, let_go):
     for _ in range(2):
-        hold(jobs.engine.queues)
+        hold(jobs.engine.admin.queues)
         job_id = hold_a_job(jobs)
-        let_go(jobs.engine.queues)
+        let_go(jobs.engine.admin.queues)
         jobs.advance(10 * MINUTE, ticks=True)
         assert jobs.job(job_id).state == "succeeded"
 
@@ -129,13 +129,13 @@ def test_a_hold_that_begins_and_ends_between_two_ticks_strands_nothing(jobs, hol
     ("stall", "within"), [(4 * MINUTE, MINUTE), (15 * MINUTE, HOUR), (2 * HOUR, DAY)]
 )
 def test_a_job_that_a_stalled_worker_holds_late_still_runs(jobs, hold, let_go, stall, within):
-    hold(jobs.engine.queues)
+    hold(jobs.engine.admin.queues)
     job_id = jobs.send({"job": "send"}, queue="mail")
     worker, stalls = another_process(jobs), [stall]
 
     def stall_before_holding(name, *args):
         if name == "store.put" and '"held":true' in args[0].data and stalls:
-            let_go(jobs.engine.queues)
+            let_go(jobs.engine.admin.queues)
             jobs.advance(stalls.pop(), ticks=True)
 
     with intercepting(jobs, stall_before_holding):
@@ -150,11 +150,11 @@ def test_a_job_that_a_stalled_worker_holds_late_still_runs(jobs, hold, let_go, s
 
 def test_a_search_that_is_stopped_goes_on_in_the_next_tick(jobs, monkeypatch):
     monkeypatch.setattr("stoker.dispatch.held_queues._PAGE", 1)
-    jobs.engine.queues.down()
+    jobs.engine.admin.queues.down()
     ids = {hold_a_job(jobs) for _ in range(5)}
     deploy(jobs, "email")
     for _ in range(6):
-        next(jobs.engine.parking.held_queues.search(), None)
+        next(jobs.engine.admin.jobs.parking.held_queues.search(), None)
     assert set(waiting(jobs)) == ids
 
 
@@ -163,9 +163,9 @@ def test_held_jobs_are_released_though_the_search_is_refused(jobs, monkeypatch):
         raise StackError("AWS answered AccessDeniedException.")
 
     monkeypatch.setattr(jobs.stack.store, "shelves", refuse)
-    jobs.engine.queues.down()
+    jobs.engine.admin.queues.down()
     job_id = hold_a_job(jobs)
-    jobs.engine.queues.up()
+    jobs.engine.admin.queues.up()
     jobs.advance(2 * MINUTE, ticks=True)
     assert jobs.job(job_id).state == "succeeded"
     assert "searching the index" in jobs.events(Trouble)[0].doing

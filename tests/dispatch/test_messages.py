@@ -58,7 +58,7 @@ def test_it_fails_with_its_cause_and_its_body(jobs, ran, case):
     [failure] = jobs.failed()
     assert [word for word in case["naming"] if word not in failure.error] == []
     assert len(jobs.events(JobRetrying)) == (0 if case["fails"] == "at once" else 2)
-    assert jobs.engine.jobs.body(jobs.job(failure.id)) == case["body"]
+    assert jobs.engine.admin.jobs.body(jobs.job(failure.id)) == case["body"]
     assert ran == []
 
 

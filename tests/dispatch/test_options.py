@@ -219,7 +219,7 @@ def test_a_producer_dispatches_by_name_without_the_jobs_code(app, jobs):
     def charge(customer: int, amount: Decimal, job: str = ""): ...
 
     producer = App()
-    with producer.connection.connected(jobs.stack.backend):
+    with producer._connection.connected(jobs.stack.backend):
         call = producer.call("charge", customer=1, amount=Decimal("0.10"), job="j")
         call.using(delay=86_400).dispatch()
         producer.call("charge", customer="x", amount=1).dispatch()

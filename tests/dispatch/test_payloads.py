@@ -63,8 +63,8 @@ def test_a_body_too_big_for_a_row_is_kept_when_it_fails_until_it_is_forgotten(jo
     body = "no JSON " * 100_000
     job_id = jobs.send(body)
     jobs.drain()
-    assert jobs.engine.jobs.body(jobs.job(job_id)) == body
-    jobs.engine.jobs.forget(job_id)
+    assert jobs.engine.admin.jobs.body(jobs.job(job_id)) == body
+    jobs.engine.admin.jobs.forget(job_id)
     assert objects == {}
 
 
@@ -109,7 +109,7 @@ def test_a_pointer_reaches_only_the_payloads_of_its_own_id(jobs, note, objects):
     jobs.drain()
     jobs.assert_failed(note, error="not in the bucket", times=len(pointers) + 1)
     for failure in jobs.failed():
-        jobs.engine.jobs.forget(failure.id)
+        jobs.engine.admin.jobs.forget(failure.id)
     assert (note.seen, len(objects), jobs.events(Trouble)) == ([], 2, [])
 
 
@@ -167,7 +167,7 @@ def test_a_large_context_is_refused_on_both_sides(jobs, note):
 def test_through_the_sdk_a_payload_goes_by_the_bucket(app, note):
     with local_stack(app):
         note.using(id="any / text ✓").dispatch(BIG)
-        blobs = app.engine.backend.blobs
+        blobs = app._connection.engine._backend.blobs
         assert len(blobs.listing(after="", most=10)) == 1
         work(app)
         assert (note.seen == [BIG], blobs.listing(after="", most=10)) == (True, [])

@@ -87,11 +87,11 @@ def test_a_bucket_notifies_its_consumer_and_its_test_event_is_ignored(app, servi
         Bucket="scans", NotificationConfiguration={"QueueConfigurations": [rule]}
     )
     s3.put_object(Bucket="scans", Key="a.pdf", Body=b"123")
-    assert app.engine.backend.queues.depth("uploads").waiting == 2
+    assert app._connection.engine._backend.queues.depth("uploads").waiting == 2
     work(app, "uploads")
     assert seen == [Notification([Record("ObjectCreated:Put", Entity(Object("a.pdf", 3)))])]
-    assert app.engine.backend.queues.depth("uploads") == Depth(0, 0, 0)
-    assert list(app.engine.jobs.each(Filter(state="failed"))) == []
+    assert app._connection.engine._backend.queues.depth("uploads") == Depth(0, 0, 0)
+    assert list(app._connection.engine.admin.jobs.each(Filter(state="failed"))) == []
 
 
 @pytest.mark.parametrize("commits", [True, False])
@@ -115,7 +115,7 @@ def test_a_transaction_item_runs_if_and_only_if_it_commits(app, services, note, 
     work(app)
     assert note.seen == []
     for _ in range(2):
-        app.engine.scheduler.tick()
+        app._connection.engine.scheduler.tick()
         services.clock.skip(60)
         work(app)
     assert sorted(note.seen, key=len) == (values if commits else [])
@@ -155,7 +155,7 @@ def test_a_body_that_does_not_fit_fails_and_stays_data_when_retried(app, jobs, n
     jobs.retry(job_id)
     jobs.drain()
     jobs.assert_failed(consume, error="key", times=2)
-    assert (jobs.engine.jobs.body(jobs.job(job_id)), note.seen) == (MESSAGE, [])
+    assert (jobs.engine.admin.jobs.body(jobs.job(job_id)), note.seen) == (MESSAGE, [])
 
 
 def test_a_consumer_can_be_dispatched_and_no_other_job_may_use_its_queue(app, jobs, note):

@@ -44,7 +44,7 @@ def test_threads_dispatch_at_once_from_a_cold_start(app, note):
 def test_forked_children_have_their_own_connections_ids_and_transactions(app, note):
     code = """
 send("before")
-client = lambda: app.engine.ports.queues._sqs
+client = lambda: app._connection.engine._backend.queues._sqs
 inherited = client()
 with app.after_commit():
     for _ in range(2):
@@ -93,7 +93,7 @@ def test_the_sdks_retry_of_a_send_that_landed_makes_one_job(app, note, options, 
         note.using(**options).dispatch(1)
         assert attempts == [1, 2]
         services.clock.skip(1_000)
-        app.engine.maintenance.tasks().work()
+        app._connection.engine.scheduler.maintain()
         work(app, options.get("queue", "default"))
     assert note.seen == [1]
 
@@ -108,7 +108,7 @@ def test_a_server_that_never_answers_costs_a_few_short_tries(app, note, monkeypa
         impatient.meta.events.register("before-send", lambda **request: tries.append(1))
         monkeypatch.setattr(stack, "client", lambda service: impatient)
         monkeypatch.setattr("botocore.endpoint.time.sleep", lambda seconds: None)
-        with app.connection.connected(aws.connect(stack)), pytest.raises(DispatchError) as raised:
+        with app._connection.connected(aws.connect(stack)), pytest.raises(DispatchError) as raised:
             note.dispatch(1)
     assert isinstance(raised.value.__cause__.__cause__, ReadTimeoutError)
     assert (len(tries), raised.value.unsent) == (3, [note.bind(1)])

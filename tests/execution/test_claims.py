@@ -37,7 +37,7 @@ def test_a_plain_success_costs_two_calls(jobs, work):
 
 def test_a_first_attempt_that_must_retry_costs_three(app, jobs):
     app.job(lambda: 1 / 0, name="doomed").dispatch()
-    jobs.engine.pauses.current()
+    jobs.engine.admin.controls()
     delivery = receive(jobs)
     with counting(jobs) as calls:
         deliver(jobs, delivery)
@@ -123,7 +123,7 @@ def test_nothing_is_acknowledged_unrecorded_in_an_outage(app, jobs, service):
         jobs.advance(300)
         assert jobs.stack.queues.queues["default"].messages
     jobs.finish()
-    assert "x" * 100_000 in jobs.engine.jobs.body(jobs.job(job_id))
+    assert "x" * 100_000 in jobs.engine.admin.jobs.body(jobs.job(job_id))
 
 
 @pytest.mark.parametrize("call", range(16))
@@ -209,4 +209,4 @@ def test_clearing_a_queue_counts_jobs_and_not_their_messages(app, jobs):
     call = app.job(lambda: None, name="call").using(id="same")
     for _ in range(3):
         call.dispatch()
-    assert len(list(jobs.engine.queues.clear("default"))) == 1
+    assert len(list(jobs.engine.admin.queues.clear("default"))) == 1

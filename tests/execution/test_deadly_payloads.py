@@ -126,7 +126,7 @@ def test_an_unopened_call_whose_id_is_taken_is_kept_unless_a_duplicate(
             dead_letter_all(jobs)
         drain_through_deaths(jobs)
     jobs.finish()
-    for row in list(jobs.engine.jobs.each(Filter(state="failed"))):
+    for row in list(jobs.engine.admin.jobs.each(Filter(state="failed"))):
         jobs.retry(row.id)
     jobs.finish()
     assert ran == sorted({len(BIG), len(text)})

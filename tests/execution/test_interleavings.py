@@ -75,7 +75,7 @@ def test_a_plain_message_holds_its_unique_key_while_it_waits(jobs, define, ran, 
     define(unique="key")
     at = {"at": (jobs.now + timedelta(hours=1)).isoformat()} if wait == "delay" else {}
     if wait == "pause":
-        jobs.engine.queues.pause("default", HOUR)
+        jobs.engine.admin.queues.pause("default", HOUR)
     jobs.send({"job": "note", "args": [1]} | at)
     jobs.send({"job": "note", "args": [2]} | at)
     jobs.finish()
@@ -109,7 +109,7 @@ def test_a_dead_letter_is_kept_if_another_call_takes_its_id_meanwhile(jobs, defi
     note.dispatch(2)
     other = receive(jobs)
     with ahead_of(jobs, "store.put", "job:shared", lambda: jobs.engine.executor.execute(other)):
-        jobs.engine.maintenance.tasks().work()
+        jobs.engine.scheduler.maintain()
     assert ran == [2]
     [kept] = [key for key in jobs.stack.store.records.values() if '"state":"failed"' in key.data]
     assert r"{\"version\":1}" in kept.data
@@ -136,7 +136,7 @@ def test_a_member_cancelled_before_it_is_sent_to_a_consumer_is_counted():
     app, ids = App(["default", "inbox"]), []
     consume = app.job(lambda body: None, name="consume", consumes="inbox")
     with harness(app) as jobs:
-        jobs.engine.bus.witness = lambda job_id, message: ids.append(job_id)
+        jobs.engine._bus.witness = lambda job_id, message: ids.append(job_id)
         with ahead_of(jobs, "store.put", "job:", lambda: app.cancel(ids[0])):
             batch = app.batch([consume.bind("data")]).dispatch()
         jobs.finish()
@@ -148,7 +148,7 @@ def test_an_empty_batch_cut_short_never_looks_like_a_running_one(app, jobs, call
     with dying_at(jobs, call):
         app.batch([]).dispatch()
     jobs.advance(HOUR)
-    [batch] = jobs.engine.batches.page().items
+    [batch] = jobs.engine.admin.batches.page().items
     assert batch.state in ("incomplete", "succeeded")
 
 
@@ -161,7 +161,7 @@ def test_a_cancelled_job_is_not_remembered_for_as_long_as_its_delay(app, jobs, d
     job_id = define().using(delay=1_000 * DAY).dispatch(1)
     app.cancel(job_id)
     jobs.advance(16 * DAY)
-    assert jobs.engine.jobs.get(job_id) is None
+    assert jobs.engine.admin.jobs.get(job_id) is None
 
 
 def test_retrying_a_relay_cannot_outrank_a_members_later_report():

@@ -37,10 +37,10 @@ def test_the_hook_the_key_and_the_records_have_what_was_sent(app, jobs, hint, ma
     spoil.on_failure(lambda failure, value: hooked.append(value))
     spoil.dispatch(make())
     name = digest("spoil", key_templates.fill("{value}", {"value": make()}))
-    assert jobs.engine.rows.get(UniqueRow, name).row
+    assert jobs.engine.admin.jobs.rows.get(UniqueRow, name).row
     jobs.finish()
     assert hooked == [make()]
-    assert jobs.engine.rows.get(UniqueRow, name).row is None
+    assert jobs.engine.admin.jobs.rows.get(UniqueRow, name).row is None
     jobs.assert_failed(spoil.bind(make()))
 
 

@@ -43,7 +43,7 @@ def test_the_failed_store_has_the_payload_the_traceback_and_each_attempt(app, jo
     jobs.advance(timedelta(days=400))
 
     row = jobs.job("7")
-    assert jobs.engine.jobs.body(row) == body
+    assert jobs.engine.admin.jobs.body(row) == body
     assert "in doomed" in row.fault.traceback
     assert "runner.py" not in row.fault.traceback
     assert [past.error for past in row.history] == [

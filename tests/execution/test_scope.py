@@ -175,10 +175,13 @@ def test_calling_a_job_runs_its_body_with_its_resources(app, connection, story):
 
 
 def test_an_override_lasts_as_long_as_the_harness(app, connection):
+    get = connection.get
     with harness(app) as jobs:
         jobs.override(connection, "fake")
         assert connection.get() == "fake"
-    assert not connection.overrides
+        assert get() == "fake"
+    with pytest.raises(StokerError, match="no job is running"):
+        get()
 
 
 @pytest.mark.parametrize("misbehave", [lambda: 1 / 0, lambda: time.sleep(60), sys.exit])

@@ -78,7 +78,7 @@ def logs(app, jobs, capfd):
         lines.extend(map(json.loads, filter(None, capfd.readouterr().out.splitlines())))
         return lines
 
-    with app.connection.connected(replace(jobs.stack.backend, telemetry=CloudWatchLog("shop"))):
+    with app._connection.connected(replace(jobs.stack.backend, telemetry=CloudWatchLog("shop"))):
         yield read
 
 

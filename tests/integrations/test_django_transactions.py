@@ -139,7 +139,7 @@ def test_with_two_databases_a_dispatch_waits_for_both(note, sent, caplog):
 
 
 def test_only_the_named_databases_hold(app, note, sent):
-    app.connection.deferrers.clear()
+    app._connection.deferrers.clear()
     install(app, "default")
     with atomic("audit"):
         note.dispatch(1)
@@ -214,6 +214,6 @@ def test_the_manuals_example(app, jobs):
     def ship(order_id: int): ...
 
     [example] = [code for code in examples("transactions.md", "python") if "django" in code]
-    app.connection.deferrers.clear()
+    app._connection.deferrers.clear()
     exec(example, {"app": app, "ship": ship})
     jobs.assert_dispatched(ship, times=1)

@@ -23,7 +23,7 @@ def story():
 def replacements(jobs, monkeypatch):
     """The reasons for which a worker would have replaced its process."""
     reasons = []
-    monkeypatch.setattr(jobs.engine.timeouts, "request_replacement", reasons.append)
+    monkeypatch.setattr(jobs.engine._timeouts, "request_replacement", reasons.append)
     return reasons
 
 

@@ -120,9 +120,9 @@ def test_a_core_connections_transaction_is_rolled_back_too(app, jobs, database, 
 def test_a_worker_also_ends_a_transaction_that_began_at_import(app, database, engine):
     session = Session(engine)
     session.execute(text("select 1"))
-    stack = MemoryStack(app.registry.queues, START.timestamp())
+    stack = MemoryStack(app._registry.queues, START.timestamp())
     with (
-        app.connection.connected(replace(stack.backend, hard_kill=True)) as worker,
+        app._connection.connected(replace(stack.backend, hard_kill=True)) as worker,
         ExitStack() as exits,
     ):
         app.job(lambda: session.execute(text(insert("uncommitted"))), name="a").dispatch()

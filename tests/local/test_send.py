@@ -35,7 +35,7 @@ def ship(
 
 @pytest.fixture(scope="module")
 def services():
-    with Services(app.registry.queues) as services:
+    with Services(app._registry.queues) as services:
         yield services
 
 
@@ -71,7 +71,7 @@ def received(services, queue="default"):
 )
 def test_values_are_read_by_the_jobs_hints(services, send, argument, value):
     result = send("ship", "order-id=7", argument)
-    reading = read(app.registry, received(services).body)
+    reading = read(app._registry, received(services).body)
     arguments = reading.call()[1]
     assert (arguments["order_id"], arguments[argument.partition("=")[0]]) == (7, value)
     assert result.stdout == f"{reading.message.id}\n"

@@ -15,7 +15,7 @@ JOBS_A_SECOND = 10_000
 def run(jobs, **options):
     app = App()
     job, stack = app.job(loads.note, **options), Metered(app)
-    with app.connection.connected(stack.backend) as engine:
+    with app._connection.connected(stack.backend) as engine:
         app.dispatch_many(job.bind(str(number)) for number in range(jobs))
         stack.drain(engine)
     return stack
@@ -29,7 +29,7 @@ def test_a_success_takes_three_write_units_whatever_its_payload(size, calls):
 def test_a_long_id_and_group_still_take_three_write_units():
     app = App()
     job, stack = app.job(loads.note, name="n" * 60), Metered(app)
-    with app.connection.connected(stack.backend) as engine:
+    with app._connection.connected(stack.backend) as engine:
         job.using(id="i" * 100, group="g" * 100).dispatch()
         stack.drain(engine)
     assert stack.store.write_units.total() == 3
@@ -45,7 +45,7 @@ def test_no_key_fills_its_partition_at_ten_thousand_jobs_a_second(options):
 def test_the_controls_are_read_once_in_five_seconds():
     app = App()
     job, stack = app.job(loads.note), Metered(app)
-    with app.connection.connected(stack.backend) as engine:
+    with app._connection.connected(stack.backend) as engine:
         for _ in range(20):
             job.dispatch()
             stack.drain(engine)

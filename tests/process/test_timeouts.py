@@ -57,7 +57,7 @@ def invoke():
     """Send one message and hand it to the real handler, in a process of its own."""
     app = App()
     with local_stack(app) as services:
-        queues = app.engine.backend.queues
+        queues = app._connection.engine._backend.queues
 
         def invoke(job, options="timeout=0.2", left=120_000):
             app.call("job").using(id="a").dispatch()
@@ -82,7 +82,7 @@ def invoke():
             return SimpleNamespace(
                 process=process,
                 lines=lines,
-                row=app.engine.jobs.get("a"),
+                row=app._connection.engine.admin.jobs.get("a"),
                 depth=queues.depth("default"),
             )
 

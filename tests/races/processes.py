@@ -28,28 +28,28 @@ def joined(app, address):
         clock = SkippingClock.starting_in(file)
         clock.skip(ahead)
         ports = replace(aws.connect(aws.Stack("local", endpoint)), clock=clock)
-        with app.connection.connected(ports) as engine:
+        with app._connection.connected(ports) as engine:
             yield engine
 
 
 def receive(engine, wait=0):
-    return engine.backend.queues.receive("default", most=1, wait=wait, hide=60)
+    return engine._backend.queues.receive("default", most=1, wait=wait, hide=60)
 
 
 def deliver(engine, delivery):
     if (reply := engine.executor.execute(delivery)) is Reply.ACKNOWLEDGE:
-        engine.backend.queues.delete(delivery)
+        engine._backend.queues.delete(delivery)
     return reply
 
 
 def finish(app, services):
     """Run whatever is left in this process, skipping the waits."""
-    engine = app.engine
+    engine = app._connection.engine
     for _ in range(100):
-        engine.maintenance.tasks().work()
+        engine.scheduler.maintain()
         while deliveries := receive(engine):
             deliver(engine, deliveries[0])
-        depth = engine.backend.queues.depth("default")
+        depth = engine._backend.queues.depth("default")
         if not (depth.waiting or depth.in_flight or depth.delayed):
             return
         services.clock.skip(61)

@@ -68,7 +68,7 @@ def dispatch(engine, job, name):
 
 def retry(engine, job_id):
     try:
-        engine.jobs.retry(job_id)
+        engine.admin.jobs.retry(job_id)
     except Refused:
         return "refused"
     return "retried"
@@ -117,7 +117,7 @@ def _run(address, row, action, arguments):
     ran.clear()
     Here.meets_again = row in ("job", "limit")
     with joined(app, address) as engine:
-        store = engine.backend.store
+        store = engine._backend.store
         store.put, store.mark = at_the_line(store.put), at_the_line(store.mark)
         result = action(engine, *arguments)
     meet_again()

@@ -49,7 +49,7 @@ def every_slot(app, jobs):
     """The id of each slot, from the first that was sent to the last."""
     slots = [int(event.slot.timestamp()) for event in jobs.events(events.SlotSent)]
     minutes = range(min(slots), max(slots) + 1, MINUTE)
-    return Counter(one.job_id(at) for one in app.registry.schedules.values() for at in minutes)
+    return Counter(one.job_id(at) for one in app._registry.schedules.values() for at in minutes)
 
 
 @pytest.mark.parametrize(("missed", "late_runs"), [("latest", 1), ("skip", 0)])
@@ -66,7 +66,7 @@ def test_slots_that_are_only_skipped_are_listed_once(
     jobs.tick()
     assert len(listed) < 1_440 + 100 * 10
     assert jobs.events(events.TickFinished)[-1].sent == 100 * (late_runs + 3)
-    assert {status.missed for status in jobs.engine.schedules.status()} == {1_437 - late_runs}
+    assert {status.missed for status in jobs.engine.admin.schedules.status()} == {1_437 - late_runs}
 
 
 def test_a_long_catch_up_resumes_while_current_slots_go_out_on_time(app, jobs, task):
@@ -79,7 +79,7 @@ def test_a_long_catch_up_resumes_while_current_slots_go_out_on_time(app, jobs, t
     sent_at |= slow_ticks(jobs, 3, request=0.5)
     assert times_sent(jobs) == every_slot(app, jobs)
     for slot in range(zero, zero + 6 * MINUTE, MINUTE):
-        assert sent_at[app.registry.schedules["task-9"].job_id(slot)] == slot + 0.5
+        assert sent_at[app._registry.schedules["task-9"].job_id(slot)] == slot + 0.5
 
 
 def test_a_catch_up_stops_before_the_function_does(app, jobs, task):
@@ -141,6 +141,6 @@ def test_a_scheduler_that_knows_only_the_watermarks_loses_no_slot(app, jobs, tas
 def test_pausing_a_schedule_stops_its_catch_up(app, jobs, task):
     app.schedule("task", task, every=60, missed="all")
     after_an_outage(jobs, 12 * HOUR)
-    app.on(events.SlotSent)(lambda event: jobs.engine.schedules.pause("task"))
+    app.on(events.SlotSent)(lambda event: jobs.engine.admin.schedules.pause("task"))
     jobs.tick()
     assert jobs.events(events.TickFinished)[-1].sent == 160

@@ -141,7 +141,7 @@ def test_a_value_arrives_equal_and_fits_its_schema(app, jobs, hint, value):
     jobs.drain()
     assert take.seen == [value]
     assert type(take.seen[0]) is type(value)
-    schema = arguments_schema(app.registry.require("take"))
+    schema = arguments_schema(app._registry.require("take"))
     Draft202012Validator.check_schema(schema)
     Draft202012Validator(schema).validate(sent["args"])
 

@@ -123,7 +123,7 @@ def test_a_constraint_is_enforced_at_both_ends(app, jobs, hint, good, bad):
 @pytest.mark.parametrize(("hint", "good", "bad"), IN_SCHEMA)
 def test_the_schema_agrees(app, hint, good, bad):
     job_taking(app, hint)
-    validator = jsonschema.Draft202012Validator(arguments_schema(app.registry.jobs["take"]))
+    validator = jsonschema.Draft202012Validator(arguments_schema(app._registry.jobs["take"]))
     as_json = [msgspec.json.decode(msgspec.json.encode({"value": v})) for v in (good, bad)]
     assert list(map(validator.is_valid, as_json)) == [True, False]
 
@@ -132,7 +132,7 @@ def test_the_schema_has_a_constraint_on_an_optional_list_of_models(app):
     class Item(pydantic.BaseModel): ...
 
     job_taking(app, Annotated[list[Item], at.MinLen(1)] | None)
-    validator = jsonschema.Draft202012Validator(arguments_schema(app.registry.jobs["take"]))
+    validator = jsonschema.Draft202012Validator(arguments_schema(app._registry.jobs["take"]))
     assert [validator.is_valid({"value": v}) for v in ([{}], None, [])] == [True, True, False]
 
 
@@ -158,7 +158,7 @@ def test_a_pydantic_dataclass_is_validated(app, jobs):
     assert seen == [Order(1)]
     jobs.assert_failed(job, error="value.count", times=2)
     with pytest.raises(ConfigError, match="inside Annotated"):
-        arguments_schema(app.registry.jobs["take"])
+        arguments_schema(app._registry.jobs["take"])
 
 
 def test_a_pydantic_dataclass_has_its_constraints_in_the_schema(app):
@@ -167,7 +167,7 @@ def test_a_pydantic_dataclass_has_its_constraints_in_the_schema(app):
         cents: Annotated[int, Field(gt=0)]
 
     job_taking(app, Refund)
-    refund = arguments_schema(app.registry.jobs["take"])["$defs"]["Refund"]
+    refund = arguments_schema(app._registry.jobs["take"])["$defs"]["Refund"]
     assert refund["properties"]["cents"] == {"type": "integer", "exclusiveMinimum": 0}
 
 

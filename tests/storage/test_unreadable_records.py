@@ -46,22 +46,22 @@ def test_more_unreadable_jobs_than_a_tick_can_read_starve_no_other(app, jobs, no
 
 
 def test_held_jobs_are_released_from_behind_unreadable_ones(jobs, note):
-    jobs.engine.queues.down()
+    jobs.engine.admin.queues.down()
     note.dispatch("older")
     jobs.advance(1)
     newer = [note.dispatch() for _ in range(20)]
     jobs.drain()
     make_unreadable(jobs, *newer)
-    jobs.engine.queues.up()
-    assert sum(jobs.engine.queues.release_held()) == 1
+    jobs.engine.admin.queues.up()
+    assert sum(jobs.engine.admin.queues.release_held()) == 1
 
 
 def test_listings_skip_an_unreadable_job(jobs, note):
     kept, unreadable = (note.using(delay=DAY).dispatch() for _ in range(2))
     make_unreadable(jobs, unreadable)
     waiting = Filter(state="waiting")
-    assert [row.id for row in jobs.engine.jobs.each(waiting)] == [kept]
-    assert [row.id for row in jobs.engine.jobs.page(waiting).items] == [kept]
+    assert [row.id for row in jobs.engine.admin.jobs.each(waiting)] == [kept]
+    assert [row.id for row in jobs.engine.admin.jobs.page(waiting).items] == [kept]
     assert len(jobs.events(Trouble)) == 1
 
 
@@ -69,7 +69,7 @@ def test_schedules_are_listed_though_a_last_run_is_unreadable(app, jobs, note):
     app.schedule("task", note.bind(), every=60)
     jobs.advance(60, ticks=True)
     make_unreadable(jobs, jobs.ran()[0].id)
-    [status] = jobs.engine.schedules.status()
+    [status] = jobs.engine.admin.schedules.status()
     assert status.last_slot
     assert status.last_run is None
     assert len(jobs.events(Trouble)) == 1
@@ -81,7 +81,7 @@ def test_clearing_a_queue_goes_on_past_an_unreadable_job(jobs, note):
     jobs.send({"job": "note", "id": unreadable})
     make_unreadable(jobs, unreadable)
     other = note.dispatch()
-    assert len(list(jobs.engine.queues.clear("default"))) == 1
+    assert len(list(jobs.engine.admin.queues.clear("default"))) == 1
     assert jobs.job(other).state == "cancelled"
     left = jobs.stack.queues.receive("default", most=10, wait=0, hide=1)
     assert any(unreadable in delivery.body for delivery in left)

@@ -30,11 +30,11 @@ def waiting(jobs, queue="default"):
 
 def work(app, queue="default"):
     """Deliver all that is visible on a queue of the local stack."""
-    engine = app.engine
-    while deliveries := engine.backend.queues.receive(queue, most=10, wait=0, hide=60):
+    engine = app._connection.engine
+    while deliveries := engine._backend.queues.receive(queue, most=10, wait=0, hide=60):
         for delivery in deliveries:
             if engine.executor.execute(delivery) is Reply.ACKNOWLEDGE:
-                engine.backend.queues.delete(delivery)
+                engine._backend.queues.delete(delivery)
 
 
 def examples(page, language):

@@ -12,7 +12,10 @@ def local_stack(app):
 
     `services.clock.skip(seconds)` moves the time of the queues and of this app together.
     """
-    with Services(app.registry.queues) as services, app.connection.connected(services.backend()):
+    with (
+        Services(app._registry.queues) as services,
+        app._connection.connected(services.backend()),
+    ):
         yield services
 
 

@@ -113,7 +113,7 @@ class Site:
         (self.folder / "gate").touch()
 
     def state(self, job_id):
-        row = shop_module.app.engine.jobs.get(job_id)
+        row = shop_module.app._connection.engine.admin.jobs.get(job_id)
         return row and row.state
 
     def close(self):

@@ -67,7 +67,7 @@ def stop_in_every_state(shop, jobs):
     ordered = plain.using(queue="orders.fifo", group="7")
     ordered.dispatch("order 1", on_broken="retry")
     ordered.dispatch("order 2")
-    jobs.engine.queues.pause("mail")
+    jobs.engine.admin.queues.pause("mail")
     plain.using(queue="mail").dispatch("paused")
 
     later = plain.using(delay=DAY)

@@ -180,7 +180,7 @@ def test_a_fingerprint(jobs, define, store, ran):
 def test_a_failed_row(jobs, define, store, ran, payload):
     define()
     store("job:big", FAILED_JOB, shelf="failed#9", place="001893456000.000000#job:big")
-    [row] = jobs.engine.jobs.each(Filter(state="failed"))
+    [row] = jobs.engine.admin.jobs.each(Filter(state="failed"))
     assert (str(row.fault), row.history[0].outcome) == ("no", "fail")
     jobs.retry("big")
     jobs.drain()

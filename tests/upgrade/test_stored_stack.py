@@ -27,7 +27,7 @@ def finish(shop, jobs):
     jobs.tick()
     jobs.advance(600)
     assert "paused" not in shop.ran
-    jobs.engine.queues.resume("mail")
+    jobs.engine.admin.queues.resume("mail")
     jobs.advance(DAY / 2)
     jobs.tick()
     jobs.finish()

@@ -74,7 +74,7 @@ def send_a_signal_and_hang(name: str) -> None:
 @app.job(timeout=0.2)
 def hang_after(change: str) -> None:
     if change == "restart":
-        app.engine.queues.restart_workers()
+        app._connection.engine.admin.queues.restart_workers()
     elif change == "slow import":
         path("slow-import").touch()
     elif change == "surroundings":

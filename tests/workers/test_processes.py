@@ -16,7 +16,7 @@ BIN = Path(sys.executable).parent
 
 
 def depth():
-    return shop.app.engine.backend.queues.depth("video")
+    return shop.app._connection.engine._backend.queues.depth("video")
 
 
 def logged(process, message):
@@ -104,7 +104,7 @@ def test_the_manuals_supervisor_file_restarts_workers_and_stops_them_gently(site
         return job_ids, {site.pid_of(name) for name in names}
 
     before, old = occupy_both_workers("a", "b")
-    shop.app.engine.queues.restart_workers()
+    shop.app._connection.engine.admin.queues.restart_workers()
     site.open_gate()
     eventually(lambda: supervisor.output().count("(exit status 0; expected)") == 2)
     (site.folder / "gate").unlink()

@@ -102,7 +102,7 @@ def test_a_tick_that_fails_after_a_timeout_still_ends_its_process(
     app, jobs, container, monkeypatch
 ):
     def fail(*arguments, **options):
-        jobs.engine.timeouts.replacement = "A timeout."
+        jobs.engine._timeouts.replacement = "A timeout."
         raise StackError("DynamoDB is down.")
 
     heard = []
@@ -129,7 +129,7 @@ def test_max_jobs_is_checked_at_import(app):
 
 
 def test_a_real_process_that_leaks_ends_with_its_job_recorded_and_deleted(site):
-    queues = shop.app.engine.backend.queues
+    queues = shop.app._connection.engine._backend.queues
     job_ids = [shop.leak.dispatch(1), shop.leak.dispatch(200)]
     events = [next_event(queues, "video", prefix="local-") for _ in job_ids]
     process = site.spawn(sys.executable, "-c", CONTAINER, json.dumps(events))

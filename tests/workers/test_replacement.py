@@ -87,15 +87,17 @@ def read(site, name):
 
 
 def cause(job_id):
-    return hazards.app.engine.jobs.get(job_id).fault.cause
+    return hazards.app._connection.engine.admin.jobs.get(job_id).fault.cause
 
 
 def depth():
-    return hazards.app.engine.backend.queues.depth("video")
+    return hazards.app._connection.engine._backend.queues.depth("video")
 
 
 def invoke(site):
-    event = next_event(hazards.app.engine.backend.queues, "video", most=10, prefix="local-")
+    event = next_event(
+        hazards.app._connection.engine._backend.queues, "video", most=10, prefix="local-"
+    )
     process = site.spawn(sys.executable, "-c", LAMBDA, json.dumps(event))
     process.wait(60)
     return process
@@ -177,7 +179,7 @@ def test_a_reason_to_stop_that_arises_during_a_replacement_is_not_lost(site, rea
     if options:
         threading.Event().wait(6)
     else:
-        hazards.app.engine.queues.restart_workers()
+        hazards.app._connection.engine.admin.queues.restart_workers()
     (site.folder / "slow-import").unlink(missing_ok=True)
     assert worker.wait(60) == 0
     assert reason in worker.output().rpartition("Stopped.")[2]
@@ -252,7 +254,9 @@ def test_a_worker_stops_despite_a_fork_a_stolen_sigterm_and_a_non_daemon_thread(
     eventually(lambda: len(logged(worker, "succeeded")) == 3)
     worker.terminate()
     assert worker.wait(60) == 0
-    assert {hazards.app.engine.jobs.get(job_id).state for job_id in job_ids} == {"succeeded"}
+    assert {hazards.app._connection.engine.admin.jobs.get(job_id).state for job_id in job_ids} == {
+        "succeeded"
+    }
     assert "Not waiting for these threads: forgotten." in worker.output()
     assert len(list(site.folder.glob("exited-*"))) == 1
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from itertools import pairwise
 
 import pytest
@@ -88,10 +89,10 @@ def test_sleep_delays_only_the_less_urgent_queues(stoker, note, elapsed, queue, 
 
 def test_without_a_queue_it_takes_the_resident_ones_or_else_all(stoker, app, note, ran):
     send(note, "low", "high", "orders.fifo")
-    app.registry.resident = ("low",)
+    app._registry.resident = ("low",)
     stoker("work", "--stop-when-empty")
     assert ran == ["low"]
-    app.registry.resident = ()
+    app._registry.resident = ()
     stoker("work", "--stop-when-empty")
     assert ran == ["low", "high", "orders.fifo"]
 
@@ -129,7 +130,15 @@ def test_options_are_defaults_that_a_jobs_own_settings_beat(stoker, app, jobs):
     gaps = [b.started - a.started for a, b in pairwise(jobs.job(plain).history)]
     assert gaps == pytest.approx([22, 62, 62], abs=3)
     assert jobs.job(own).tries == 2
-    assert [app.registry.policy(job).timeout for job in app.registry.jobs.values()] == [2 * HOUR, 7]
+    assert app._registry.policy(app._registry.jobs["plain"]).tries == 3  # The app is unchanged.
+
+
+def test_the_timeout_option_is_a_default_too(stoker, app, jobs):
+    app.job(lambda: time.sleep(5), name="plain").dispatch()
+    app.job(lambda: time.sleep(0.3), name="own", timeout=7).dispatch()
+    stoker("work", "--tries", "1", "--timeout", "0.2", "--stop-when-empty")
+    jobs.assert_failed("plain", error="timeout of 0.2 s")
+    jobs.assert_succeeded("own")
 
 
 def test_zero_tries_sets_no_limit(stoker, app, jobs):
@@ -252,7 +261,7 @@ def test_a_task_for_maintenance_runs_on_a_resident_queue(stoker, app, jobs, note
 def test_restart_stops_running_workers_after_their_job_but_not_later_ones(stoker, app, jobs):
     @app.job
     def deploy() -> None:
-        another_process(jobs).queues.restart_workers()
+        another_process(jobs).admin.queues.restart_workers()
         jobs.stack.clock.sleep(5)
 
     stoker("restart")

@@ -16,7 +16,6 @@ from stoker.api.resources import Lifetime, Resource
 from stoker.api.transactions import AfterCommit
 from stoker.api.workflows import Batch, Chain
 from stoker.backends.aws.queue_names import check_queue_name
-from stoker.engine import Engine
 from stoker.model import callables
 from stoker.model.errors import ConfigError, InvalidCall, InvalidMessage
 from stoker.model.events import Event
@@ -57,7 +56,7 @@ class App:
         timeout: Duration | None = None,
         retry: Retry | None = None,
     ) -> None:
-        self.registry = Registry(
+        self._registry = Registry(
             queues,
             resident=resident,
             routes=routes or {},
@@ -65,11 +64,7 @@ class App:
             max_depth=count(max_depth, "max_depth"),
             check_name=check_queue_name,
         )
-        self.connection = Connection(self.registry)
-
-    @property
-    def engine(self) -> Engine:
-        return self.connection.engine
+        self._connection = Connection(self._registry)
 
     @overload
     def job(self, function: Callable[P, R], /, **options: Unpack[JobOptions]) -> Job[P, R]: ...
@@ -79,7 +74,7 @@ class App:
         """Make a function a job."""
         if function is None:
             return partial(self.job, **options)
-        return Job(self.connection, definitions.define_job(self.registry, function, options))
+        return Job(self._connection, definitions.define_job(self._registry, function, options))
 
     def resource(self, *mistake: Never, scope: Lifetime = "job") -> _ResourceDecorator:
         """Make a function a resource, closed after each attempt or kept by the container."""
@@ -89,7 +84,7 @@ class App:
 
     def middleware(self, function: M) -> M:
         """Wrap every attempt in a generator, which gets the `Attempt` and yields once."""
-        self.registry.middleware.append(definitions.check_middleware(function))
+        self._registry.middleware.append(definitions.check_middleware(function))
         return function
 
     def on(self, kind: type[E]) -> Callable[[Callable[[E], R]], Callable[[E], R]]:
@@ -99,7 +94,7 @@ class App:
 
         def register(listener: Callable[[E], R]) -> Callable[[E], R]:
             callables.refuse_generator(listener, "A listener")
-            self.registry.listeners.append((kind, listener))
+            self._registry.listeners.append((kind, listener))
             return listener
 
         return register
@@ -128,32 +123,32 @@ class App:
             schedule = Schedule(
                 name, call.plan(), timetable, missed, overlap, inline, when, even_in_maintenance
             )
-            definitions.add_schedule(self.registry, schedule)
+            definitions.add_schedule(self._registry, schedule)
 
     def call(self, job: str, /, **arguments: Any) -> Call:
         """A call by name, for a producer that does not import the job. The worker checks it."""
         if not isinstance(job, str) or not 0 < len(job) <= definitions.NAME_LENGTH:
             raise InvalidCall(f"A job's name is 1 to {definitions.NAME_LENGTH} characters of text.")
-        if known := self.registry.find(job):
-            return Job[..., object](self.connection, known).bind(**arguments)
+        if known := self._registry.find(job):
+            return Job[..., object](self._connection, known).bind(**arguments)
         encoded = {name: to_json(name, value) for name, value in arguments.items()}
         try:
             for name, value in encoded.items():
                 shapes.normalize(value, shapes.ANY, name)
         except InvalidMessage as error:
             raise InvalidCall(str(error)) from None
-        return Call(self.connection, job, encoded, Options())
+        return Call(self._connection, job, encoded, Options())
 
     def dispatch_many(self, calls: Iterable[Dispatchable]) -> int:
         """Send calls, chains and batches, and return how many. `DispatchError` lists any unsent."""
-        return dispatch_many(self.connection, calls)
+        return dispatch_many(self._connection, calls)
 
     def chain(self, *links: Dispatchable, catch: Call | None = None, id: Id | None = None) -> Chain:
         """Calls and batches that run one after another, until one fails.
 
         With an `id`, dispatching the same chain again does not run it again.
         """
-        return Chain(self.connection, links, catch, id)
+        return Chain(self._connection, links, catch, id)
 
     def batch(
         self,
@@ -171,7 +166,7 @@ class App:
         With an `id`, dispatching the same batch again sends only the members that are missing.
         """
         return Batch(
-            self.connection,
+            self._connection,
             members,
             then=then,
             catch=catch,
@@ -183,16 +178,21 @@ class App:
 
     def after_commit(self) -> AfterCommit:
         """Hold the dispatches made inside until a clean exit, and drop them on an exception."""
-        return self.connection.after_commit()
+        return AfterCommit(self._connection.blocks)
 
     def cancel(self, job_id: Id) -> None:
         """Keep a job from starting again, or stop a chain at whichever link it has reached."""
-        self.engine.jobs.cancel(plain_text(job_id))
+        self._connection.engine.admin.jobs.cancel(plain_text(job_id))
 
     def cancel_batch(self, batch_id: Id) -> None:
         """Cancel the members of a batch that have yet to run."""
-        self.engine.batches.cancel(plain_text(batch_id))
+        self._connection.engine.admin.batches.cancel(plain_text(batch_id))
 
     def progress(self, batch_id: Id) -> Progress:
         """A batch's state, and how many of its members have ended in each way."""
-        return self.engine.batches.progress(plain_text(batch_id))
+        return self._connection.engine.admin.batches.progress(plain_text(batch_id))
+
+
+def connection_of(app: App) -> Connection:
+    """An app's registry and engine, for Stoker's own packages. This is not public API."""
+    return app._connection

@@ -70,7 +70,9 @@ def _send_in_order(
     failures: list[StackError] = []
     for is_workflow, run in groupby(outgoing_calls, lambda item: isinstance(item, Workflow)):
         if not is_workflow:
-            unsent = connection.engine.bulk.send(cast(Iterator[OutgoingCall], run), blocked)
+            unsent = connection.engine.dispatcher.send_many(
+                cast(Iterator[OutgoingCall], run), blocked
+            )
             yield from ((call_of(connection, call), error) for call, error in unsent)
             continue
         for workflow in cast(Iterator[Workflow], run):

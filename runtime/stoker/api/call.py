@@ -55,8 +55,8 @@ class Call(Dispatchable):
 
     def outgoing(self) -> OutgoingCall:
         engine, options = self._connection.engine, self._options
-        wait = max(options.delay, options.at and options.at - engine.backend.clock.now())
-        name = options.id or engine.backend.token()
+        wait = max(options.delay, options.at and options.at - engine.clock.now())
+        name = options.id or engine.dispatcher.new_id()
         context = current_context() if options.context is None else options.context
         return OutgoingCall(name, self._plan(), workflow_from_here(wait), context)
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from stoker.api.transactions import AfterCommit, Held, Send, Transaction, TransactionStack
+from stoker.api.transactions import Held, Send, Transaction, TransactionStack
 from stoker.backends import aws
 from stoker.backends.base import Backend
-from stoker.engine import Engine
+from stoker.engine import Engine, EngineOptions
 from stoker.registry import Registry
 
 Deferrer = Callable[[], Iterable[Transaction]]
@@ -29,8 +29,8 @@ class Connection:
         return self._engine
 
     @contextmanager
-    def connected(self, backend: Backend) -> Iterator[Engine]:
-        previous, self._engine = self._engine, Engine(self.registry, backend)
+    def connected(self, backend: Backend, options: EngineOptions | None = None) -> Iterator[Engine]:
+        previous, self._engine = self._engine, Engine(self.registry, backend, options)
         try:
             yield self._engine
         finally:
@@ -46,6 +46,3 @@ class Connection:
         for transaction in self.transactions():
             transaction.hold(held)
         return not held.let_go()
-
-    def after_commit(self) -> AfterCommit:
-        return AfterCommit(self.blocks)

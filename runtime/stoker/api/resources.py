@@ -38,7 +38,6 @@ class Resource(Generic[T]):
 
     def __init__(self, factory: Callable[[], Any], scope: Lifetime) -> None:
         self.name = getattr(factory, "__name__", "a resource")
-        self.overrides: list[T] = []
         self._factory = factory
         self._is_async = inspect.isasyncgenfunction(factory) or inspect.iscoroutinefunction(factory)
         self._scope = scope
@@ -51,8 +50,6 @@ class Resource(Generic[T]):
 
     def get(self) -> T:
         """The value, which is made now if this is its first use."""
-        if self.overrides:
-            return self.overrides[-1]
         if self._is_async:
             raise StokerError(f"{self.name} is async: use `await {self.name}.get_async()`.")
         with self._lock:
@@ -68,7 +65,7 @@ class Resource(Generic[T]):
 
     async def get_async(self) -> T:
         """`get`, for a resource that an `async def` function makes."""
-        if self.overrides or not self._is_async:
+        if not self._is_async:
             return self.get()
         slot = self._container_slot() if self._scope == "container" else self._job_slot()
         async with slot.lock:

@@ -41,7 +41,7 @@ class Workflow(Dispatchable):
         """A copy with its id and its context fixed, so that sending it again cannot double it."""
         fixed = copy(self)
         fixed._dispatch = self._dispatch or (
-            self._chosen_id or self._connection.engine.backend.token(),
+            self._chosen_id or self._connection.engine.dispatcher.new_id(),
             workflow_from_here(),
             current_context(),
         )
@@ -55,14 +55,14 @@ class Workflow(Dispatchable):
         return self._connection.defer(send)
 
     def _prepare(self) -> tuple[str, Callable[[], str]]:
-        fixed, engine = self.outgoing(), self._connection.engine
+        fixed, dispatcher = self.outgoing(), self._connection.engine.dispatcher
         assert fixed._dispatch is not None
         name, workflow, context = fixed._dispatch
-        starter = engine.workflow_ids if self._chosen_id else engine.workflows
+        start = dispatcher.start_workflow_once if self._chosen_id else dispatcher.start_workflow
 
         def send() -> str:
             try:
-                starter.start(self._plan, name, workflow, context)
+                start(self._plan, name, workflow, context)
             except (StackError, Contended) as error:
                 summary = f"The workflow {quote(name)} was not sent whole. {error}"
                 raise DispatchError(summary, [fixed]) from error

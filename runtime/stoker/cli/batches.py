@@ -41,7 +41,7 @@ def list_(session: Session, limit: int | None, as_json: bool) -> None:
 @pass_session
 def show(session: Session, batch_id: str, as_json: bool) -> None:
     """Show how far a batch has come."""
-    progress = session.engine.batches.progress(batch_id)
+    progress = session.admin.batches.progress(batch_id)
     if as_json:
         print_json(_fields(progress))
         return
@@ -58,14 +58,14 @@ def cancel(session: Session, batch_id: str, yes: bool) -> None:
     """Cancel the members that are yet to run. `finally_` still runs."""
     engine = session.engine
     if not yes:
-        pending = engine.batches.progress(batch_id).pending
+        pending = engine.admin.batches.progress(batch_id).pending
         confirm(session, f"cancel the batch {quote(batch_id)}, with {counted(pending)} pending?")
-    engine.batches.cancel(batch_id)
+    engine.admin.batches.cancel(batch_id)
     say("The batch is cancelled, and each member still in a queue will be when it arrives.")
     # Left alone, a parked member would keep `finally_` waiting for the whole of its delay.
-    waiting = engine.jobs.each(Filter(state="waiting", batch=batch_id))
+    waiting = engine.admin.jobs.each(Filter(state="waiting", batch=batch_id))
     with tallying("Cancelled") as tally:
-        tally.count(engine.jobs.cancel_each(waiting, "Its batch was cancelled."))
+        tally.count(engine.admin.jobs.cancel_each(waiting, "Its batch was cancelled."))
 
 
 @batches.command()
@@ -73,7 +73,7 @@ def cancel(session: Session, batch_id: str, yes: bool) -> None:
 @pass_session
 def retry(session: Session, batch_id: str) -> None:
     """Send a batch's failed members again."""
-    jobs, progress = session.engine.jobs, session.engine.batches.progress(batch_id)
+    jobs, progress = session.admin.jobs, session.admin.batches.progress(batch_id)
     if progress.cancelled:
         note(f"Only failed members are retried, and {progress.cancelled:,} cancelled stay so.")
     with tallying("Retried", progress.failed or None) as tally:
@@ -82,10 +82,10 @@ def retry(session: Session, batch_id: str) -> None:
 
 
 def _each(engine: Engine) -> Iterator[Progress]:
-    page = engine.batches.page(size=100)
+    page = engine.admin.batches.page(size=100)
     yield from page.items
     while page.cursor:
-        page = engine.batches.page(before=page.cursor, size=100)
+        page = engine.admin.batches.page(before=page.cursor, size=100)
         yield from page.items
 
 

@@ -24,7 +24,7 @@ def dashboard(session: Session, port: int) -> None:
     """Watch and mend the stack in a browser, with your own AWS credentials."""
     token = os.environ.get("STOKER_DASHBOARD_TOKEN", "").strip() or secrets.token_urlsafe(24)
     web = create(session.engine, session.stack, token)
-    session.engine.schedules.last_tick()  # A missing stack or credentials end the command here.
+    session.admin.schedules.last_tick()  # A missing stack or credentials end the command here.
     server = listen(web, port)
     say(f"Dashboard: http://{server.host}:{server.port}/?{urlencode({'token': token})}")
     server.serve_forever()

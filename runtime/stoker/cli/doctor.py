@@ -47,7 +47,7 @@ def doctor(session: Session, stack: str | None, path: Path | None, as_json: bool
     if stack:
         session.stack = Stack(stack.strip())
         reports |= _check_stack(session)
-    if hints := list(examine_hints(session.app.registry)):
+    if hints := list(examine_hints(session.registry)):
         reports["the app"] = hints
     if as_json:
         print_json(
@@ -63,7 +63,7 @@ def _check_template(session: Session, template: Template) -> dict[str, list[Find
     deployment = template.deployment()
     if template.unknown:
         note(f"Only --stack can check {', '.join(template.unknown)}.")
-    findings = examine(session.app.registry, deployment)
+    findings = examine(session.registry, deployment)
     findings += (*examine_schedule(deployment), *_omitted(template))
     findings += (*examine_alarms(template), *examine_policies(template))
     return {deployment.where: findings}
@@ -88,8 +88,8 @@ def _omitted(template: Template) -> Iterator[Finding]:
 
 
 def _check_stack(session: Session) -> dict[str, list[Finding]]:
-    registry, engine = session.app.registry, session.engine
-    ticks = list(examine_ticks(engine.schedules.last_tick(), engine.backend.clock.now()))
+    registry, engine = session.registry, session.engine
+    ticks = list(examine_ticks(engine.admin.schedules.last_tick(), engine.clock.now()))
     if session.stack.name == LOCAL:  # `stoker dev` makes its queues from the app.
         return {"the local stack": ticks}
     deployment = Deployed(session.stack).deployment([*registry.queues, *dead_queues(registry)])

@@ -27,7 +27,7 @@ def failed() -> None:
 @pass_session
 def list_(session: Session, limit: int | None, as_json: bool, **choice: Unpack[Choice]) -> None:
     """List failed jobs, newest first."""
-    rows = session.engine.jobs.each(chosen(session.engine, "failed", **choice))
+    rows = session.admin.jobs.each(chosen(session.engine, "failed", **choice))
     list_jobs(rows, "finished", limit=limit, as_json=as_json, empty="No failed jobs.")
 
 
@@ -37,7 +37,7 @@ def list_(session: Session, limit: int | None, as_json: bool, **choice: Unpack[C
 @pass_session
 def show(session: Session, job_id: str, as_json: bool) -> None:
     """Show a failed job's payload, error, traceback and attempts."""
-    row = session.engine.jobs.require(job_id)
+    row = session.admin.jobs.require(job_id)
     if not row.is_in_failed_store:
         raise Refused(
             f"The job {quote(job_id)} is not in the failed store. See `stoker jobs show`."
@@ -55,7 +55,7 @@ def retry(session: Session, ids: tuple[str, ...], **choice: Unpack[Choice]) -> N
     is_filtered = any(value is not None for value in choice.values())
     if not is_all and bool(ids) == is_filtered:
         raise click.UsageError("Give ids, or `all`, or filters such as --queue.")
-    jobs = session.engine.jobs
+    jobs = session.admin.jobs
     if is_all or is_filtered:
         wanted = chosen(session.engine, "failed", **choice)
         with tallying("Retried") as tally:
@@ -74,7 +74,7 @@ def forget(session: Session, ids: tuple[str, ...], yes: bool) -> None:
     if not yes:
         confirm(session, _question(len(set(ids))))
     with tallying("Deleted", len(ids)) as tally:
-        tally.apply(session.engine.jobs.forget, ids)
+        tally.apply(session.admin.jobs.forget, ids)
 
 
 @failed.command()
@@ -86,7 +86,7 @@ def flush(session: Session, yes: bool, **choice: Unpack[Choice]) -> None:
     wanted, total = chosen(session.engine, "failed", **choice), None
     if not yes:
         total, latest = 0, 0.0
-        for row in session.engine.jobs.each(wanted):
+        for row in session.admin.jobs.each(wanted):
             total, latest = total + 1, max(latest, row.finished)
         if total:
             confirm(session, _question(total))
@@ -108,15 +108,15 @@ def flush(session: Session, yes: bool, **choice: Unpack[Choice]) -> None:
 def prune(session: Session, hours: float, yes: bool) -> None:
     """Delete old failed jobs, and old batches."""
     engine = session.engine
-    cutoff = max(engine.backend.clock.now() - seconds(hours * HOUR, "--hours"), 0)
+    cutoff = max(engine.clock.now() - seconds(hours * HOUR, "--hours"), 0)
     if not yes:
         confirm(session, f"delete the failed jobs and ended batches over {hours:g} hours old?")
-    say(f"Deleted {counted(engine.batches.prune(cutoff), 'batch', 'batches')}.")
+    say(f"Deleted {counted(engine.admin.batches.prune(cutoff), 'batch', 'batches')}.")
     _forget_all(session, Filter(state="failed", finished_before=cutoff))
 
 
 def _forget_all(session: Session, wanted: Filter, total: int | None = None) -> None:
-    jobs = session.engine.jobs
+    jobs = session.admin.jobs
     with tallying("Deleted", total) as tally:
         tally.count(jobs.forget_each(jobs.each(wanted), tally.refuse))
 

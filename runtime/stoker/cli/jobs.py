@@ -37,7 +37,7 @@ def list_(
     **choice: Unpack[Choice],
 ) -> None:
     """List jobs, newest first. A job is listed from its first delivery."""
-    rows = session.engine.jobs.each(replace(chosen(session.engine, state, **choice), batch=batch))
+    rows = session.admin.jobs.each(replace(chosen(session.engine, state, **choice), batch=batch))
     empty = "No jobs. Before its first delivery, a job is only counted: see `stoker queues list`."
     list_jobs(rows, "created", limit=limit, as_json=as_json, empty=empty)
 
@@ -48,7 +48,7 @@ def list_(
 @pass_session
 def show(session: Session, job_id: str, as_json: bool) -> None:
     """Show a job's state, error and attempts."""
-    show_job(session.engine, session.engine.jobs.require(job_id), as_json=as_json)
+    show_job(session.engine, session.admin.jobs.require(job_id), as_json=as_json)
 
 
 @jobs.command()
@@ -63,19 +63,19 @@ def cancel(session: Session, ids: tuple[str, ...], yes: bool) -> None:
     engine = session.engine
 
     def cancel_one(job_id: str) -> None:
-        row = engine.jobs.cancel(job_id)
+        row = engine.admin.jobs.cancel(job_id)
         if isinstance(row, BatchRow):
             note(f"The chain {quote(job_id)} had reached the batch {quote(row.id)}, now cancelled.")
-        elif row.id != job_id and not row.is_leased(engine.backend.clock.now()):
+        elif row.id != job_id and not row.is_leased(engine.clock.now()):
             note(f"The chain {quote(job_id)} had reached the job {quote(row.id)}, now cancelled.")
         elif not row.queue:
             note(
                 f"No job {quote(job_id)} has been delivered yet. The id is recorded as "
                 "cancelled, so if its message is on its way, it will not run."
             )
-            if untracked := engine.queues.cannot_hold(engine.registry.queues):
+            if untracked := engine.admin.queues.cannot_hold(engine.registry.queues):
                 note(f"That is not so for a job with track=False: {', '.join(untracked)}.")
-        elif row.is_leased(engine.backend.clock.now()):
+        elif row.is_leased(engine.clock.now()):
             note(f"The job {quote(row.id)} is running. This attempt goes on, and is its last.")
 
     if not yes:

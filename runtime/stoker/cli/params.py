@@ -62,7 +62,7 @@ def queues_named(registry: Registry, values: Iterable[str]) -> list[str]:
 def completing(names: Callable[[Registry], Collection[str]]) -> Completer:
     def complete(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
         try:
-            registry = Session(ctx.find_root().params.get("app"), None, ctx).app.registry
+            registry = Session(ctx.find_root().params.get("app"), None, ctx).registry
         except StokerError:
             return []
         return [name for name in names(registry) if name.startswith(begun)]

@@ -37,7 +37,7 @@ def queues() -> None:
 @pass_session
 def list_(session: Session, as_json: bool) -> None:
     """Count each queue's jobs, and say which are paused."""
-    statuses = session.engine.queues.status()
+    statuses = session.admin.queues.status()
     listing(map(_fields, statuses), COLUMNS, as_json=as_json, empty="")
     if not statuses[0].parked_is_exact:
         note("There are too many parked jobs to count, so `parked` is a lower bound.")
@@ -53,7 +53,7 @@ def pause(session: Session, names: tuple[str, ...], duration: float | None) -> N
     engine = session.engine
     paused = queues_named(engine.registry, names)
     for queue in paused:
-        until = engine.queues.pause(queue, duration)
+        until = engine.admin.queues.pause(queue, duration)
         say(f"Paused {queue} until {_end(until) or 'it is resumed'}.")
     _name_untracked(engine, paused)
 
@@ -64,12 +64,12 @@ def pause(session: Session, names: tuple[str, ...], duration: float | None) -> N
 def resume(session: Session, names: tuple[str, ...]) -> None:
     """Let these queues run again, and send the jobs that were held."""
     engine = session.engine
-    paused = engine.queues.paused()  # A deploy may have removed one of them.
+    paused = engine.admin.queues.paused()  # A deploy may have removed one of them.
     resumed = [
         name if name in paused else queue_named(engine.registry, name) for name in commas(names)
     ]
     for queue in resumed:
-        engine.queues.resume(queue)
+        engine.admin.queues.resume(queue)
         say(f"Resumed {queue}.")
     _note_maintenance(engine)
     _release_held(engine, resumed)
@@ -86,7 +86,7 @@ def clear(session: Session, name: str, yes: bool) -> None:
     if not yes:
         confirm(session, f"cancel every job that is waiting on {queue}?")
     with tallying("Cancelled") as tally:
-        tally.count(engine.queues.clear(queue))
+        tally.count(engine.admin.queues.clear(queue))
     say("Any that were out of reach, such as delayed ones, are cancelled when they arrive.")
     _name_untracked(engine, [queue])
 
@@ -108,7 +108,7 @@ def monitor(session: Session, names: tuple[str, ...], most: int, as_json: bool) 
     """Raise QueueBusy for each queue with too many waiting. Exits 3 if any has."""
     engine = session.engine
     with redirect_stdout(sys.stderr):  # What a listener prints must not spoil --json.
-        busy = engine.queues.monitor(most, queues_named(engine.registry, names))
+        busy = engine.admin.queues.monitor(most, queues_named(engine.registry, names))
     rows = [{"queue": event.queue, "waiting": event.waiting, "max": most} for event in busy]
     calm = f"No queue has more than {most:,} waiting."
     listing(rows, ("queue", "waiting", "max"), as_json=as_json, empty=calm)
@@ -122,7 +122,7 @@ def monitor(session: Session, names: tuple[str, ...], most: int, as_json: bool) 
 def down(session: Session, duration: float | None) -> None:
     """Begin maintenance: hold every queue and schedule."""
     engine = session.engine
-    until = engine.queues.down(duration)
+    until = engine.admin.queues.down(duration)
     say(f"The stack {session.stack.name} is down until {_end(until) or '`stoker up`'}.")
     _name_untracked(engine, engine.registry.queues)
 
@@ -132,28 +132,28 @@ def down(session: Session, duration: float | None) -> None:
 def up(session: Session) -> None:
     """End maintenance, and send the jobs that were held."""
     engine = session.engine
-    engine.queues.up()
+    engine.admin.queues.up()
     say(f"The stack {session.stack.name} is up.")
-    if paused := engine.queues.paused():
+    if paused := engine.admin.queues.paused():
         note(f"Still paused: {', '.join(paused)}. See `stoker queues resume`.")
     _release_held(engine, [queue for queue in engine.registry.queues if queue not in paused])
 
 
 def _release_held(engine: Engine, resumed: Sequence[str]) -> None:
     with tallying("Released") as tally:
-        for number in engine.queues.release_held():
+        for number in engine.admin.queues.release_held():
             tally.add(number)
     if fifo := [queue for queue in resumed if is_fifo(queue)]:
         note(f"Jobs held on {', '.join(fifo)} keep their order, and start within 15 minutes.")
 
 
 def _name_untracked(engine: Engine, names: Sequence[str]) -> None:
-    if untracked := engine.queues.cannot_hold(names):
+    if untracked := engine.admin.queues.cannot_hold(names):
         note(f"These jobs have track=False, so Lambda may still run them: {', '.join(untracked)}.")
 
 
 def _note_maintenance(engine: Engine) -> None:
-    if engine.pauses.current().is_down(engine.backend.clock.now()):
+    if engine.admin.controls().is_down(engine.clock.now()):
         note("The stack is down for maintenance, so no queue runs. See `stoker up`.")
 
 

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from stoker.admin.schedules import ScheduleStatus
 from stoker.backends import aws
 from stoker.backends.aws.log import CloudWatchLog
-from stoker.backends.base import Delivery
+from stoker.backends.base import Backend, Delivery
 from stoker.cli.output import json_option, listing, note, say, timestamp
 from stoker.cli.params import Seconds, complete_schedule
 from stoker.cli.session import Session, pass_session
 from stoker.cli.views import show_job
 from stoker.cli.work import leave
-from stoker.engine import Engine
+from stoker.engine import Engine, EngineOptions
 from stoker.model.errors import StackError
 from stoker.model.events import Event, Trouble
 from stoker.model.names import is_fifo
@@ -46,14 +46,14 @@ def list_(session: Session, as_json: bool) -> None:
     """List schedules with their last and next runs."""
     engine = session.engine
     try:
-        rows = [_fields(status) for status in engine.schedules.status()]
-        last_tick = engine.schedules.last_tick()
+        rows = [_fields(status) for status in engine.admin.schedules.status()]
+        last_tick = engine.admin.schedules.last_tick()
     except StackError as error:
         note(f"Only next runs are shown. {error}")
         unknown = {"missed": None, "paused": None}
-        rows = [_fields(status) | unknown for status in engine.schedules.forecast()]
+        rows = [_fields(status) | unknown for status in engine.admin.schedules.forecast()]
     else:
-        if rows and (last_tick or 0) < engine.backend.clock.now() - SILENCE:
+        if rows and (last_tick or 0) < engine.clock.now() - SILENCE:
             note(f"Is the scheduler running? Its last tick: {timestamp(last_tick) or 'never'}.")
     listing(rows, COLUMNS, as_json=as_json, empty="The app has no schedules.")
 
@@ -71,9 +71,7 @@ def run(session: Session, max_sleep: float) -> None:
     """Run one tick. For cron, each minute."""
     telemetry = _Watchful(session.stack.name)
     backend = replace(aws.connect(session.stack), telemetry=telemetry)
-    with session.app.connection.connected(backend) as engine:
-        start_watchdog(engine)
-        engine.scheduler.tick(max_sleep=max_sleep)
+    _connect(session, backend).scheduler.tick(max_sleep=max_sleep)
     if telemetry.trouble:
         raise click.ClickException(f"The tick had trouble {telemetry.trouble.doing}.")
 
@@ -84,9 +82,8 @@ def work(session: Session) -> None:
     """Run a tick each minute, until stopped."""
     launch = Launch()
     with listening(launch.progress.signals):
-        engine = session.logging_engine
+        engine = _connect(session, session.backend)
         note(f"Running the schedules of the stack {session.stack.name}.")
-        start_watchdog(engine)
         leave(engine, launch, tick_each_minute(engine, launch.progress))
 
 
@@ -96,10 +93,10 @@ def work(session: Session) -> None:
 def test(session: Session, name: str) -> None:
     """Run a schedule's job now, in this process. Exits 1 unless it succeeds."""
     engine = session.engine
-    now, found = engine.backend.clock.now(), engine.schedules.require(name)
+    now, found = engine.clock.now(), engine.admin.schedules.require(name)
     call = replace(
         call_for_slot(found, int(now)),
-        id=f"{found.name}@test-{engine.backend.token()[:8]}",
+        id=f"{found.name}@test-{engine.dispatcher.new_id()[:8]}",
         call=replace(found.call, delay=0),
         linger=INLINE_LINGER,
     )
@@ -112,7 +109,7 @@ def test(session: Session, name: str) -> None:
         return
     body = call.message(now).encode()
     engine.executor.execute(Delivery(queue=queue, message_id=job_id, body=body, sent=now))
-    row = engine.jobs.require(job_id)
+    row = engine.admin.jobs.require(job_id)
     show_job(engine, row, as_json=False)
     if not row.is_finished:
         note("It is unfinished. A worker will take it up from its queue.")
@@ -125,7 +122,7 @@ def test(session: Session, name: str) -> None:
 def pause(session: Session, names: tuple[str, ...]) -> None:
     """Stop these schedules, or all, from sending jobs."""
     for name in _named(session.engine, names):
-        session.engine.schedules.pause(name)
+        session.admin.schedules.pause(name)
         say(f"Paused {name}.")
 
 
@@ -135,7 +132,7 @@ def pause(session: Session, names: tuple[str, ...]) -> None:
 def resume(session: Session, names: tuple[str, ...]) -> None:
     """Resume these schedules, or all. The slots that passed count as missed."""
     for name in _named(session.engine, names):
-        session.engine.schedules.resume(name)
+        session.admin.schedules.resume(name)
         say(f"Resumed {name}.")
 
 
@@ -148,8 +145,14 @@ class _Watchful(CloudWatchLog):
             self.trouble = event
 
 
+def _connect(session: Session, backend: Backend) -> Engine:
+    return session.connect(backend, EngineOptions(watchdog=start_watchdog(backend)))
+
+
 def _named(engine: Engine, names: Iterable[str]) -> list[str]:
-    return [engine.schedules.require(name).name for name in names or engine.registry.schedules]
+    return [
+        engine.admin.schedules.require(name).name for name in names or engine.registry.schedules
+    ]
 
 
 def _fields(status: ScheduleStatus) -> dict[str, Any]:

@@ -12,5 +12,5 @@ from stoker.cli.session import Session, pass_session
 @pass_session
 def schema(session: Session, job: str | None) -> None:
     """Print JSON Schema for the app's messages, or for the arguments of JOB."""
-    registry = session.app.registry
+    registry = session.registry
     print_json(message_schema(registry) if job is None else arguments_schema(registry.require(job)))

@@ -10,6 +10,7 @@ import click
 import msgspec
 from msgspec import inspect as shape
 
+from stoker.api.app import connection_of
 from stoker.api.job import Job
 from stoker.api.options import Using
 from stoker.cli.output import say
@@ -53,10 +54,14 @@ def send(
     definition = session.engine.registry.require(job)
     options = Using(delay=delay, at=None if at is None else _moment(at), id=job_id, group=group)
     if queue is not None:
-        options["queue"] = queue_named(session.engine.registry, queue)
+        options["queue"] = queue_named(session.registry, queue)
     with redirect_stdout(sys.stderr):  # A listener's print must not spoil the id for a script.
         values = definition.signature.decode(_given(definition.signature, arguments))
-        sent = Job[..., Any](session.app.connection, definition).using(**options).dispatch(**values)
+        sent = (
+            Job[..., Any](connection_of(session.app), definition)
+            .using(**options)
+            .dispatch(**values)
+        )
     say(sent)
 
 

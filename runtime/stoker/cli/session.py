@@ -8,15 +8,18 @@ from functools import cached_property
 import click
 from msgspec.structs import replace
 
-from stoker.api.app import App
+from stoker.api.app import App, connection_of
 from stoker.api.loading import app_reference, load_app, project
 from stoker.backends import aws
 from stoker.backends.aws.log import CloudWatchLog
 from stoker.backends.aws.stack import LOCAL
+from stoker.backends.base import Backend
 from stoker.cli.output import note
-from stoker.engine import Engine
+from stoker.engine import Engine, EngineOptions
+from stoker.entry_points import Admin
 from stoker.local.environment import sealing
 from stoker.model.events import Event, Trouble
+from stoker.registry import Registry
 
 
 class Session:
@@ -42,19 +45,31 @@ class Session:
         name = self.given_stack or os.environ.get("STOKER_STACK") or project()[1].get("stack")
         return aws.Stack(str(name or LOCAL).strip())
 
-    @cached_property
-    def engine(self) -> Engine:
-        """The app, connected for an operator: it logs nothing, and reports trouble as text."""
-        backend = replace(aws.connect(self.stack), telemetry=_Terse(self.stack.name))
-        backend.synchronize_clock()
-        return self._context.with_resource(self.app.connection.connected(backend))
+    @property
+    def registry(self) -> Registry:
+        """What the app defines."""
+        return connection_of(self.app).registry
 
     @cached_property
-    def logging_engine(self) -> Engine:
-        """The app, connected as it is on Lambda, for a command that runs jobs."""
+    def engine(self) -> Engine:
+        """The engine for an operator's command: it logs nothing, and reports trouble as text."""
+        return self.connect(replace(self.backend, telemetry=_Terse(self.stack.name)))
+
+    @property
+    def admin(self) -> Admin:
+        """The admin of `engine`."""
+        return self.engine.admin
+
+    @cached_property
+    def backend(self) -> Backend:
+        """The stack's back end, which logs as it does in production."""
         backend = aws.connect(self.stack)
         backend.synchronize_clock()
-        return self._context.with_resource(self.app.connection.connected(backend))
+        return backend
+
+    def connect(self, backend: Backend, options: EngineOptions | None = None) -> Engine:
+        """Connect the app to a back end until the command ends."""
+        return self._context.with_resource(connection_of(self.app).connected(backend, options))
 
 
 class _Terse(CloudWatchLog):

@@ -50,7 +50,7 @@ def choice_options(command: F) -> F:
 
 
 def chosen(engine: Engine, state: State | None, **choice: Unpack[Choice]) -> Filter:
-    registry, now = engine.registry, engine.backend.clock.now()
+    registry, now = engine.registry, engine.clock.now()
     queue, job = choice["queue"], choice["job"]
     known = None if job is None else registry.find(job.strip())
     if job is not None and known is None:  # A message can fail for naming no job.
@@ -87,7 +87,7 @@ def list_jobs(
 def show_job(engine: Engine, row: JobRow, *, as_json: bool) -> None:
     fields = job_fields(row) | {"retried_by_hand": row.generation}
     texts = {
-        "payload": engine.jobs.body(row),
+        "payload": engine.admin.jobs.body(row),
         "traceback": (row.fault and row.fault.traceback) or None,
     }
     history = [

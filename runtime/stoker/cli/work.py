@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import click
+from msgspec.structs import replace
 
 from stoker.cli.output import note, say
 from stoker.cli.params import Seconds, commas, complete_queue, queues_named
@@ -17,7 +19,7 @@ from stoker.workers.replacement import Launch
 from stoker.workers.shutdown import exit_if_unfit, release_process
 from stoker.workers.signals import listening
 from stoker.workers.watchdog import start_watchdog
-from stoker.workers.worker import InThisProcess, ResidentWorker, Settings
+from stoker.workers.worker import ResidentWorker, Settings, run_in_this_process
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -77,10 +79,12 @@ def work(session: Session, /, **options: Any) -> None:
     """Run jobs in this process, until it is stopped."""
     launch = Launch()
     with listening(launch.progress.signals):
-        engine, settings = session.logging_engine, _settings(session, **options)
-        runner = InThisProcess(engine, settings)
-        start_watchdog(engine)
-        leave(engine, launch, ResidentWorker(engine, settings, launch.progress, runner).run())
+        backend, settings = session.backend, _settings(session, **options)
+        chosen = settings.engine_options(session.registry.defaults)
+        engine = session.connect(backend, replace(chosen, watchdog=start_watchdog(backend)))
+        runner = partial(run_in_this_process, engine)
+        worker = ResidentWorker(engine, backend, settings, launch.progress, runner)
+        leave(engine, launch, worker.run())
 
 
 @click.command()
@@ -90,16 +94,18 @@ def listen(session: Session, /, **options: Any) -> None:
     """Like `work`, but run each job in a fresh process, on the latest code."""
     launch = Launch()
     with listening(launch.progress.signals):
-        engine, settings = session.logging_engine, _settings(session, **options)
+        backend, settings = session.backend, _settings(session, **options)
+        engine = session.connect(backend, settings.engine_options(session.registry.defaults))
         runner = InFreshProcess(engine, session.app_reference, session.stack.name, settings)
-        leave(engine, launch, ResidentWorker(engine, settings, launch.progress, runner).run())
+        worker = ResidentWorker(engine, backend, settings, launch.progress, runner)
+        leave(engine, launch, worker.run())
 
 
 @click.command()
 @pass_session
 def restart(session: Session) -> None:
     """Ask every resident worker to finish its job and exit."""
-    session.engine.queues.restart_workers()
+    session.admin.queues.restart_workers()
     say(f"Each resident worker of the stack {session.stack.name} will finish its job and exit.")
 
 
@@ -116,7 +122,7 @@ def leave(engine: Engine, launch: Launch, stop: WorkerStopping) -> NoReturn:
 
 
 def _settings(session: Session, queues: tuple[str, ...], once: bool, **options: Any) -> Settings:
-    registry = session.app.registry
+    registry = session.registry
     resident = [queue for queue in registry.queues if queue in registry.resident]
     names = tuple(queues_named(registry, queues) or resident or registry.queues)
     if once:

@@ -9,6 +9,7 @@ from flask.typing import ResponseReturnValue
 
 from stoker.dashboard.metrics import Metrics
 from stoker.engine import Engine
+from stoker.entry_points import Admin
 from stoker.model.quotas import ID_LENGTH
 
 _PLACE = re.compile(r"[0-9.]+#[!-\x7f]{1,200}")
@@ -27,6 +28,11 @@ def site() -> Site:
 
 def engine() -> Engine:
     return site().engine
+
+
+def admin() -> Admin:
+    """The engine's admin."""
+    return site().engine.admin
 
 
 def given(name: str) -> str | None:

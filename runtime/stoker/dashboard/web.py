@@ -21,18 +21,18 @@ def create(engine: Engine, stack: Stack, token: str) -> Flask:
     """The dashboard as a WSGI app. `/?token=...` admits a browser."""
     web = Flask("stoker.dashboard")
     web.config.update(MAX_CONTENT_LENGTH=FORM_BYTES, MAX_FORM_MEMORY_SIZE=FORM_BYTES)
-    clock = engine.backend.clock
+    clock = engine.clock
     web.extensions["stoker"] = Site(engine, Metrics(stack, engine.registry.queues, clock))
 
     web.jinja_options = {"finalize": formats.as_text, "trim_blocks": True, "lstrip_blocks": True}
     web.jinja_env.filters.update(formats.FILTERS)
     web.jinja_env.globals.update(
-        stack=stack.name, now=clock.now, skipped_records=engine.index.recently_unreadable
+        stack=stack.name, now=clock.now, skipped_records=engine.admin.recently_unreadable
     )
 
     access = Access(token)
     access.guard(web)
-    web.before_request(engine.backend.synchronize_clock)
+    web.before_request(engine.admin.synchronize_clock)
     for page in (overview, queues, jobs, failed, batches, schedules):
         web.register_blueprint(page.routes, url_prefix=access.path)
     web.register_error_handler(HTTPException, _turn_away)

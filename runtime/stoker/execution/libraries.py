@@ -24,9 +24,10 @@ class Integration:
     is_database = False
     """Whether the library has statements to cancel at a timeout, and connections to clean up."""
 
-    def __init__(self, attempt: Attempt, *, in_test: bool) -> None:
+    def __init__(self, attempt: Attempt, *, owns_process: bool) -> None:
         self.attempt = attempt
-        self.in_test = in_test
+        self.owns_process = owns_process
+        """False if a host, such as a test runner, has connections of its own in this process."""
 
     @staticmethod
     def is_configured() -> bool:
@@ -46,9 +47,9 @@ class Integration:
 class Integrations:
     """The integrations of one attempt. Iterating also finds a library that the job imported."""
 
-    def __init__(self, attempt: Attempt, *, in_test: bool) -> None:
+    def __init__(self, attempt: Attempt, *, owns_process: bool) -> None:
         self._attempt = attempt
-        self._in_test = in_test
+        self._owns_process = owns_process
         self._active: dict[str, Integration] = {}
 
     def __iter__(self) -> Iterator[Integration]:
@@ -56,7 +57,7 @@ class Integrations:
             if library in sys.modules and name not in self._active:
                 kind = _load(name)
                 if kind.is_configured():
-                    self._active[name] = kind(self._attempt, in_test=self._in_test)
+                    self._active[name] = kind(self._attempt, owns_process=self._owns_process)
         return iter(self._active.values())
 
 

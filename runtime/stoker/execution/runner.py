@@ -63,6 +63,8 @@ class Runner(Struct):
     timeouts: Timeouts
     features: Features
     bus: EventBus
+    attempts: int = 0
+    """How many attempts have started."""
 
     def run(self, job: ClaimedJob) -> Outcome | None:
         """Run a claimed job once. None if it did not begin after all."""
@@ -74,6 +76,7 @@ class Runner(Struct):
         self, incoming: IncomingJob, number: int, deadline: Deadline, lease: Lease | None
     ) -> Outcome | None:
         """Run the job once, inside its middleware. None if it should start in a new process."""
+        self.attempts += 1
         self.bus.emit(JobStarted(**incoming.facts(number)))
         # A listener has timed out. Only once, or one that always hangs would block the job.
         if self.timeouts.replacement and incoming.delivery.receives == 1:
@@ -147,7 +150,7 @@ class Runner(Struct):
 
         def run() -> Outcome:
             adopt_context(attempt.context)
-            integrations = Integrations(attempt, in_test=not self.backend.hard_kill)
+            integrations = Integrations(attempt, owns_process=self.backend.hard_kill)
             with self.backend.telemetry.scope(keys | {"context": attempt.context or None}):
                 execution = Execution(scope, integrations, self.timeouts, self.bus, allowed)
                 began = self.backend.clock.now()

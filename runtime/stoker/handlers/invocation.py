@@ -19,7 +19,7 @@ NEARLY_FULL = 0.85
 def deadline_of(engine: Engine, context: Any) -> Deadline:
     if not hasattr(context, "get_remaining_time_in_millis"):
         return UNLIMITED
-    deadline = engine.backend.clock.now() + context.get_remaining_time_in_millis() / 1000
+    deadline = engine.clock.now() + context.get_remaining_time_in_millis() / 1000
     return Deadline(deadline, getattr(context, "function_name", ""))
 
 
@@ -47,7 +47,7 @@ def recycle(engine: Engine, reason: str, began: float) -> NoReturn:
     """End the process inside the invocation. Ending it later would fail the next one."""
     stopping = WorkerStopping(reason=reason, status=1, replaced=True, invoked_at=to_datetime(began))
     try:
-        engine.bus.emit(stopping)
+        engine.executor.emit(stopping)
     finally:
         exit_at_once(1)
 
@@ -58,10 +58,10 @@ def replacing_if_unfit(engine: Engine, began: float) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not engine.timeouts.replacement:
+        if not engine.executor.replacement:
             raise
         # This invocation did fail, so it is not reported as a deliberate exit.
-        engine.bus.trouble("finishing the invocation", error)
+        engine.executor.trouble("finishing the invocation", error)
         exit_at_once(1)
-    if reason := engine.timeouts.replacement:
+    if reason := engine.executor.replacement:
         recycle(engine, reason, began)

@@ -5,20 +5,14 @@ from collections.abc import Iterable
 from math import inf
 from typing import Any
 
-from stoker.api.app import App
+from stoker.api.app import App, connection_of
 from stoker.backends.base import Delivery
 from stoker.engine import Engine
 from stoker.execution.job import Reply
-from stoker.handlers.invocation import (
-    Handler,
-    MemoryWatch,
-    deadline_of,
-    recycle,
-)
+from stoker.handlers.invocation import Handler, MemoryWatch, deadline_of, recycle
 from stoker.handlers.records import deliveries
 from stoker.handlers.sam_local import guiding
 from stoker.model.errors import StackError
-from stoker.model.events import JobStarted
 from stoker.model.names import is_fifo
 from stoker.model.times import count
 from stoker.process.timeouts import Deadline
@@ -29,38 +23,26 @@ def queue_handler(app: App, *, max_jobs: int | None = None) -> Handler:
 
     The process is replaced after a timeout, near its memory limit, and after `max_jobs` attempts.
     """
-    memory, quota = MemoryWatch(), _Quota(app, max_jobs)
+    memory, most = MemoryWatch(), inf if max_jobs is None else count(max_jobs, "max_jobs")
 
     def handle(event: Any, context: Any) -> dict[str, Any]:
-        engine = app.engine
+        engine = connection_of(app).engine
         stack = os.environ.get("STOKER_STACK", "")
-        began = engine.backend.clock.now()
-        batch = deliveries(event, app.registry.queues, stack, began)
+        began = engine.clock.now()
+        batch = deliveries(event, engine.registry.queues, stack, began)
         kept = _deliver_each(engine, batch, deadline_of(engine, context))
         acknowledged = (delivery for delivery in batch if delivery not in kept)
-        if engine.timeouts.replacement:
+        if engine.executor.replacement:
             _delete(engine, acknowledged)
-            recycle(engine, engine.timeouts.replacement, began)
-        reason = memory.reason_to_recycle(context) or quota.reason_to_recycle()
-        if reason and engine.backend.hard_kill and _delete(engine, acknowledged):
+            recycle(engine, engine.executor.replacement, began)
+        reason = memory.reason_to_recycle(context)
+        if not reason and engine.executor.attempts >= most:
+            reason = f"It has reached max_jobs={most}."
+        if reason and engine.executor.owns_process and _delete(engine, acknowledged):
             recycle(engine, reason, began)
         return {"batchItemFailures": [{"itemIdentifier": d.message_id} for d in kept]}
 
     return guiding(app, handle)
-
-
-class _Quota:
-    def __init__(self, app: App, most: int | None) -> None:
-        self._most = inf if most is None else count(most, "max_jobs")
-        self._started = 0
-        if most is not None:
-            app.on(JobStarted)(self._count)
-
-    def reason_to_recycle(self) -> str | None:
-        return f"It has reached max_jobs={self._most}." if self._started >= self._most else None
-
-    def _count(self, event: JobStarted) -> None:
-        self._started += 1
 
 
 def _deliver_each(engine: Engine, batch: list[Delivery], deadline: Deadline) -> list[Delivery]:
@@ -68,10 +50,10 @@ def _deliver_each(engine: Engine, batch: list[Delivery], deadline: Deadline) -> 
     kept: list[Delivery] = []
     waiting_groups: set[str | None] = set()
     for position, delivery in enumerate(batch):
-        if engine.timeouts.replacement or delivery.group in waiting_groups:
+        if engine.executor.replacement or delivery.group in waiting_groups:
             # Hand it back at once. On a FIFO queue, SQS holds it behind the head of its group.
-            with engine.bus.tolerating("handing a message back", delivery.message_id):
-                engine.executor.deferrals.hide(delivery, 0)
+            with engine.executor.tolerating("handing a message back", delivery.message_id):
+                engine.executor.release(delivery)
         elif (
             engine.executor.execute(delivery, deadline, whole_timeout=position > 0)
             is Reply.ACKNOWLEDGE
@@ -88,8 +70,8 @@ def _delete(engine: Engine, acknowledged: Iterable[Delivery]) -> bool:
     left = 0
     for delivery in acknowledged:
         try:
-            engine.backend.queues.delete(delivery)
+            engine.executor.acknowledge(delivery)
         except StackError as error:
-            engine.bus.trouble("deleting a message", error, delivery.message_id)
+            engine.executor.trouble("deleting a message", error, delivery.message_id)
             left += 1
     return not left

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from stoker.api.app import App
+from stoker.api.app import App, connection_of
 from stoker.handlers.invocation import Handler
 from stoker.model.errors import StackError
 from stoker.model.events import Event, JobDeferred, JobDuplicate, TickSkipped
@@ -32,7 +32,7 @@ def guiding(app: App, handle: Handler) -> Handler:
     def guide(event: Any, context: Any) -> dict[str, Any]:
         notes.clear()
         try:
-            app.engine.pauses.current(fresh=True)
+            connection_of(app).engine.admin.controls(fresh=True)
         except StackError:
             return {"error": NO_STACK}
         answer = handle(event, context)

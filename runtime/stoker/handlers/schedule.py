@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stoker.api.app import App
+from stoker.api.app import App, connection_of
 from stoker.handlers.invocation import (
     Handler,
     MemoryWatch,
@@ -23,11 +23,11 @@ def schedule_handler(app: App, max_sleep: Duration = 60) -> Handler:
     memory = MemoryWatch()
 
     def handle(event: Any, context: Any) -> dict[str, Any]:
-        engine = app.engine
-        began = engine.backend.clock.now()
+        engine = connection_of(app).engine
+        began = engine.clock.now()
         with replacing_if_unfit(engine, began):
             engine.scheduler.tick(deadline_of(engine, context), longest)
-        if engine.backend.hard_kill and (reason := memory.reason_to_recycle(context)):
+        if engine.executor.owns_process and (reason := memory.reason_to_recycle(context)):
             recycle(engine, reason, began)
         return {}
 

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 class SentryIntegration(Integration):
     """Applies to every event of the attempt, including those that the job captures itself."""
 
-    def __init__(self, attempt: Attempt, *, in_test: bool) -> None:
-        super().__init__(attempt, in_test=in_test)
+    def __init__(self, attempt: Attempt, *, owns_process: bool) -> None:
+        super().__init__(attempt, owns_process=owns_process)
         self._has_events = False
         self._exits = ExitStack()
         scope = self._exits.enter_context(sentry_sdk.isolation_scope())

@@ -11,12 +11,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from stoker.api.app import App
+from stoker.api.app import App, connection_of
 from stoker.api.loading import load_app
 from stoker.backends import aws
 from stoker.backends.aws.log import CloudWatchLog
 from stoker.backends.aws.stack import LOCAL
 from stoker.backends.base import Clock
+from stoker.engine import EngineOptions
 from stoker.execution.job import IncomingJob
 from stoker.handlers import queue_handler, schedule_handler
 from stoker.handlers.invocation import Handler, replacing_if_unfit
@@ -84,9 +85,8 @@ def main(setup: Setup) -> None:
     backend = replace(aws.connect(aws.Stack(LOCAL)), clock=clock, telemetry=Telling(tell))
     try:
         app = load_app(setup.app)
-        with app.connection.connected(backend) as engine:
-            start_watchdog(engine)
-            handler, registry = _handler(setup, app), app.registry
+        with connection_of(app).connected(backend, EngineOptions(watchdog=start_watchdog(backend))):
+            handler, registry = _handler(setup, app), connection_of(app).registry
             tell(Returned(Outline([*registry.queues], [*registry.jobs], [*registry.consumers])))
             for line in requests:
                 request = msgspec.json.decode(line, type=Request)
@@ -107,18 +107,18 @@ def _handler(setup: Setup, app: App) -> Handler:
 
 
 def _answer(request: Request, app: App, handler: Handler, function: str) -> Any:
-    engine = app.engine
+    engine = connection_of(app).engine
     match request:
         case protocol.Invoke(event, timeout):
-            return handler(event, Context(function, engine.backend.clock, timeout))
+            return handler(event, Context(function, engine.clock, timeout))
         case protocol.Identify(deliveries):
             return [
                 Identity(it.id, it.decoded.job, it.queue) if isinstance(it, IncomingJob) else None
-                for it in map(engine.executor.decoder.open, deliveries)
+                for it in map(engine.executor.decode, deliveries)
             ]
         case protocol.DoChores():
-            with replacing_if_unfit(engine, engine.backend.clock.now()):
-                return engine.maintenance.tasks().work()
+            with replacing_if_unfit(engine, engine.clock.now()):
+                return engine.scheduler.maintain()
 
 
 def _raised(error: Exception) -> Raised:

@@ -35,6 +35,11 @@ def moment(when: datetime, name: str) -> float:
     return min(max(when.timestamp(), 0), LAST_MOMENT)
 
 
+def next_minute(now: float) -> int:
+    """The first start of a minute that is later than this moment."""
+    return (int(now) // MINUTE + 1) * MINUTE
+
+
 def to_datetime(at: float) -> datetime:
     return datetime.fromtimestamp(at, UTC)
 

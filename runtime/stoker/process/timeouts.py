@@ -22,6 +22,8 @@ from stoker.process.threads import has_working_threads
 
 T = TypeVar("T")
 Hook = Callable[[], object] | None
+Watchdog = Callable[[Position | None], None]
+"""Told the position in the order of processes where user code begins, and None when it ends."""
 
 HARD_KILL = 5
 """How long after its timeout a job that ignores it ends the process."""
@@ -76,7 +78,8 @@ UNLIMITED = Deadline()
 class Timeouts:
     """Enforces timeouts, and knows when the process is no longer fit to run jobs."""
 
-    def __init__(self, *, hard_kill: bool) -> None:
+    def __init__(self, *, hard_kill: bool, watchdog: Watchdog | None = None) -> None:
+        self._watchdog = watchdog
         self._hard_kill = hard_kill
         self._guarding = False
         self._processes: StartedProcesses | None = None
@@ -85,8 +88,6 @@ class Timeouts:
         """Threads outlived a timeout, and may still be doing their job's work."""
         self.replacement: str | None = None
         """Why this process must be replaced before it runs another job."""
-        self.tell_watchdog: Callable[[Position | None], None] | None = None
-        """Told where user code begins in the order of processes, and None when it has ended."""
 
     def request_replacement(self, reason: str) -> None:
         """Have the process end once the current outcome is recorded. The harness never does."""
@@ -144,8 +145,8 @@ class Timeouts:
         finally:
             if timed_out or self._interrupted:
                 self._clean_up(threads)
-            if self.tell_watchdog:
-                self.tell_watchdog(None)
+            if self._watchdog:
+                self._watchdog(None)
             if self._hard_kill:
                 faulthandler.cancel_dump_traceback_later()
             self._processes, self._interrupted, self._guarding = None, False, False
@@ -210,8 +211,8 @@ class Timeouts:
         # Off the main thread, a new process may belong to a job on another thread.
         if threading.current_thread() is threading.main_thread():
             self._processes = StartedProcesses(current_position(), marker_of(os.getpid()))
-            if self.tell_watchdog:
-                self.tell_watchdog(self._processes.since)
+            if self._watchdog:
+                self._watchdog(self._processes.since)
 
     def _clean_up(self, threads_before: list[threading.Thread]) -> None:
         if self._processes and self._processes.kill():

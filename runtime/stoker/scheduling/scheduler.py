@@ -7,7 +7,7 @@ from stoker.backends.base import Backend, Delivery
 from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.execution.executor import Executor
 from stoker.model.events import TickFinished, TickSkipped, TickStarted
-from stoker.model.times import MINUTE, to_datetime
+from stoker.model.times import MINUTE, next_minute, to_datetime
 from stoker.process.timeouts import UNLIMITED, Deadline, Timeouts
 from stoker.scheduling.catch_up import CatchUp
 from stoker.scheduling.maintenance import Maintenance, MaintenanceRun
@@ -33,7 +33,7 @@ class Scheduler(Struct):
 
     def tick(self, deadline: Deadline = UNLIMITED, max_sleep: float = MINUTE) -> None:
         clock = self.backend.clock
-        minute = (int(clock.now()) // MINUTE + 1) * MINUTE
+        minute = next_minute(clock.now())
         if (state := self._lock(minute)) is None:
             self.bus.emit(TickSkipped(minute=to_datetime(minute)))
             return

@@ -58,8 +58,8 @@ _NAME = "stack"
 
 
 class PauseState:
-    def __init__(self, rows: Rows, clock: Clock) -> None:
-        self.ignore_maintenance = False
+    def __init__(self, rows: Rows, clock: Clock, *, ignore_maintenance: bool = False) -> None:
+        self._ignore_maintenance = ignore_maintenance
         """For a resident worker that is forced to run while the app is down."""
         self._rows = rows
         self._clock = clock
@@ -72,7 +72,7 @@ class PauseState:
         if fresh or not 0 <= now - self._read_at < FRESH:
             self._controls = self._rows.get(ControlsRow, _NAME).row or ControlsRow()
             self._read_at = now
-        if self.ignore_maintenance and self._controls.is_down(now):
+        if self._ignore_maintenance and self._controls.is_down(now):
             return replace(self._controls, down_until=0)  # None would say that no job is held.
         return self._controls
 

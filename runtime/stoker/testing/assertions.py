@@ -44,7 +44,7 @@ class Assertions:
         self.engine = engine
         self._log = log
         self._messages: dict[str, Message] = {}
-        engine.bus.witness = self._witness
+        engine._bus.witness = self._witness
 
     def events(self, kind: type[E]) -> list[E]:
         return [event for event in self._log if isinstance(event, kind)]

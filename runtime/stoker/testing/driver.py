@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from stoker.api.app import App
+from stoker.api.app import App, connection_of
 from stoker.api.resources import Resource
 from stoker.backends.base import Outgoing
 from stoker.backends.memory import MemoryStack
@@ -20,7 +20,7 @@ from stoker.execution.job import Reply
 from stoker.features.limits.waitlist_rows import WAITLISTS
 from stoker.model.job import PARKED, JobRow
 from stoker.model.names import is_fifo
-from stoker.model.times import DAY, MINUTE, Duration, moment, seconds, to_datetime
+from stoker.model.times import DAY, MINUTE, Duration, moment, next_minute, seconds, to_datetime
 from stoker.registry import DEAD_QUEUES
 from stoker.serialization import wire
 from stoker.storage.index_keys import shards
@@ -55,7 +55,7 @@ class Harness(Assertions):
         """Move the clock, running each job as it comes due. With `ticks`, schedules run too."""
         clock = self.stack.clock
         end = clock.now() + seconds(duration, "duration")
-        while ticks and (second_zero := (clock.now() // MINUTE + 1) * MINUTE) <= end:
+        while ticks and (second_zero := next_minute(clock.now())) <= end:
             self._run(until=max(clock.now(), second_zero - 1))
             self.tick()
             self._run(until=max(clock.now(), second_zero))
@@ -83,17 +83,18 @@ class Harness(Assertions):
 
     def override(self, resource: Resource[T], value: T) -> T:
         """Have a resource give this value until the harness closes."""
-        resource.overrides.append(value)
-        self._exits.callback(resource.overrides.pop)
+        # Its state is swapped, not its methods, since the app may hold a reference to `get`.
+        self._exits.callback(setattr, resource, "__dict__", vars(resource))
+        resource.__dict__ = vars(Resource(lambda: value, "container"))
         return value
 
     def job(self, job_id: str) -> JobRow:
         """What the table holds on a job: its state, tries, fault and history."""
-        return self.engine.jobs.require(job_id)
+        return self.engine.admin.jobs.require(job_id)
 
     def retry(self, job_id: str) -> None:
         """Retry a failed job, as `stoker failed retry` does."""
-        self.engine.jobs.retry(job_id)
+        self.engine.admin.jobs.retry(job_id)
 
     def _run(self, until: float, *, stop_when_idle: bool = False) -> None:
         clock, chores_due = self.stack.clock, True
@@ -102,7 +103,7 @@ class Harness(Assertions):
                 if self._deliver_one(guarded):
                     continue
                 if chores_due or self._next_chore() <= clock.now():
-                    self.engine.maintenance.tasks().work()
+                    self.engine.scheduler.maintain()
                     chores_due = False
                     if self._next_message() <= clock.now():
                         continue
@@ -147,7 +148,7 @@ class Harness(Assertions):
         index, now = self.stack.store.index, self.stack.clock.now()
         places = (place for name in shards(WAITLISTS) for place in index.get(name, ()))
         checks = (float(place.partition("#")[0]) for place in places)
-        return min((at if at > now else (now // MINUTE + 1) * MINUTE for at in checks), default=inf)
+        return min((at if at > now else next_minute(now) for at in checks), default=inf)
 
     def _next_chore(self) -> float:
         stack, now = self.stack, self.stack.clock.now()
@@ -168,8 +169,9 @@ class Harness(Assertions):
 @contextmanager
 def harness(app: App, *, now: datetime = START) -> Iterator[Harness]:
     """Connect an app to a stack in memory, for the length of a `with` block."""
-    stack = MemoryStack(app.registry.queues, moment(now, "now"))
-    with app.connection.connected(stack.backend) as engine, ExitStack() as exits:
+    connection = connection_of(app)
+    stack = MemoryStack(connection.registry.queues, moment(now, "now"))
+    with connection.connected(stack.backend) as engine, ExitStack() as exits:
         yield Harness(engine, stack, exits)
 
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from stoker.api.app import connection_of
 from stoker.api.loading import load_app
 from stoker.backends import aws
 from stoker.backends.base import Delivery
@@ -17,7 +19,7 @@ from stoker.model.errors import StackError, StokerError
 from stoker.workers.shutdown import exit_if_unfit, limit_shutdown
 from stoker.workers.signals import Signals, listening
 from stoker.workers.watchdog import start_watchdog
-from stoker.workers.worker import InThisProcess, Settings
+from stoker.workers.worker import Settings, run_in_this_process
 
 NO_JOB_STARTED = 75
 NO_APP = 78
@@ -44,11 +46,13 @@ class InFreshProcess:
         )
         status = subprocess.run([sys.executable, "-m", __name__], input=request).returncode
         if status == NO_APP:
-            self.engine.backend.queues.hide(delivery, 0)
+            self.engine.executor.release(delivery)
             raise StackError("The app cannot be imported, so the message was handed back.")
         if status not in (os.EX_OK, NO_JOB_STARTED):
             died = StokerError(f"The process ended with status {status}. Its message stays.")
-            self.engine.bus.trouble("running a job in a fresh process", died, delivery.message_id)
+            self.engine.executor.trouble(
+                "running a job in a fresh process", died, delivery.message_id
+            )
         return status != NO_JOB_STARTED
 
 
@@ -61,9 +65,11 @@ def main() -> int:
         except Exception:
             traceback.print_exc()
             return NO_APP
-        with app.connection.connected(aws.connect(aws.Stack(request.stack))) as engine:
-            start_watchdog(engine)
-            started = InThisProcess(engine, request.settings)(request.delivery)
+        backend, connection = aws.connect(aws.Stack(request.stack)), connection_of(app)
+        options = request.settings.engine_options(connection.registry.defaults)
+        options = replace(options, watchdog=start_watchdog(backend))
+        with connection.connected(backend, options) as engine:
+            started = run_in_this_process(engine, request.delivery)
             status = os.EX_OK if started else NO_JOB_STARTED
             exit_if_unfit(engine, status)
             return status

@@ -48,24 +48,24 @@ class RunLoop:
             except (StackError, Contended) as error:
                 if self.must_connect and self.progress.restart is None:
                     raise
-                self.engine.bus.trouble("asking for work", error)
+                self.engine.executor.trouble("asking for work", error)
                 self.rest(back_off)
                 back_off = min(2 * back_off, LONGEST_BACK_OFF)
-        self.progress.continues = stop.reason == self.engine.timeouts.replacement
-        self.engine.bus.emit(stop)
+        self.progress.continues = stop.reason == self.engine.executor.replacement
+        self.engine.executor.emit(stop)
         return stop
 
     def reason_to_stop(self) -> WorkerStopping | None:
         if stop := self._reason_of_its_own():
             return stop
-        restart = self.engine.pauses.current().restart
+        restart = self.engine.admin.controls().restart
         if self.progress.restart is None:
             self.progress.restart = restart
         return None if restart == self.progress.restart else stopping("A restart was asked for.")
 
     def rest(self, seconds: float) -> None:
         """Sleep, until any signal comes."""
-        clock, paused = self.engine.backend.clock, self.signals.paused
+        clock, paused = self.engine.clock, self.signals.paused
         end = clock.now() + seconds
         while paused == self.signals.paused and not self._reason_of_its_own():
             if (left := end - clock.now()) <= 0:
@@ -75,8 +75,8 @@ class RunLoop:
     def _reason_of_its_own(self) -> WorkerStopping | None:
         if self.signals.stop:
             return stopping(f"It received {self.signals.stop}.")
-        if self.engine.backend.clock.now() >= self.ends:
+        if self.engine.clock.now() >= self.ends:
             return stopping("It reached --max-time.")
-        if reason := self.engine.timeouts.replacement:
+        if reason := self.engine.executor.replacement:
             return stopping(reason)
         return None

@@ -22,12 +22,12 @@ def release_process(engine: Engine) -> None:
         for child in multiprocessing.active_children():
             child.kill()
     with suppress(JobTimeout):
-        engine.timeouts.guard(HANDLER_WAIT, atexit._run_exitfuncs)
+        engine.executor.guard(HANDLER_WAIT, atexit._run_exitfuncs)
 
 
 def exit_if_unfit(engine: Engine, status: int) -> None:
     """End the process now if it is due to be replaced."""
-    if engine.timeouts.replacement:
+    if engine.executor.replacement:
         release_process(engine)
         exit_at_once(status)
 

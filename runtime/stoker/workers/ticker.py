@@ -2,7 +2,7 @@
 
 from stoker.engine import Engine
 from stoker.model.events import WorkerStopping
-from stoker.model.times import MINUTE
+from stoker.model.times import MINUTE, next_minute
 from stoker.workers.replacement import Progress
 from stoker.workers.run_loop import RunLoop
 
@@ -11,8 +11,8 @@ LEAD = 3
 
 
 def tick_each_minute(engine: Engine, progress: Progress) -> WorkerStopping:
-    loop, clock = RunLoop(engine, progress), engine.backend.clock
-    due = _next_minute(clock.now()) - LEAD
+    loop, clock = RunLoop(engine, progress), engine.clock
+    due = next_minute(clock.now()) - LEAD
 
     def step() -> None:
         nonlocal due
@@ -20,12 +20,8 @@ def tick_each_minute(engine: Engine, progress: Progress) -> WorkerStopping:
         if wait > 0:
             loop.rest(min(wait, LEAD))
             return
-        minute = _next_minute(clock.now())
+        minute = next_minute(clock.now())
         engine.scheduler.tick(max_sleep=LEAD)
         due = minute + MINUTE - LEAD
 
     return loop.run(step)
-
-
-def _next_minute(now: float) -> float:
-    return (now // MINUTE + 1) * MINUTE

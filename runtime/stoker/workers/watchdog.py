@@ -7,9 +7,11 @@ import os
 import subprocess
 import sys
 
-from stoker.engine import Engine
+from stoker.backends.base import Backend
+from stoker.model.events import Trouble
 from stoker.process import children
 from stoker.process.children import Position
+from stoker.process.timeouts import Watchdog
 
 # It waits in the background, so that it is no child for a job's `os.wait()` to wait on. Its input
 # closes when the worker ends. Until then it costs a shell, and not a second Python.
@@ -19,15 +21,15 @@ exec 9<"$1" 8<&0; shift
 """
 
 
-def start_watchdog(engine: Engine) -> None:
+def start_watchdog(backend: Backend) -> Watchdog | None:
     """Watch over this process until it ends or is replaced."""
     # When the first process of a container dies, the kernel kills the rest.
-    if sys.platform != "linux" or not engine.backend.hard_kill or os.getpid() == 1:
-        return
+    if sys.platform != "linux" or not backend.hard_kill or os.getpid() == 1:
+        return None
     state = os.memfd_create("stoker-watchdog")
     reader, writer = os.pipe()
     kill = [sys.executable, "-I", "-S", children.__file__, children.marker_of(os.getpid())]
-    with engine.bus.tolerating("starting the watchdog"):
+    try:
         subprocess.run(
             ["/bin/sh", "-c", _SCRIPT, "stoker-watchdog", f"/proc/self/fd/{state}", *kill],
             stdin=reader,
@@ -38,6 +40,8 @@ def start_watchdog(engine: Engine) -> None:
             start_new_session=True,
             check=True,
         )
+    except (OSError, subprocess.SubprocessError) as error:
+        backend.telemetry.record(Trouble(doing="starting the watchdog", exception=error))
     os.close(reader)
     unclosed = [writer]
 
@@ -49,4 +53,4 @@ def start_watchdog(engine: Engine) -> None:
         os.pwrite(state, b"%d %d\n" % position if position else b"\n", 0)
 
     os.register_at_fork(after_in_child=close_in_fork)
-    engine.timeouts.tell_watchdog = tell
+    return tell

@@ -5,11 +5,11 @@ from math import inf
 
 from msgspec import Struct
 
-from stoker.backends.base import Delivery
-from stoker.engine import Engine
+from stoker.backends.base import Backend, Delivery
+from stoker.engine import Engine, EngineOptions
 from stoker.execution.job import Reply
-from stoker.model.events import JobStarted, Looping, WorkerStopping
-from stoker.model.retry import Retry
+from stoker.model.events import Looping, WorkerStopping
+from stoker.model.retry import Policy, Retry
 from stoker.process.footprint import megabytes_in_use
 from stoker.workers.poller import LONGEST_POLL, Poller
 from stoker.workers.replacement import Progress
@@ -34,51 +34,51 @@ class Settings(Struct, frozen=True, kw_only=True):
     """0 sets no limit."""
     backoff: tuple[float, ...] = ()
 
+    def engine_options(self, defaults: Policy) -> EngineOptions:
+        """The options of this worker's engine, given the app's defaults."""
+        defaults = defaults.overridden(self.timeout, None)
+        if self.tries is not None:
+            defaults = defaults.overridden(None, Retry(tries=self.tries or None))
+        if self.backoff:
+            defaults = defaults.overridden(None, Retry(backoff=self.backoff))
+        return EngineOptions(defaults=defaults, ignore_maintenance=self.force)
 
-class InThisProcess:
-    def __init__(self, engine: Engine, settings: Settings) -> None:
-        self._engine = engine
-        self._started = False
-        registry = engine.registry
-        registry.override_defaults(settings.timeout, None)
-        if settings.tries is not None:
-            registry.override_defaults(None, Retry(tries=settings.tries or None))
-        if settings.backoff:
-            registry.override_defaults(None, Retry(backoff=settings.backoff))
-        registry.listeners.append((JobStarted, self._notice))
-        engine.pauses.ignore_maintenance = settings.force
 
-    def __call__(self, delivery: Delivery) -> bool:
-        engine, self._started = self._engine, False
-        if engine.executor.execute(delivery, keep_hidden=True) is Reply.ACKNOWLEDGE:
-            with engine.bus.tolerating("deleting a message", delivery.message_id):
-                engine.backend.queues.delete(delivery)
-        return self._started
-
-    def _notice(self, event: JobStarted) -> None:
-        self._started = True
+def run_in_this_process(engine: Engine, delivery: Delivery) -> bool:
+    """Execute a delivery and acknowledge it. Returns whether an attempt started."""
+    executor, before = engine.executor, engine.executor.attempts
+    if executor.execute(delivery, keep_hidden=True) is Reply.ACKNOWLEDGE:
+        with executor.tolerating("deleting a message", delivery.message_id):
+            executor.acknowledge(delivery)
+    return executor.attempts > before
 
 
 class ResidentWorker:
-    def __init__(self, engine: Engine, settings: Settings, progress: Progress, runner: Runner):
+    def __init__(
+        self,
+        engine: Engine,
+        backend: Backend,
+        settings: Settings,
+        progress: Progress,
+        runner: Runner,
+    ):
         self._engine = engine
         self._settings = settings
         self._progress = progress
         self._signals = progress.signals
         self._runner = runner
         self._owes_release = settings.force  # Others may have parked jobs during the maintenance.
-        engine.pauses.ignore_maintenance = settings.force
-        progress.began = progress.began or engine.backend.clock.now()
+        progress.began = progress.began or engine.clock.now()
         ends = progress.began + (settings.max_time or inf)
         self._loop = RunLoop(engine, progress, ends, must_connect=settings.stop_when_empty)
-        self._poller = Poller(engine.backend, settings.sleep, thorough=settings.stop_when_empty)
+        self._poller = Poller(backend, settings.sleep, thorough=settings.stop_when_empty)
 
     def run(self) -> WorkerStopping:
         return self._loop.run(self._step)
 
     def _step(self) -> WorkerStopping | None:
         if self._owes_release:
-            sum(self._engine.parking.release_held())
+            sum(self._engine.admin.release_held())
             self._owes_release = False
         queues = self._by_priority()
         if self._is_held(queues):
@@ -87,7 +87,7 @@ class ResidentWorker:
         delivery = self._poller.take(queues, give_up=self._is_called_off)
         if self._is_called_off():
             if delivery:
-                self._engine.backend.queues.hide(delivery, 0)
+                self._engine.executor.release(delivery)
             return None
         if delivery is None:
             return stopping("Its queues are empty.") if self._settings.stop_when_empty else None
@@ -95,12 +95,12 @@ class ResidentWorker:
 
     def _by_priority(self) -> tuple[str, ...]:
         """A paused queue comes last, but is polled: its jobs last longer parked than in SQS."""
-        controls, now = self._engine.pauses.current(), self._engine.backend.clock.now()
+        controls, now = self._engine.admin.controls(), self._engine.clock.now()
         return tuple(sorted(self._settings.queues, key=lambda queue: controls.holds(queue, now)))
 
     def _is_held(self, queues: tuple[str, ...]) -> bool:
         return self._signals.paused or any(
-            answer is False for answer in self._engine.bus.emit(Looping(queues=queues))
+            answer is False for answer in self._engine.executor.emit(Looping(queues=queues))
         )
 
     def _is_called_off(self) -> bool:

@@ -26,16 +26,16 @@ class Fleet:
 
     def __init__(self, app, *, workers=20, index_lag=0, queue_lag=0, seed=1):
         self.app = app
-        self.stack = MemoryStack(app.registry.queues, START, seed)
+        self.stack = MemoryStack(app._registry.queues, START, seed)
         self.stack.telemetry.scope = lambda keys: nullcontext()
-        self.engine = Engine(app.registry, self.stack.backend)
+        self.engine = Engine(app._registry, self.stack.backend)
         """For producers and operators, whose calls take no time."""
         self.calls = Counter()
         self.deliveries = Counter()
         """By job id. Timer messages count under None."""
         self.spans = []
         """When each attempt began and ended, in seconds from the start."""
-        self.versions = [lambda ports: Engine(app.registry, ports)]
+        self.versions = [lambda ports: Engine(app._registry, ports)]
         """What makes the engine of each version that is live. An invocation gets any of them."""
         self.table_outage = (0, 0)
         """From when until when the table fails, in seconds from the start."""
@@ -58,7 +58,7 @@ class Fleet:
         return self.stack.clock.time - START
 
     def connected(self):
-        return self.app.connection.connected(self.stack.backend)
+        return self.app._connection.connected(self.stack.backend)
 
     def work(self, seconds):
         began = self.elapsed
@@ -98,7 +98,7 @@ class Fleet:
     def _hand_out(self):
         """Give visible messages to free workers. Returns when a free one would next get any."""
         queues, soonest = self.stack.queues, float("inf")
-        for name in self.app.registry.queues:
+        for name in self.app._registry.queues:
             while self._free and (first := queues.queues[name].first()):
                 if first.visible > self.stack.clock.time:
                     soonest = min(soonest, first.visible)
@@ -124,7 +124,7 @@ class Fleet:
         make = self.stack.backend.random.choice(self.versions)
         if make not in self._engines:
             engine = self._engines[make] = make(self._backend)
-            engine.timeouts.limit = lambda seconds, action: (
+            engine._timeouts.limit = lambda seconds, action: (
                 action()
             )  # Signals know no virtual time.
         return self._engines[make]

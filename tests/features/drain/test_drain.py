@@ -202,15 +202,15 @@ def test_waiters_that_will_not_run_leave_the_limit_to_new_jobs(how):
         assert len(fleet.spans) == 100
         match how:
             case "clear":
-                list(fleet.engine.queues.clear("bulk"))
+                list(fleet.engine.admin.queues.clear("bulk"))
             case "cancel":
                 for job_id in ids:
-                    if not fleet.engine.jobs.get(job_id).is_finished:
+                    if not fleet.engine.admin.jobs.get(job_id).is_finished:
                         app.cancel(job_id)
             case "cancel the batch":
                 app.cancel_batch(batch)
             case "pause":
-                fleet.engine.queues.pause("bulk")
+                fleet.engine.admin.queues.pause("bulk")
         app.dispatch_many(call.bind() for _ in range(50))
     fleet.drain(150, within=75)
 

@@ -212,15 +212,15 @@ def test_a_waiter_needs_no_message_and_is_listed_as_waiting(jobs, limited):
     job_id = job.dispatch()
     jobs.drain()
     assert not jobs.stack.queues.queues["default"].messages
-    assert [row.id for row in jobs.engine.jobs.each(Filter(state="waiting"))] == [job_id]
+    assert [row.id for row in jobs.engine.admin.jobs.each(Filter(state="waiting"))] == [job_id]
 
 
 def test_a_deploy_that_raises_or_removes_a_limit_frees_its_backlog(app, jobs, limited, starts):
     one, two = (limited(rate_limit(name, 1, per=600), name=name) for name in ("one", "two"))
     app.dispatch_many(job.bind() for job in (one, two) for _ in range(30))
     jobs.drain()
-    app.registry.jobs["one"].limits = (rate_limit("one", 100, per=600),)
-    app.registry.jobs["two"].limits = ()
+    app._registry.jobs["one"].limits = (rate_limit("one", 100, per=600),)
+    app._registry.jobs["two"].limits = ()
     jobs.advance(605)
     assert len(starts) == 60
 

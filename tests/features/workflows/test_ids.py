@@ -150,7 +150,7 @@ def test_a_pruned_batch_leaves_nothing_in_the_way_of_its_id(app, jobs, step, ran
     for _ in range(2):
         app.batch([step("bad")], finally_=step("bad"), id="x").dispatch()
         jobs.advance(timedelta(days=20))
-        assert jobs.engine.batches.prune(jobs.stack.clock.now()) == 1
+        assert jobs.engine.admin.batches.prune(jobs.stack.clock.now()) == 1
     assert len({failure.id for failure in jobs.failed()}) == 4
 
 

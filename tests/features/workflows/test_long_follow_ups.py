@@ -155,7 +155,7 @@ def test_a_batch_that_is_slow_to_send_is_incomplete_only_once_it_stalls(app, job
     for _ in range(4):
         jobs.stack.clock.sleep(600)
         deliver(jobs, receive(jobs), deadline=Deadline(jobs.stack.clock.now() + 5))
-    [batch] = jobs.engine.batches.page().items
+    [batch] = jobs.engine.admin.batches.page().items
     jobs.stack.clock.sleep(1_000)
     assert (batch.state, app.progress(batch.id).state) == ("sending", "incomplete")
 
@@ -185,7 +185,7 @@ def test_stored_calls_follow_a_queue_that_a_deploy_has_removed(app, jobs, ran):
     note = app.job(lambda: ran.append("then"), name="note")
     first = app.job(lambda: None, name="first")
     app.batch([first.bind()], then=note.using(queue="high").bind()).dispatch()
-    app.registry.queues = ("default",)
+    app._registry.queues = ("default",)
     del jobs.stack.queues.queues["high"]
     jobs.advance(60)
     assert ran == ["then"]

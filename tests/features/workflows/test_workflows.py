@@ -224,7 +224,7 @@ def test_a_batch_sent_by_half_never_fires_then(app, jobs, step, story, callbacks
     jobs.advance(timedelta(hours=1))
     assert died
     assert set(story) == {"x"}
-    assert [batch.state for batch in jobs.engine.batches.page().items] == ["incomplete"]
+    assert [batch.state for batch in jobs.engine.admin.batches.page().items] == ["incomplete"]
 
 
 def test_a_batch_that_cannot_be_sent_says_so(app, jobs, step):

@@ -5,27 +5,27 @@ from flask.typing import ResponseReturnValue
 
 from stoker.admin.jobs import Filter
 from stoker.dashboard.pages.jobs import PAGE, SEARCHED
-from stoker.dashboard.site import cursor, done, engine
+from stoker.dashboard.site import admin, cursor, done
 
 routes = Blueprint("batches", __name__)
 
 
 @routes.get("/batches")
 def listing() -> str:
-    page = engine().batches.page(before=cursor(), size=PAGE)
+    page = admin().batches.page(before=cursor(), size=PAGE)
     return render_template("batches.html", page=page)
 
 
 @routes.get("/batch")
 def show() -> str:
-    batch = engine().batches.glance(request.args["id"])
-    failures = engine().jobs.page(Filter(state="failed", batch=batch.id), size=SEARCHED)
+    batch = admin().batches.glance(request.args["id"])
+    failures = admin().jobs.page(Filter(state="failed", batch=batch.id), size=SEARCHED)
     return render_template("batch.html", batch=batch, failures=failures)
 
 
 @routes.get("/batch/cancel")
 def confirm_cancel() -> str:
-    batch = engine().batches.glance(request.args["id"])
+    batch = admin().batches.glance(request.args["id"])
     return render_template(
         "confirm.html",
         heading="Cancel this batch?",
@@ -40,5 +40,5 @@ def confirm_cancel() -> str:
 @routes.post("/batch/cancel")
 def cancel() -> ResponseReturnValue:
     batch_id = request.args["id"]
-    engine().batches.cancel(batch_id)
+    admin().batches.cancel(batch_id)
     return done("Cancelled the batch.", url_for(".show", id=batch_id))

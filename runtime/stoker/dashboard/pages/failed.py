@@ -9,7 +9,7 @@ from flask.typing import ResponseReturnValue
 from stoker.admin.jobs import Filter
 from stoker.dashboard.formats import counted
 from stoker.dashboard.pages.jobs import SEARCHED, narrowing, render_list
-from stoker.dashboard.site import back, cursor, engine, ticked
+from stoker.dashboard.site import admin, back, cursor, ticked
 from stoker.model.errors import Refused
 from stoker.model.job import JobRow
 from stoker.storage.index_keys import just_after
@@ -58,7 +58,7 @@ def forget() -> ResponseReturnValue:
 def confirm_all(verb: str) -> str:
     narrowed = narrowing()
     # Fixed now, so that a job which fails later, or fails again, is left alone.
-    before = just_after(engine().backend.clock.now())
+    before = just_after(admin().now())
     return render_template(
         "confirm.html",
         heading=f"{verb.capitalize()} every failed job{' that matches' if narrowed else ''}?",
@@ -78,7 +78,7 @@ def step(verb: str) -> ResponseReturnValue:
         abort(400, f"To {verb} every failed job, confirm it first.")
     narrowed = narrowing()
     wanted = Filter(state="failed", **narrowed)
-    page = engine().jobs.page(wanted, before=cursor(), size=STEP)
+    page = admin().jobs.page(wanted, before=cursor(), size=STEP)
     handled, refusals = _apply(verb, page.items)
     handled += request.args.get("handled", 0, int)
     left = request.args.get("left", 0, int) + len(refusals)
@@ -107,10 +107,9 @@ def _chosen() -> list[str]:
 
 
 def _report(verb: str, ids: Sequence[str]) -> None:
-    found = engine().index.read(JobRow, [JobRow.key(job_id) for job_id in ids])
-    readable = ((name, seen) for name, seen in zip(ids, found, strict=True) if not seen.error)
-    handled, refusals = _apply(verb, [s.row or engine().jobs.require(name) for name, s in readable])
-    refusals += [Refused(str(seen.error)) for seen in found if seen.error]
+    found = admin().read_jobs(ids)
+    handled, refusals = _apply(verb, [row for row in found if isinstance(row, JobRow)])
+    refusals += [refusal for refusal in found if isinstance(refusal, Refused)]
     if handled:
         flash(f"{_PAST[verb]} {counted(handled, 'job')}.", "good")
     if refusals:
@@ -118,6 +117,6 @@ def _report(verb: str, ids: Sequence[str]) -> None:
 
 
 def _apply(verb: str, rows: Sequence[JobRow]) -> tuple[int, list[Refused]]:
-    act = engine().jobs.retry_each if verb == "retry" else engine().jobs.forget_each
+    act = admin().jobs.retry_each if verb == "retry" else admin().jobs.forget_each
     refusals: list[Refused] = []
     return len(list(act(rows, refusals.append))), refusals

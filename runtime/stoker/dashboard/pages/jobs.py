@@ -1,13 +1,13 @@
 """Lists of jobs, one job's page, and finding one by its id."""
 
+from contextlib import suppress
 from typing import Any, get_args
 
 from flask import Blueprint, abort, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from stoker.admin.jobs import Filter
-from stoker.dashboard.site import cursor, done, engine, given
-from stoker.features.workflows.batch_rows import BatchRow
+from stoker.dashboard.site import admin, cursor, done, engine, given
 from stoker.model.errors import Refused
 from stoker.model.job import State
 from stoker.model.names import quote
@@ -32,7 +32,7 @@ def narrowing() -> dict[str, Any]:
 def render_list(template: str, state: State | None) -> str:
     narrowed = narrowing()
     size = SEARCHED if narrowed or state not in (None, "waiting", "failed") else PAGE
-    page = engine().jobs.page(Filter(state=state, **narrowed), before=cursor(), size=size)
+    page = admin().jobs.page(Filter(state=state, **narrowed), before=cursor(), size=size)
     return render_template(
         template, page=page, size=size, state=state, narrowed=narrowed, registry=engine().registry
     )
@@ -48,10 +48,10 @@ def listing() -> str:
 
 @routes.get("/job")
 def show() -> str:
-    job = engine().jobs.require(request.args["id"])
-    body = engine().jobs.body(job, most=ROW_BODY_BYTES + 1)
+    job = admin().jobs.require(request.args["id"])
+    body = admin().jobs.body(job, most=ROW_BODY_BYTES + 1)
     is_clipped = body is not None and len(body.encode()) > ROW_BODY_BYTES
-    has_next = engine().chains.has_next(job)
+    has_next = admin().has_next_link(job)
     return render_template("job.html", job=job, body=body, is_clipped=is_clipped, has_next=has_next)
 
 
@@ -60,10 +60,10 @@ def find() -> ResponseReturnValue:
     typed = request.args.get("id", "")
     bare = typed.strip().strip("\"'")
     for name in dict.fromkeys((typed, bare, bare.lower())):
-        if engine().jobs.get(name):
+        if admin().jobs.get(name):
             return redirect(url_for(".show", id=name), 303)
-        if engine().rows.get(BatchRow, name).row:
-            return redirect(url_for("batches.show", id=name), 303)
+        with suppress(Refused):
+            return redirect(url_for("batches.show", id=admin().batches.glance(name).id), 303)
     raise Refused(
         f"There is no job or batch {quote(typed)}. A job is known from its first delivery, "
         "until 15 days after it finishes."
@@ -72,9 +72,9 @@ def find() -> ResponseReturnValue:
 
 @routes.get("/job/cancel")
 def confirm_cancel() -> str:
-    job = engine().jobs.require(request.args["id"])
+    job = admin().jobs.require(request.args["id"])
     subject, effect = "job", "It will not start again."
-    if engine().chains.has_next(job):
+    if admin().has_next_link(job):
         subject, effect = "chain", "It stops at whichever link it has reached."
     return render_template(
         "confirm.html",
@@ -89,7 +89,7 @@ def confirm_cancel() -> str:
 
 @routes.post("/job/cancel")
 def cancel() -> ResponseReturnValue:
-    job = engine().jobs.require(request.args["id"])
-    stopped = engine().jobs.cancel(job.id, "It was cancelled from the dashboard.")
+    job = admin().jobs.require(request.args["id"])
+    stopped = admin().jobs.cancel(job.id, "It was cancelled from the dashboard.")
     subject = "job" if stopped.id == job.id else "chain"
     return done(f"Cancelled the {subject}.", url_for(".show", id=job.id))

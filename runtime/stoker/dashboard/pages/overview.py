@@ -8,7 +8,7 @@ from stoker.admin.jobs import Filter
 from stoker.dashboard import charts
 from stoker.dashboard.metrics import WINDOWS, Readings, Timing
 from stoker.dashboard.pages.schedules import is_silent
-from stoker.dashboard.site import engine, given, site
+from stoker.dashboard.site import admin, engine, given, site
 from stoker.model.times import DAY
 
 routes = Blueprint("overview", __name__)
@@ -19,11 +19,11 @@ def show() -> str:
     span = request.args.get("last", "1h")
     if span not in WINDOWS:
         abort(400, f"The charts cover one of {', '.join(WINDOWS)}.")
-    registry, now = engine().registry, engine().backend.clock.now()
+    registry, now = engine().registry, admin().now()
     chosen = given("queue")
     names = [registry.check_queue(chosen)] if chosen else registry.queues
-    queues = engine().queues.status()
-    schedules, last_tick = engine().schedules.status(), engine().schedules.last_tick()
+    queues = admin().queues.status()
+    schedules, last_tick = admin().schedules.status(), admin().schedules.last_tick()
     readings = site().metrics.read(WINDOWS[span])
     return render_template(
         "overview.html",
@@ -31,7 +31,7 @@ def show() -> str:
         span=span,
         chosen=chosen,
         queues=queues,
-        failures=engine().jobs.page(Filter(state="failed")),
+        failures=admin().jobs.page(Filter(state="failed")),
         last_tick=last_tick,
         silent=is_silent(last_tick, now),
         paused_schedules=[status for status in schedules if status.paused],

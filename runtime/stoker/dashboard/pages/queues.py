@@ -4,7 +4,7 @@ from flask import Blueprint, abort, flash, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from stoker.dashboard.metrics import WINDOWS
-from stoker.dashboard.site import done, engine, site
+from stoker.dashboard.site import admin, done, engine, site
 from stoker.model.names import clip
 from stoker.model.times import DAY, HOUR, MINUTE
 
@@ -17,7 +17,7 @@ PAUSES = {"until resumed": None, "for 15 min": 15 * MINUTE, "for 1 h": HOUR, "fo
 def listing() -> str:
     return render_template(
         "queues.html",
-        queues=engine().queues.status(),
+        queues=admin().queues.status(),
         readings=site().metrics.read(WINDOWS["1h"]),
         pauses=PAUSES,
     )
@@ -28,7 +28,7 @@ def pause() -> ResponseReturnValue:
     queue, length = request.args["queue"], request.form.get("length", "until resumed")
     if length not in PAUSES:
         abort(400, f"A pause lasts one of: {', '.join(PAUSES)}.")
-    engine().queues.pause(queue, PAUSES[length])
+    admin().queues.pause(queue, PAUSES[length])
     _warn_of_untracked(queue)
     return done(f"Paused {queue} {length}. Workers notice within 10 s.")
 
@@ -36,7 +36,7 @@ def pause() -> ResponseReturnValue:
 @routes.post("/queues/resume")
 def resume() -> ResponseReturnValue:
     queue = request.args["queue"]
-    engine().queues.resume(queue)
+    admin().queues.resume(queue)
     _release_some()
     return done(f"Resumed {queue}.")
 
@@ -55,23 +55,23 @@ def confirm_down() -> str:
 
 @routes.post("/down")
 def down() -> ResponseReturnValue:
-    engine().queues.down()
+    admin().queues.down()
     _warn_of_untracked(*engine().registry.queues)
     return done("The app is down. Workers notice within 10 s.", url_for(".listing"))
 
 
 @routes.post("/up")
 def up() -> ResponseReturnValue:
-    engine().queues.up()
+    admin().queues.up()
     _release_some()
     return done("The app is up.")
 
 
 def _warn_of_untracked(*queues: str) -> None:
-    if names := engine().queues.cannot_hold(queues):
+    if names := admin().queues.cannot_hold(queues):
         flash(f"These jobs have track=False, and still run: {clip(', '.join(names), 500)}.", "warn")
 
 
 def _release_some() -> None:
     """The first few hundred held jobs go at once, and ticks send the rest."""
-    next(engine().parking.release_held(), None)
+    next(admin().release_held(), None)

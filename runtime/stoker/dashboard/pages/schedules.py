@@ -3,7 +3,7 @@
 from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
-from stoker.dashboard.site import done, engine
+from stoker.dashboard.site import admin, done
 from stoker.scheduling.state import SILENCE
 
 routes = Blueprint("schedules", __name__)
@@ -15,24 +15,24 @@ def is_silent(last_tick: float | None, now: float) -> bool:
 
 @routes.get("/schedules")
 def listing() -> str:
-    last_tick = engine().schedules.last_tick()
+    last_tick = admin().schedules.last_tick()
     return render_template(
         "schedules.html",
-        schedules=engine().schedules.status(),
+        schedules=admin().schedules.status(),
         last_tick=last_tick,
-        silent=is_silent(last_tick, engine().backend.clock.now()),
+        silent=is_silent(last_tick, admin().now()),
     )
 
 
 @routes.post("/schedules/pause")
 def pause() -> ResponseReturnValue:
     name = request.args["name"]
-    engine().schedules.pause(name)
+    admin().schedules.pause(name)
     return done(f"Paused the schedule {name}.")
 
 
 @routes.post("/schedules/resume")
 def resume() -> ResponseReturnValue:
     name = request.args["name"]
-    engine().schedules.resume(name)
+    admin().schedules.resume(name)
     return done(f"Resumed the schedule {name}.")

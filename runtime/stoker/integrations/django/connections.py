@@ -18,8 +18,8 @@ class DjangoIntegration(Integration):
 
     is_database = True
 
-    def __init__(self, attempt: Attempt, *, in_test: bool) -> None:
-        super().__init__(attempt, in_test=in_test)
+    def __init__(self, attempt: Attempt, *, owns_process: bool) -> None:
+        super().__init__(attempt, owns_process=owns_process)
         # A transaction that is already open belongs to the test that is running the job.
         self._borrowed = [one for one in _connections() if one.in_atomic_block]
 
@@ -34,7 +34,7 @@ class DjangoIntegration(Integration):
         self._in_both_threads(partial(_release, discard=timed_out))
 
     def _prepare(self, connection: BaseDatabaseWrapper) -> None:
-        if not self.in_test:  # The test may be counting queries.
+        if self.owns_process:  # The test may be counting queries.
             connection.queries_log.clear()
         _release(connection, discard=False)
         # A worker can be idle or frozen for hours, so a kept connection is checked on first use.

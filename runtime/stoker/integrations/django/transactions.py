@@ -13,7 +13,7 @@ from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.transaction import Atomic, get_connection
 
-from stoker.api.app import App
+from stoker.api.app import App, connection_of
 from stoker.api.transactions import Transaction, TransactionStack, send_each
 from stoker.model.errors import ConfigError, InvalidCall
 from stoker.model.names import suggest
@@ -46,7 +46,7 @@ def install(app: App, *databases: str) -> None:
     def open_blocks() -> Iterator[Transaction]:
         for connection in connections.all(initialized_only=True):
             watched = not databases or connection.alias in databases
-            if watched and _commits_by_hand(connection) and not app.connection.blocks.open():
+            if watched and _commits_by_hand(connection) and not connection_of(app).blocks.open():
                 raise InvalidCall(
                     f"Autocommit is off for the database {connection.alias!r}, so Stoker cannot "
                     "see its commit. Put the dispatch and the commit in `with app.after_commit():`."
@@ -54,7 +54,7 @@ def install(app: App, *databases: str) -> None:
         return (b for b in _transaction_stack.open() if not databases or b.alias in databases)
 
     _wrap_atomic()
-    app.connection.deferrers.append(open_blocks)
+    connection_of(app).deferrers.append(open_blocks)
 
 
 @cache

@@ -25,8 +25,8 @@ class SQLAlchemyIntegration(Integration):
 
     is_database = True
 
-    def __init__(self, attempt: Attempt, *, in_test: bool) -> None:
-        super().__init__(attempt, in_test=in_test)
+    def __init__(self, attempt: Attempt, *, owns_process: bool) -> None:
+        super().__init__(attempt, owns_process=owns_process)
         # Weak, so that a session that the job drops still returns its connection to the pool.
         self.sessions: WeakSet[Session] = WeakSet()
         self.connections: WeakSet[Connection] = WeakSet()
@@ -110,12 +110,12 @@ def _session_began(session: "Session", transaction: Any) -> None:
 
 # A transaction that is older than the attempt is the test's own, or else dates from an import.
 def _connection_used(connection: Connection, *_: object) -> None:
-    if (current := _current.get()) and not current.in_test:
+    if (current := _current.get()) and current.owns_process:
         current.connections.add(connection)
 
 
 def _session_used(session: "Session", *_: object) -> None:
-    if (current := _current.get()) and not current.in_test:
+    if (current := _current.get()) and current.owns_process:
         current.sessions.add(session)
 
 

@@ -11,7 +11,7 @@ from sqlalchemy.exc import InvalidRequestError
 from sqlalchemy.orm import InstanceState, ORMExecuteState, Session, SessionTransaction
 from sqlalchemy.util import concurrency
 
-from stoker.api.app import App
+from stoker.api.app import App, connection_of
 from stoker.api.transactions import Send, TransactionStack, send_each
 from stoker.integrations.sqlalchemy.session_transaction import SessionTransactionState
 from stoker.model.errors import ConfigError
@@ -38,8 +38,8 @@ def install(app: App, sessions: "Sessions" = Session) -> None:
     except (InvalidRequestError, AttributeError):
         kind = type(sessions).__name__
         raise ConfigError(f"install takes a sessionmaker or a session, not {kind}.") from None
-    app.connection.deferrers.append(watcher.holding)
-    app.registry.middleware.insert(0, watcher.around_attempt)
+    connection_of(app).deferrers.append(watcher.holding)
+    connection_of(app).registry.middleware.insert(0, watcher.around_attempt)
 
 
 class _Watcher:

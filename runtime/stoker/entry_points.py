@@ -1,0 +1,99 @@
+"""The four entry points to the engine. Each lists what callers may do, and hides its parts."""
+
+from collections.abc import Sequence
+
+from stoker.admin.jobs import JobAdmin
+from stoker.admin.queues import QueueAdmin
+from stoker.admin.schedules import ScheduleAdmin
+from stoker.backends.base import Backend, Delivery
+from stoker.dispatch.bulk import Bulk
+from stoker.execution import executor
+from stoker.features.workflows.batches import Batches
+from stoker.features.workflows.ids import WorkflowIds
+from stoker.model.errors import Refused
+from stoker.model.job import JobRow
+from stoker.process.timeouts import Timeouts
+from stoker.scheduling import scheduler
+
+
+class Dispatcher:
+    """Sends calls, chains and batches."""
+
+    def __init__(self, backend: Backend, bulk: Bulk, ids: WorkflowIds) -> None:
+        self.new_id = backend.token
+        self.send = bulk.dispatcher.send
+        self.send_many = bulk.send
+        self.transaction_item = bulk.dispatcher.transaction_item
+        self.start_workflow = ids.workflows.start
+        self.start_workflow_once = ids.start
+        """For a workflow whose id the user chose, so that dispatching it again is harmless."""
+
+
+class Executor:
+    """Runs deliveries in this process, and reports on the process."""
+
+    def __init__(self, backend: Backend, parts: executor.Executor, timeouts: Timeouts) -> None:
+        self._backend, self._parts, self._timeouts = backend, parts, timeouts
+        self.execute = parts.execute
+        self.decode = parts.decoder.open
+        self.guard = timeouts.guard
+        self.emit = parts.bus.emit
+        self.trouble = parts.bus.trouble
+        self.tolerating = parts.bus.tolerating
+        self.owns_process = backend.hard_kill
+        """False if the process belongs to a host, such as a test runner, and must not be ended."""
+
+    @property
+    def attempts(self) -> int:
+        """How many attempts have started."""
+        return self._parts.runner.attempts
+
+    @property
+    def replacement(self) -> str | None:
+        """Why this process must be replaced before it runs another job, if it must."""
+        return self._timeouts.replacement
+
+    def acknowledge(self, delivery: Delivery) -> None:
+        """Delete a delivery's message from its queue."""
+        self._backend.queues.delete(delivery)
+
+    def release(self, delivery: Delivery) -> None:
+        """Return a delivery to its queue without running it."""
+        self._parts.deferrals.hide(delivery, 0)
+
+
+class Scheduler:
+    """Sends scheduled jobs, and does the periodic maintenance."""
+
+    def __init__(self, parts: scheduler.Scheduler) -> None:
+        self._maintenance = parts.maintenance
+        self.tick = parts.tick
+
+    def maintain(self) -> None:
+        """Do a tick's maintenance to the end, without sending any schedule's job."""
+        self._maintenance.tasks().work()
+
+
+class Admin:
+    """Everything that the command line, the dashboard and upkeep jobs can see and do."""
+
+    def __init__(
+        self, jobs: JobAdmin, queues: QueueAdmin, schedules: ScheduleAdmin, batches: Batches
+    ) -> None:
+        self.jobs, self.queues, self.schedules, self.batches = jobs, queues, schedules, batches
+        self.now = jobs.backend.clock.now
+        self.synchronize_clock = jobs.backend.synchronize_clock
+        self.controls = queues.pauses.current
+        self.release_held = jobs.parking.release_held
+        """As `queues.release_held`, without waiting for workers to notice that a pause is over."""
+        self.recently_unreadable = jobs.index.recently_unreadable
+        self.has_next_link = jobs.cancellation.chains.has_next
+        self._index = jobs.index
+
+    def read_jobs(self, ids: Sequence[str]) -> list[JobRow | Refused]:
+        """Read many jobs at once. A record that this version cannot read gives a refusal."""
+        found = self._index.read(JobRow, [JobRow.key(job_id) for job_id in ids])
+        return [
+            Refused(str(seen.error)) if seen.error else seen.row or self.jobs.require(job_id)
+            for job_id, seen in zip(ids, found, strict=True)
+        ]
