@@ -13,14 +13,16 @@ from types import FrameType
 
 from benchmarks.container import Context, event
 
+ENGINE = [f"stoker.{name}" for name in ("dispatch", "execution", "features", "storage")]
+
 # A sample belongs to the innermost frame that is in one of these.
 PARTS = {
     "botocore": "botocore, and HTTP below it",
     "pynamodb": "PynamoDB",
     "aws_lambda_powertools": "Powertools",
-    "stoker.process.timeouts": "Timeouts and their backstop",
-    "stoker.backends.aws": "Stoker's adapters",
-    "stoker.engine": "Stoker's engine",
+    "stoker.process.timeouts": "Timeouts and the hard kill",
+    "stoker.backends.aws": "Stoker's AWS back end",
+    **dict.fromkeys(ENGINE, "Stoker's engine"),
     "stoker.handlers": "Stoker's handler and memory check",
 }
 
@@ -30,7 +32,7 @@ def shares(name: str, jobs: int) -> dict[str, float]:
 
     def sample(number: int, frame: FrameType | None) -> None:
         modules = (inner.f_globals.get("__name__", "") for inner, _ in walk_stack(frame))
-        parts = (part for module in modules for part in PARTS if module.startswith(part))
+        parts = (PARTS[part] for module in modules for part in PARTS if module.startswith(part))
         samples[next(parts, "")] += 1
 
     handler = import_module(f"benchmarks.handlers.{name}").handler
@@ -40,8 +42,9 @@ def shares(name: str, jobs: int) -> dict[str, float]:
     for number in range(1, jobs + 1):
         handler(event(number, "email"), Context())
     signal.setitimer(signal.ITIMER_PROF, 0)
-    total = sum(samples[part] for part in PARTS)
-    return {title: samples[part] / total for part, title in PARTS.items()}
+    titles = dict.fromkeys(PARTS.values())
+    total = sum(samples[title] for title in titles)
+    return {title: samples[title] / total for title in titles}
 
 
 if __name__ == "__main__":

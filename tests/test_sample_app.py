@@ -4,6 +4,9 @@ from unittest.mock import Mock
 
 from functions import app as shop
 from stoker.testing import harness
+from stoker.testing.plugin import stoker_app  # In place of the one in conftest.py.
+
+__all__ = ["stoker_app"]
 
 
 def test_a_declined_card_is_not_retried_and_its_owner_is_told(jobs):

@@ -260,7 +260,7 @@ def test_a_set_in_another_order_is_the_same_call(app, jobs):
 
 def test_libraries_that_a_user_may_not_have_are_never_imported():
     code = """
-import sys, stoker, stoker.serialization.schema
+import sys, stoker, stoker.api.schema
 app = stoker.App()
 app.job(lambda n: None, name="n").bind(1)
 print({"pydantic", "sqlalchemy", "django"} & set(sys.modules))

@@ -10,8 +10,11 @@ import tarfile
 import tempfile
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+from stoker.execution.job import Reply
 
 COMMIT = "8f6f6f5"
 PACKAGE = "stoker_released"
@@ -22,6 +25,35 @@ def released(module=""):
     """A module of the released version, such as `released("engine")`."""
     _unpack()
     return importlib.import_module(f"{PACKAGE}.{module}".rstrip("."))
+
+
+def released_engine(app, backend):
+    """The released engine on one of today's back ends, under the names that today's engine has."""
+    engine = released("engine").Engine(app.catalog, released_ports(backend))
+    return SimpleNamespace(
+        executor=SimpleNamespace(execute=lambda d: Reply(engine.worker.deliver(d).value)),
+        scheduler=engine.scheduler,
+        timeouts=engine.alarm,
+    )
+
+
+def connect_released(app, backend):
+    """Have an app of the released version dispatch to one of today's back ends, in a `with`."""
+    return app.link.connected(released_ports(backend))
+
+
+def released_ports(backend):
+    """Today's back end behind the interface that the released engine expects."""
+    return released("ports").Ports(
+        queues=backend.queues,
+        store=backend.store,
+        blobs=backend.blobs,
+        clock=backend.clock,
+        telemetry=backend.telemetry,
+        random=backend.random,
+        parallel=backend.parallel,
+        backstop=False,
+    )
 
 
 @cache

@@ -7,7 +7,7 @@ import pytest
 
 import stoker
 from stoker.testing import harness
-from tests.support.released import released
+from tests.support.released import connect_released, released, released_engine
 from tests.upgrade.shop import BIG, define
 
 
@@ -15,7 +15,7 @@ from tests.upgrade.shop import BIG, define
 def test_each_job_runs_once_whichever_version_gets_it(seed):
     random, new, old = Random(seed), define(stoker), define(released())
     old.ran = new.ran
-    with harness(new.app) as jobs, old.app.connection.connected(jobs.stack.backend) as old_engine:
+    with harness(new.app) as jobs, connect_released(old.app, jobs.stack.backend):
         shop = random.choice([new, old])
         app, plain = shop.app, shop.plain
         members = [shop.locked.bind(f"member {n}") for n in range(5)] + [plain.bind("big", BIG)]
@@ -24,7 +24,8 @@ def test_each_job_runs_once_whichever_version_gets_it(seed):
         app.chain(*links, plain.using(delay=3_600).bind("last", BIG), **named).dispatch()
         app.dispatch_many(shop.slow.bind(f"rate {n}") for n in range(5))
 
-        queues, engines = jobs.stack.queues, [jobs.engine, old_engine]
+        queues = jobs.stack.queues
+        engines = [jobs.engine, released_engine(old.app, jobs.stack.backend)]
         for _ in range(300):
             random.choice(engines).scheduler.tick(max_sleep=0)
             while deliveries := queues.receive("default", most=1, wait=60, hide=720):

@@ -15,7 +15,7 @@ from stoker import (
 )
 from stoker.model.events import Trouble
 from tests.features.drain.fleet import Fleet
-from tests.support.released import released
+from tests.support.released import released, released_engine
 
 SIZES = [200, 2_000]
 LOCK = without_overlapping("ledger")
@@ -249,7 +249,7 @@ class TestBesideTheReleasedVersion:
         with fleet.connected():
             app.dispatch_many(post.bind(n) for n in range(100))
         new = fleet.versions[0]
-        yield fleet, lambda ports: released("engine").Engine(old_app.registry, ports), new
+        yield fleet, lambda backend: released_engine(old_app, backend), new
         assert sorted(ran) == list(range(100))
         if kind == "rate_limit":
             assert keeps_rate(fleet.spans, 20, 10)
