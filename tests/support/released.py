@@ -33,7 +33,7 @@ def released_engine(app, backend):
     return SimpleNamespace(
         executor=SimpleNamespace(execute=lambda d: Reply(engine.worker.deliver(d).value)),
         scheduler=engine.scheduler,
-        timeouts=engine.alarm,
+        _timeouts=engine.alarm,
     )
 
 

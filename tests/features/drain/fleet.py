@@ -35,7 +35,7 @@ class Fleet:
         """By job id. Timer messages count under None."""
         self.spans = []
         """When each attempt began and ended, in seconds from the start."""
-        self.versions = [lambda ports: Engine(app._registry, ports)]
+        self.versions = [lambda backend: Engine(app._registry, backend)]
         """What makes the engine of each version that is live. An invocation gets any of them."""
         self.table_outage = (0, 0)
         """From when until when the table fails, in seconds from the start."""
@@ -124,9 +124,8 @@ class Fleet:
         make = self.stack.backend.random.choice(self.versions)
         if make not in self._engines:
             engine = self._engines[make] = make(self._backend)
-            engine._timeouts.limit = lambda seconds, action: (
-                action()
-            )  # Signals know no virtual time.
+            # Timeouts use signals, which do not follow the virtual clock.
+            engine._timeouts.limit = lambda seconds, action, *hooks: action()
         return self._engines[make]
 
     def _parallel(self, action, items):

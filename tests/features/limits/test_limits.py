@@ -219,8 +219,8 @@ def test_a_deploy_that_raises_or_removes_a_limit_frees_its_backlog(app, jobs, li
     one, two = (limited(rate_limit(name, 1, per=600), name=name) for name in ("one", "two"))
     app.dispatch_many(job.bind() for job in (one, two) for _ in range(30))
     jobs.drain()
-    app._registry.jobs["one"].limits = (rate_limit("one", 100, per=600),)
-    app._registry.jobs["two"].limits = ()
+    app._registry.jobs["one"].rules = (rate_limit("one", 100, per=600),)
+    app._registry.jobs["two"].rules = app._registry.jobs["two"].features = ()
     jobs.advance(605)
     assert len(starts) == 60
 
