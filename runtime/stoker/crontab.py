@@ -4,15 +4,7 @@ import re
 
 from stoker.model.errors import ConfigError
 
-__all__ = [
-    "Crontab",
-    "daily",
-    "every_hours",
-    "every_minutes",
-    "hourly",
-    "monthly",
-    "weekly",
-]
+__all__ = ["Crontab", "daily", "every_hours", "every_minutes", "hourly", "monthly", "weekly"]
 
 _DAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
 _HOUR, _WEEKDAY = 1, 4
@@ -24,25 +16,26 @@ class Crontab(str):
     __slots__ = ()
 
     def on(self, *days: str) -> "Crontab":
+        """Run only on these days of the week, such as "monday" or "mon"."""
         if self.split()[2] != "*":
-            raise ConfigError("Cron would run on that day of the month or these days, not on both.")
+            raise ConfigError("Cron cannot require both a day of the month and a day of the week.")
         return self._with(_WEEKDAY, ",".join(str(_day(day)) for day in days))
 
     def on_weekdays(self) -> "Crontab":
+        """Run only from Monday to Friday."""
         return self.on(*_DAYS[1:6])
 
     def on_weekends(self) -> "Crontab":
+        """Run only on Saturday and Sunday."""
         return self.on("saturday", "sunday")
 
     def between(self, start: int, end: int) -> "Crontab":
-        """From the hour `start` up to, but not including, the hour `end`. It can span midnight."""
+        """Run from the hour `start` until just before the hour `end`. This can span midnight."""
         if start not in range(24) or end not in range(25) or start == end:
-            raise ConfigError(
-                f"between takes two different hours from 0 to 24, not {start}, {end}."
-            )
+            raise ConfigError(f"between() needs two different hours, 0 to 24, not {start}, {end}.")
         hours = self.split()[_HOUR]
         if not hours.startswith("*"):
-            raise ConfigError("between needs a schedule that repeats through the day.")
+            raise ConfigError("between() works only on a schedule that repeats during the day.")
         window = range(start, end if start < end else end + 24, int(hours[2:] or 1))
         return self._with(_HOUR, ",".join(str(hour % 24) for hour in window))
 
@@ -53,27 +46,32 @@ class Crontab(str):
 
 
 def every_minutes(n: int = 1) -> Crontab:
+    """Run every `n` minutes. `n` must divide an hour evenly."""
     return Crontab(f"{_step(n, 60, 'minutes')} * * * *")
 
 
 def every_hours(n: int, minute: int = 0) -> Crontab:
+    """Run every `n` hours, at this minute. `n` must divide a day evenly."""
     return Crontab(f"{minute} {_step(n, 24, 'hours')} * * *")
 
 
 def hourly(minute: int = 0) -> Crontab:
+    """Run every hour, at this minute."""
     return every_hours(1, minute)
 
 
 def daily(at: str = "00:00") -> Crontab:
+    """Run every day, at a time such as "17:30"."""
     return Crontab(f"{_time(at)} * * *")
 
 
 def weekly(day: str, at: str = "00:00") -> Crontab:
+    """Run once a week, on a day such as "monday"."""
     return daily(at).on(day)
 
 
 def monthly(day: int | str = 1, at: str = "00:00") -> Crontab:
-    """`day` is a number, or "last"."""
+    """Run once a month. `day` is a number, or "last"."""
     return Crontab(f"{_time(at)} {'L' if str(day).lower() == 'last' else day} * *")
 
 
@@ -85,13 +83,13 @@ def _step(n: int, whole: int, unit: str) -> str:
 
 def _time(at: str) -> str:
     if not (time := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", str(at).strip())):
-        raise ConfigError(f"at is a time on the 24-hour clock, such as '17:30', not {at!r}.")
+        raise ConfigError(f"at must be a 24-hour time, such as '17:30', not {at!r}.")
     return f"{int(time[2])} {int(time[1])}"
 
 
 def _day(name: str) -> int:
-    spelt = str(name).strip().lower()
+    spelling = str(name).strip().lower()
     for number, day in enumerate(_DAYS):
-        if len(spelt) >= 3 and day.startswith(spelt):
+        if len(spelling) >= 3 and day.startswith(spelling):
             return number
-    raise ConfigError(f"{name!r} is no day of the week.")
+    raise ConfigError(f"{name!r} is not a day of the week.")

@@ -1,32 +1,7 @@
 """The events that `@app.on` can listen for."""
 
-from stoker.model.events import (
-    Event,
-    JobCancelled,
-    JobDeferred,
-    JobDispatched,
-    JobDuplicate,
-    JobEvent,
-    JobFailed,
-    JobOutcome,
-    JobReleased,
-    JobRetrying,
-    JobSetback,
-    JobSkipped,
-    JobStarted,
-    JobSucceeded,
-    JobTimedOut,
-    Looping,
-    MessageIgnored,
-    QueueBusy,
-    SlotEvent,
-    SlotSent,
-    SlotSkipped,
-    TickFinished,
-    TickSkipped,
-    TickStarted,
-    WorkerStopping,
-)
+# ruff: noqa: F403, F405
+from stoker.model.events import *
 
 __all__ = [
     "Event",

@@ -1,4 +1,8 @@
-"""Everything that an app defines, and what a message means under those definitions."""
+"""The definitions of an app, and looking up what a message refers to in them.
+
+`Registry` holds the jobs, queues and schedules. `read` decodes a message body against it, and
+`FeatureSet` picks the features that apply to the result.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -34,7 +38,7 @@ Listener = Callable[[Any], object]
 
 
 class JobDefinition(Struct, kw_only=True):
-    """A job, as the engine sees it."""
+    """A job's function, signature and options."""
 
     name: str
     function: Callable[..., Any]
@@ -60,13 +64,15 @@ class JobDefinition(Struct, kw_only=True):
 
 
 def _relay() -> None:
-    """Carries a report up a batch that has grown too deep to climb in one invocation."""
+    """Pass a result up through nested batches that are too deep for one invocation."""
 
 
 RELAY = JobDefinition(name="stoker.relay", function=_relay, signature=Signature("relay", _relay))
 
 
 class Registry:
+    """An app's queues, jobs, schedules, middleware and listeners."""
+
     def __init__(
         self,
         queues: Iterable[str],
@@ -84,7 +90,7 @@ class Registry:
             check_name(name)
         resident = [resident] if isinstance(resident, str) else resident
         self.resident = tuple(map(self.check_queue, resident))
-        """The queues that `stoker work` serves, and Lambda does not."""
+        """The queues that only `stoker work` serves."""
         self.routes = {pattern: self.check_queue(queue) for pattern, queue in routes.items()}
         self.defaults = defaults
         self.max_depth = max_depth
@@ -97,6 +103,7 @@ class Registry:
         self._policies: dict[str, Policy] = {}
 
     def add(self, job: JobDefinition) -> None:
+        """Register a job. Raises `ConfigError` if its name or its queue cannot be used."""
         for name in (job.name, *job.aliases):
             if first := self._by_name.get(name):
                 raise ConfigError(f"the name {name!r} is taken {_explain_clash(first, job)}")
@@ -112,15 +119,18 @@ class Registry:
             self.consumers[job.consumes] = job
 
     def find(self, name: str) -> JobDefinition | None:
+        """The job with this name or alias, in any spelling, or None."""
         known = name if name in self._by_name else match(name, self._by_name)
         return self._by_name[known] if known else None
 
     def require(self, name: str) -> JobDefinition:
+        """Like `find`, but raises `UnknownName` if there is no such job."""
         if job := self.find(name):
             return job
         raise UnknownName(f"There is no job {quote(name)}.{suggest(name, self._by_name)}")
 
     def schedule_of(self, workflow: WorkflowMetadata) -> Schedule | None:
+        """The schedule that sent a message, if there is one and the app still defines it."""
         return self.schedules.get(workflow.slot.schedule) if workflow.slot else None
 
     def policy(self, job: JobDefinition | None) -> Policy:
@@ -140,16 +150,17 @@ class Registry:
         return view
 
     def route(self, name: str, job: JobDefinition | None = None) -> str:
-        """A job's own queue, else the first route that matches, else the default."""
+        """The queue for a job: its own, or else the first matching route, or else "default"."""
         if job and (own := job.consumes or job.queue):
             return own
         routed = (queue for pattern, queue in self.routes.items() if fnmatchcase(name, pattern))
         return next(routed, "default")
 
     def check_queue(self, queue: str, job: str | None = None) -> str:
+        """Return `queue`. Raises `ConfigError` if it is unknown, or `job` may not use it."""
         if queue not in self.queues:
             raise ConfigError(
-                f"The app has no queue {queue!r}, only {', '.join(self.queues)}."
+                f"The app has no queue {queue!r}. Its queues are {', '.join(self.queues)}."
                 + (suggest(str(queue), self.queues) or " Add it to App(queues=[...]).")
             )
         if job and (consumer := self.consumers.get(queue)) and consumer.name != job:
@@ -157,7 +168,7 @@ class Registry:
         return queue
 
     def home(self, queue: str, job: str) -> str:
-        """The app's queue for a job that came by `queue`, which need not be one of the app's."""
+        """Where to resend a job: to `queue` if the app has it, or else to the job's route."""
         if queue in self.queues:
             return queue
         routed = self.route(job, self.find(job))
@@ -165,6 +176,7 @@ class Registry:
 
 
 def dead_queue_of(queue: str) -> str:
+    """The name of a queue's dead-letter queue."""
     return "dead.fifo" if is_fifo(queue) else "dead"
 
 
@@ -172,18 +184,18 @@ def _explain_clash(first: JobDefinition, second: JobDefinition) -> str:
     bodies = [innermost(job.function) for job in (first, second)]
     old, new = (getattr(body, "__module__", None) for body in bodies)
     codes = [getattr(body, "__code__", None) for body in bodies]
-    places = {code and (realpath(code.co_filename), code.co_firstlineno) for code in codes}
-    if old != new and len(places) == 1 and None not in places:
+    locations = {code and (realpath(code.co_filename), code.co_firstlineno) for code in codes}
+    if old != new and len(locations) == 1 and None not in locations:
         return (
             f"because one file was imported twice, as {old} and as {new}. "
             "Import it under one name only."
         )
     where = f"by another job in {old}" if old == new else f"by a job in {old}, and this is in {new}"
-    return f"{where}. Give one of the two another name=."
+    return f"{where}. Rename one of them with name=."
 
 
 class DecodedMessage(Struct):
-    """As much as could be read, and the problem that stopped it, if any."""
+    """As much of a message as could be decoded, and the error that stopped decoding, if any."""
 
     message: Message
     fingerprints: tuple[str, ...] = ()
@@ -199,17 +211,71 @@ class DecodedMessage(Struct):
         They are built anew each time, as the job may change them. That can run the user's code.
         """
         if self.problem or self.definition is None or self.normalized is None:
-            raise self.problem or InvalidMessage("The body was not read.")
+            raise self.problem or InvalidMessage("The body was not decoded.")
         signature = self.definition.signature
         return self.definition, signature.with_defaults(signature.build(self.normalized))
 
     @property
     def is_hopeless(self) -> bool:
+        """Whether the message is invalid in a way that no later deploy can fix."""
         return self.problem is not None and not isinstance(self.problem, UnknownName)
 
     @property
     def job(self) -> str:
+        """The job's current name, or the name in the message if the job is unknown."""
         return self.definition.name if self.definition else self.message.job
+
+
+def unreadable(problem: InvalidMessage, job: str = "") -> DecodedMessage:
+    """The result for a message whose body could not be obtained or decoded."""
+    return DecodedMessage(Message(job), problem=problem)
+
+
+def read(registry: Registry, body: str) -> DecodedMessage:
+    """Decode a body as a Stoker message. An error is returned in `problem`, not raised."""
+    decoded = DecodedMessage(Message(""))
+    with _noting_problem(decoded):
+        envelope = messages.unwrap(body)
+        decoded.wrapper_id, decoded.is_test_event = envelope.wrapper_id, envelope.is_test_event
+        decoded.message = Message(envelope.peek("job") or "", id=envelope.peek("id"))
+        message = messages.parse(envelope)
+        if message.workflow is not NO_WORKFLOW:
+            message = replace(message, workflow=check_workflow(message.workflow, registry.home))
+        decoded.message = message
+        decoded.fingerprints = (fingerprint(message.job, message.args),)
+        decoded.definition = job = registry.require(message.job)
+        decoded.normalized = job.signature.normalize(message.args)
+        # This frees the other copy of a large call's arguments.
+        decoded.message = replace(message, args=decoded.normalized)
+        arguments = job.signature.without_defaults(decoded.normalized)
+        # The same call may have been recorded before its job was renamed.
+        by_name = (fingerprint(name, arguments) for name in (job.name, *job.aliases))
+        decoded.fingerprints = tuple(sorted({*decoded.fingerprints, *by_name}))
+    if decoded.is_hopeless and not decoded.fingerprints:
+        decoded.fingerprints = (digest(body)[:20],)
+    return decoded
+
+
+def read_foreign(job: JobDefinition, body: str) -> DecodedMessage:
+    """Decode a consumed queue's body as the job's argument, even if it looks like a message."""
+    decoded = DecodedMessage(Message(job.name), definition=job)
+    with suppress(InvalidMessage):
+        decoded.is_test_event = "s3:TestEvent" in body and messages.unwrap(body).is_test_event
+    with _noting_problem(decoded):
+        decoded.normalized = job.signature.from_body(body)
+    return decoded
+
+
+@contextmanager
+def _noting_problem(decoded: DecodedMessage) -> Iterator[None]:
+    try:
+        yield
+    except InvalidMessage as problem:
+        decoded.problem = problem
+    except ConfigError as problem:  # A type hint that cannot be resolved: a deploy may fix it.
+        decoded.problem = UnknownName(str(problem))
+    except RecursionError:
+        decoded.problem = InvalidMessage("The body is nested too deeply.")
 
 
 class FeatureSet(Generic[F]):
@@ -232,54 +298,3 @@ class FeatureSet(Generic[F]):
         if workflow.rest or workflow.catch or workflow.membership or workflow.callback_of:
             names += ("workflows",)
         return [feature for name, feature in self.by_name.items() if name in names] if names else []
-
-
-def unreadable(problem: InvalidMessage, job: str = "") -> DecodedMessage:
-    return DecodedMessage(Message(job), problem=problem)
-
-
-def read(registry: Registry, body: str) -> DecodedMessage:
-    decoded = DecodedMessage(Message(""))
-    with _noting_problem(decoded):
-        envelope = messages.unwrap(body)
-        decoded.wrapper_id, decoded.is_test_event = envelope.wrapper_id, envelope.is_test_event
-        decoded.message = Message(envelope.peek("job") or "", id=envelope.peek("id"))
-        message = messages.parse(envelope)
-        if message.workflow is not NO_WORKFLOW:
-            message = replace(message, workflow=check_workflow(message.workflow, registry.home))
-        decoded.message = message
-        decoded.fingerprints = (fingerprint(message.job, message.args),)
-        decoded.definition = job = registry.require(message.job)
-        decoded.normalized = job.signature.normalize(message.args)
-        decoded.message = replace(
-            message, args=decoded.normalized
-        )  # Frees a large call's other copy.
-        arguments = job.signature.without_defaults(decoded.normalized)
-        # The same call may have been recorded before its job was renamed.
-        meanings = (fingerprint(name, arguments) for name in (job.name, *job.aliases))
-        decoded.fingerprints = tuple(sorted({*decoded.fingerprints, *meanings}))
-    if decoded.is_hopeless and not decoded.fingerprints:
-        decoded.fingerprints = (digest(body)[:20],)
-    return decoded
-
-
-def read_foreign(job: JobDefinition, body: str) -> DecodedMessage:
-    """A body on a consumed queue. It is only ever data, however much it looks like a message."""
-    decoded = DecodedMessage(Message(job.name), definition=job)
-    with suppress(InvalidMessage):
-        decoded.is_test_event = "s3:TestEvent" in body and messages.unwrap(body).is_test_event
-    with _noting_problem(decoded):
-        decoded.normalized = job.signature.from_body(body)
-    return decoded
-
-
-@contextmanager
-def _noting_problem(decoded: DecodedMessage) -> Iterator[None]:
-    try:
-        yield
-    except InvalidMessage as problem:
-        decoded.problem = problem
-    except ConfigError as problem:  # A type hint that cannot be resolved: the next deploy may.
-        decoded.problem = UnknownName(str(problem))
-    except RecursionError:
-        decoded.problem = InvalidMessage("The body is nested too deeply.")

@@ -22,7 +22,7 @@ def invoice(invoice_id: int) -> None: ...
         ({"timeout": "30"}, "seconds or a timedelta"),
         ({"retry": 3}, "must be a Retry"),
         ({"unique": "{invoice}"}, "Did you mean 'invoice_id'"),
-        ({"middleware": [rate_limit("{user}", 1, per=1)]}, "'user', which is no parameter"),
+        ({"middleware": [rate_limit("{user}", 1, per=1)]}, "'user', which is not a parameter"),
         ({"middleware": [lambda attempt: None]}, "yields once"),
         ({"unique": "a", "debounce": Debounce("a", 1)}, "choose one"),
         ({"queue": "orders.fifo", "debounce": Debounce("a", 1)}, "FIFO"),
@@ -38,7 +38,7 @@ def test_a_bad_job_is_refused_by_name(app, options, cause):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"tries": 0}, "from 1"),
+        ({"tries": 0}, "at least 1"),
         ({"backoff": (10, -1)}, "0 or more"),
         ({"backoff": float("nan")}, "0 or more"),
         ({"within": timedelta(0)}, "more than 0"),

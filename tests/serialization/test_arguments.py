@@ -203,7 +203,7 @@ class HoldsAPath:
     "hint", [Path, Callable[[], None], list[HoldsAPath], dict[Line, int], Line | Tree, type[int]]
 )
 def test_a_type_that_cannot_travel_is_refused_when_the_job_is_defined(app, hint):
-    with pytest.raises(ConfigError, match="take: the type of 'value' cannot travel"):
+    with pytest.raises(ConfigError, match="take: the type of 'value' cannot be serialized"):
         taking(app, hint)
 
 

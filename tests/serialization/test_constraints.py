@@ -177,7 +177,7 @@ def test_a_pydantic_dataclass_that_would_change_again_is_refused(app):
         cents: Annotated[int, AfterValidator(lambda euros: euros * 100)]
 
     job, _ = job_taking(app, Price)
-    with pytest.raises(InvalidCall, match="would not arrive as it is"):
+    with pytest.raises(InvalidCall, match="would be changed by serialization"):
         job.bind(Price(2))
 
 

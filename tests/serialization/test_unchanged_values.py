@@ -55,7 +55,7 @@ def test_a_value_that_would_change_is_refused(app, jobs, args):
 
 def test_arguments_too_large_together_are_refused_at_bind(app, monkeypatch):
     monkeypatch.setattr(signature, "PAYLOAD_BYTES", 1_000)
-    with pytest.raises(InvalidCall, match="a call may take"):
+    with pytest.raises(InvalidCall, match="The limit is"):
         app.job(lambda a, b: None, name="take").bind("x" * 600, "x" * 600)
 
 

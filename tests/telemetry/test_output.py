@@ -26,7 +26,7 @@ if "--fail" in sys.argv:  # A failure is stored, so it needs a table.
     from stoker.backends.memory import MemoryStack
     stack = MemoryStack(["default"], time.time())
     ports = replace(stack.backend, telemetry=CloudWatchLog("shop"))
-    connection = app.link.connected(ports)
+    connection = app.connection.connected(ports)
     connection.__enter__()
 
 for number, code in enumerate(json.loads(sys.argv[1])):

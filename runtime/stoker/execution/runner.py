@@ -286,7 +286,9 @@ class Execution:
     def _limit(self, seconds: float, action: Callable[[], object]) -> object:
         """`Alarm.limit`, with the running statements cancelled when the time is up."""
         with self._statements.cancelled_after(seconds) if self._has_database else nullcontext():
-            return self._timeouts.limit(seconds, action, lambda: self._statements.cancel_on_alarm())
+            return self._timeouts.limit(
+                seconds, action, lambda: self._statements.cancel_before_interrupt()
+            )
 
     @cached_property
     def _statements(self) -> Statements:

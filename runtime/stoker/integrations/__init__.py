@@ -1,1 +1,1 @@
-"""Making dispatches wait for a database's commit. Each module imports its own library."""
+"""Support for the app's libraries. Each module is imported only if the app uses its library."""

@@ -13,6 +13,7 @@ class AsyncioIntegration(Integration):
     """Forgets a current loop that is missing or closed, so that the next job gets a new one."""
 
     def prepare(self) -> None:
+        """Clear the thread's current loop if it is missing or closed."""
         # No public call can ask for the current loop without creating it, or can undo a `set`.
         policy = getattr(asyncio.events, "_event_loop_policy", None)
         thread = getattr(policy, "_local", None)

@@ -31,19 +31,20 @@ class SentryIntegration(Integration):
 
     @staticmethod
     def is_configured() -> bool:
-        # Version 1 of the SDK has no isolation scopes.
+        """Whether the app has initialized version 2 or later of the SDK."""
         return hasattr(sentry_sdk, "isolation_scope") and sentry_sdk.is_initialized()
 
     def report(self, error: BaseException | None, seconds: float) -> None:
+        """Send the error and any other events, waiting at most `seconds`, and close the scope."""
         with self._exits:
             if error is not None or self._has_events:
                 # In a thread, because a transport or a `before_send` can ignore a time limit.
                 call = (_send, error, seconds)
-                dispatcher = threading.Thread(
+                sender = threading.Thread(
                     target=copy_context().run, args=call, name="stoker-sentry", daemon=True
                 )
-                dispatcher.start()
-                dispatcher.join(seconds)
+                sender.start()
+                sender.join(seconds)
 
     def _process(self, event: "Event", hint: "Hint") -> "Event":
         """Remove frames' variables and queries' parameters, since they hold the job's arguments."""

@@ -44,7 +44,7 @@ def hint_of(parameter: inspect.Parameter, function: Function) -> Any:
 
 
 def innermost(function: Function) -> Function:
-    """The function that holds the code, under any decorators, partials and callable objects."""
+    """The function that holds the code, inside any decorators, partials and callable objects."""
     *_, body = _layers(function)
     return body
 
@@ -61,7 +61,9 @@ def refuse_generator(function: Function, noun: str) -> None:
     """
     for layer in _layers(function, unwrap=False):
         if inspect.isgeneratorfunction(layer) or inspect.isasyncgenfunction(layer):
-            raise ConfigError(f"{noun} cannot yield: its body would never run.")
+            raise ConfigError(
+                f"{noun} cannot yield, because nothing iterates it and its body would never run."
+            )
 
 
 def require_ran(result: object) -> None:

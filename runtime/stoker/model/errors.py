@@ -1,28 +1,28 @@
-"""What Stoker raises. No message here ever quotes the value of an argument."""
+"""The errors that Stoker raises. Their messages never include the value of an argument."""
 
 
 class StokerError(Exception):
-    """The base of Stoker's own errors."""
+    """The base class of Stoker's errors."""
 
 
 class ConfigError(StokerError, ValueError):
-    """An app, a job, a schedule or a setting is defined wrongly."""
+    """The definition of an app, a job, a schedule or a setting is not valid."""
 
 
 class InvalidCall(StokerError, TypeError, ValueError):
-    """These arguments or options cannot be sent."""
+    """The arguments or options of a call are not valid, so nothing was enqueued."""
 
 
 class InvalidMessage(StokerError):
-    """A message cannot be run as it stands."""
+    """A message is not valid, so its job cannot run."""
 
 
 class UnknownName(InvalidMessage):
-    """A message uses a job, an argument or a version that the next deploy may bring."""
+    """A message uses an unknown job, argument or version, which the next deploy may add."""
 
 
 class Violation(Exception):
-    """Part of an argument breaks a constraint. Callers see it as one of the errors above."""
+    """Part of an argument breaks a constraint. Callers see `InvalidCall` or `InvalidMessage`."""
 
     path = ""
 
@@ -32,15 +32,15 @@ class StackError(StokerError):
 
 
 class StaleReceipt(StackError):
-    """SQS does not know a delivery's receipt handle."""
+    """The queue no longer accepts a delivery's receipt."""
 
 
 class Contended(StokerError):
-    """Other writers kept winning a row."""
+    """A row could not be written, because other writers kept changing it."""
 
 
 class Refused(StokerError):
-    """An operator's request does not apply to the job or batch as it stands."""
+    """An operator's request does not apply to the job or batch in its current state."""
 
 
 class OutOfTime(Exception):
@@ -50,5 +50,6 @@ class OutOfTime(Exception):
 class JobTimeout(BaseException):
     """Raised inside a job that has run out of time.
 
-    It is no `Exception`, so `except Exception` and the retry loops of HTTP clients let it pass.
+    It inherits from `BaseException`, so neither `except Exception` nor an HTTP client's retry loop
+    catches it.
     """

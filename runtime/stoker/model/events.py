@@ -1,4 +1,4 @@
-"""What listeners are told. No event holds a job's arguments."""
+"""The events that are logged and passed to listeners. No event holds a job's arguments."""
 
 from datetime import datetime
 
@@ -9,10 +9,12 @@ from stoker.model.plans import Context
 
 
 class Event(Struct, frozen=True, kw_only=True):
-    pass
+    """The base class of all events."""
 
 
 class JobEvent(Event, frozen=True, kw_only=True):
+    """The base class of the events about one job."""
+
     job_id: str
     job: str
     queue: str
@@ -22,27 +24,31 @@ class JobEvent(Event, frozen=True, kw_only=True):
 
 
 class JobDispatched(JobEvent, frozen=True, kw_only=True):
+    """A job was enqueued."""
+
     not_before: datetime | None = None
 
 
 class JobStarted(JobEvent, frozen=True, kw_only=True):
-    pass
+    """An attempt is about to run."""
 
 
 class JobDeferred(JobEvent, frozen=True, kw_only=True):
-    """A delivery must wait, and spends no try. A paused queue gives no time."""
+    """A job has to wait, which does not use up a try. `until` is None for a paused queue."""
 
     reason: str
     until: datetime | None = None
 
 
 class JobDuplicate(JobEvent, frozen=True, kw_only=True):
-    """A message came for a job that has already finished."""
+    """A message arrived for a job that has already finished."""
 
     state: str
 
 
 class JobOutcome(JobEvent, frozen=True, kw_only=True):
+    """The base class of the events that report how an attempt or a job ended."""
+
     duration: float | None = None
     """Seconds that the attempt ran, if there was one."""
     waited: float | None = None
@@ -50,57 +56,73 @@ class JobOutcome(JobEvent, frozen=True, kw_only=True):
 
 
 class JobSucceeded(JobOutcome, frozen=True, kw_only=True):
-    pass
+    """A job returned without an error."""
 
 
 class JobSetback(JobOutcome, frozen=True, kw_only=True):
+    """The base class of every outcome other than success."""
+
     fault: Fault
     exception: BaseException | None = None
 
     @property
     def error(self) -> str:
+        """A one-line description of the fault."""
         return str(self.fault)
 
 
 class JobReleased(JobSetback, frozen=True, kw_only=True):
+    """A job raised `Release`, and will run again at `until`."""
+
     until: datetime
 
 
 class JobRetrying(JobSetback, frozen=True, kw_only=True):
+    """An attempt failed, and the job will run again at `until`."""
+
     until: datetime
 
 
 class JobSkipped(JobSetback, frozen=True, kw_only=True):
+    """A job finished without doing its work, and without failing."""
+
     @property
     def reason(self) -> str:
+        """Why the job was skipped."""
         return self.error
 
 
 class JobFailed(JobSetback, frozen=True, kw_only=True):
-    pass
+    """A job failed, and will not be retried automatically."""
 
 
 class JobCancelled(JobSetback, frozen=True, kw_only=True):
-    pass
+    """A job was cancelled."""
 
 
 class JobTimedOut(JobEvent, frozen=True, kw_only=True):
-    """Comes just before the `JobRetrying` or `JobFailed` that the timeout led to."""
+    """An attempt timed out. A `JobRetrying` or a `JobFailed` follows."""
 
     error: str
 
 
 class MessageIgnored(Event, frozen=True, kw_only=True):
+    """A message that holds no job, such as a test event, was deleted."""
+
     message_id: str
     queue: str
     reason: str
 
 
 class TickStarted(Event, frozen=True, kw_only=True):
+    """The scheduler began its work for one minute."""
+
     minute: datetime
 
 
 class TickFinished(Event, frozen=True, kw_only=True):
+    """The scheduler finished its work for one minute."""
+
     minute: datetime
     sent: int
     released: int
@@ -114,30 +136,36 @@ class TickSkipped(Event, frozen=True, kw_only=True):
 
 
 class SlotEvent(Event, frozen=True, kw_only=True):
+    """The base class of the events about one slot of a schedule."""
+
     schedule: str
     slot: datetime
 
 
 class SlotSent(SlotEvent, frozen=True, kw_only=True):
+    """The job for a slot was enqueued, or run inline."""
+
     job_id: str
     inline: bool
 
 
 class SlotSkipped(SlotEvent, frozen=True, kw_only=True):
-    """`slot` is the last of `count` slots that were skipped for one reason."""
+    """`count` slots were skipped for the same reason. `slot` is the last of them."""
 
     reason: str
     count: int = 1
 
 
 class QueueBusy(Event, frozen=True, kw_only=True):
+    """A queue has more waiting messages than its limit."""
+
     queue: str
     waiting: int
     limit: int
 
 
 class Looping(Event, frozen=True, kw_only=True):
-    """A resident worker is about to ask for a job. A listener that returns False holds it."""
+    """A resident worker is about to fetch a job. A listener returns False to make it wait."""
 
     queues: tuple[str, ...]
 
@@ -148,13 +176,13 @@ class WorkerStopping(Event, frozen=True, kw_only=True):
     reason: str
     status: int
     replaced: bool = False
-    """Whether a Lambda process is exiting on purpose, which Lambda counts as an error."""
+    """Whether the process is exiting on purpose during an invocation, which counts as an error."""
     invoked_at: datetime | None = None
-    """When the Lambda invocation began, which is the time that Lambda gives to that error."""
+    """When that invocation began, which is the time at which the error is counted."""
 
 
 class Trouble(Event, frozen=True, kw_only=True):
-    """Something around a job went wrong, such as a listener, a hook or a call to AWS."""
+    """Something other than a job failed, such as a listener, a hook or a back-end request."""
 
     doing: str
     exception: BaseException

@@ -1,4 +1,4 @@
-"""Matching names as people spell them, and showing any text safely."""
+"""Matching names however they are spelled, and making any text safe to display."""
 
 import re
 from collections.abc import Collection
@@ -8,11 +8,12 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 def fold(name: str) -> str:
+    """A name without its case, underscores and hyphens."""
     return name.replace("_", "").replace("-", "").casefold()
 
 
 def match(name: str, known: Collection[str]) -> str | None:
-    """The one known name that this spells, whatever its case, underscores and hyphens."""
+    """The one known name that matches, ignoring case, underscores and hyphens."""
     if name in known:
         return name
     folded = fold(name)
@@ -21,7 +22,7 @@ def match(name: str, known: Collection[str]) -> str | None:
 
 
 def suggest(name: str, known: Collection[str]) -> str:
-    """A sentence to end an error with, when a known name is near."""
+    """A "Did you mean" sentence to append to an error, or "" if no known name is close."""
     from difflib import get_close_matches
 
     nearest = get_close_matches(name[:100], known, n=1)
@@ -37,7 +38,7 @@ def clip(text: str, length: int) -> str:
 
 
 def plain(value: object, *, lines: bool = False) -> str:
-    """Text that a terminal or a page can only show."""
+    """Text with its control characters escaped, for a terminal or a page."""
 
     def escape(found: re.Match[str]) -> str:
         return found[0] if lines and found[0] in "\n\t" else ascii(found[0])[1:-1]
@@ -46,8 +47,10 @@ def plain(value: object, *, lines: bool = False) -> str:
 
 
 def quote(name: str) -> str:
+    """A name in quotes, shortened to fit in an error message."""
     return repr(clip(name, 100))
 
 
 def is_fifo(queue: str) -> bool:
+    """Whether a queue delivers the messages of each group in order."""
     return queue.endswith(".fifo")

@@ -36,15 +36,18 @@ class Fault(Struct, frozen=True, omit_defaults=True):
 
     @property
     def loggable(self) -> str:
+        """A description that cannot include the job's arguments."""
         return self.type or self.message
 
 
 class Outcome(Struct, frozen=True):
+    """The result of an attempt, or of a decision not to make one."""
+
     verdict: Verdict
     fault: Fault | None = None
     exception: BaseException | None = None
     after: float | None = None
-    """The wait that the job asked for, in place of its back-off."""
+    """The wait that the job asked for, instead of its backoff."""
     additions: tuple[Plan, ...] = ()
     """The members that the job added to its batch."""
     duration: float | None = None
@@ -52,30 +55,36 @@ class Outcome(Struct, frozen=True):
 
 
 def failed(cause: Cause, message: str) -> Outcome:
+    """The outcome of a job that fails without a retry."""
     return Outcome("failed", Fault(cause, message))
 
 
 def skipped(reason: str) -> Outcome:
+    """The outcome of a job that is skipped."""
     return Outcome("skipped", Fault("skip", reason))
 
 
 def cancelled(reason: str) -> Outcome:
+    """The outcome of a job that is cancelled."""
     return Outcome("cancelled", Fault("cancel", reason))
 
 
 def invalid(problem: InvalidMessage) -> Outcome:
+    """The outcome of an invalid message. An unknown name is retried, as a deploy may add it."""
     verdict: Verdict = "retry" if isinstance(problem, UnknownName) else "failed"
     return Outcome(verdict, Fault("invalid", clip(str(problem), 2_000)))
 
 
 def timed_out(policy: Policy, message: str, exception: BaseException) -> Outcome:
+    """The outcome of an attempt that ran out of time."""
     fault = Fault("timeout", message, traceback=_traceback(exception))
     return Outcome("retry" if policy.on_timeout else "failed", fault, exception)
 
 
 def crashed(policy: Policy) -> Outcome:
-    # The backstop ends a job that ignores its timeout by ending the process, which looks the same.
-    fault = Fault("crash", "The worker died during the attempt, or lost touch with the table.")
+    """The outcome of an attempt whose lease expired with no result recorded."""
+    # This follows `on_timeout`, because a hard kill after a timeout looks the same as a crash.
+    fault = Fault("crash", "The worker died during the attempt, or could not record its outcome.")
     return Outcome("retry" if policy.on_timeout else "failed", fault)
 
 
@@ -90,7 +99,7 @@ def raised(policy: Policy, exception: BaseException) -> Outcome:
     match exception:
         case BaseExceptionGroup(exceptions=parts):
             trace = _traceback(exception)  # Before any member's frames are changed.
-            # A task group wraps what its tasks raise. If they agree on an outcome, it stands.
+            # A task group wraps what its tasks raise. If all give one outcome, that is used.
             first, *others = (raised(policy, part) for part in parts)
             if all((o.verdict, o.after) == (first.verdict, first.after) for o in others):
                 whole = replace(first.fault, traceback=trace) if first.fault else None

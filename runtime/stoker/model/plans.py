@@ -1,4 +1,4 @@
-"""Work that is yet to be sent, and the place of a message in its workflow."""
+"""Plans for work that is not enqueued yet, and the workflow metadata that a message carries."""
 
 from typing import Annotated, Any
 
@@ -11,10 +11,12 @@ Context = dict[str, Any]
 
 
 class _Value(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    pass
+    """Part of a message. Unknown fields are refused."""
 
 
 class CallPlan(_Value, frozen=True, tag_field="is", tag="call"):
+    """One call of a job, with its arguments as JSON values."""
+
     job: str
     args: dict[str, Any]
     queue: str
@@ -24,11 +26,15 @@ class CallPlan(_Value, frozen=True, tag_field="is", tag="call"):
 
 
 class ChainPlan(_Value, frozen=True, tag_field="is", tag="chain"):
+    """Steps that run one after another."""
+
     links: Annotated[tuple["Plan", ...], Meta(min_length=1)]
     catch: CallPlan | None = None
 
 
 class BatchPlan(_Value, frozen=True, tag_field="is", tag="batch"):
+    """Members that run in parallel, and the callbacks that run after them."""
+
     members: tuple["Plan", ...]
     name: str = ""
     allow_failures: bool = False
@@ -53,23 +59,26 @@ class Membership(_Value, frozen=True):
 
 
 class Slot(_Value, frozen=True):
+    """One time at which a schedule is due."""
+
     schedule: str
     at: Annotated[int, Meta(ge=0, le=int(LAST_MOMENT))]
 
 
 class WorkflowMetadata(_Value, frozen=True):
-    """What Stoker adds to a message of its own, under the field `stoker`."""
+    """Stoker's own part of a message, stored under the field `stoker`."""
 
     depth: int = 0
     rest: tuple[Plan, ...] = ()
+    """The steps of a chain that follow this job."""
     catch: CallPlan | None = None
     membership: Membership | None = field(default=None, name="ticket")
     callback_of: str | None = None
     carried: tuple[int, int, int, int] | None = None
-    """Counts to report with the ticket, in place of this job's own outcome."""
+    """Counts to report to the batch, instead of this job's own outcome."""
     slot: Slot | None = None
     payload: str | None = None
-    """The real message is this object, among the payloads of this job's id."""
+    """The token of the stored payload that holds the real message, if that is too large to send."""
 
     @property
     def is_linked(self) -> bool:

@@ -1,4 +1,4 @@
-"""How far a batch has got."""
+"""The progress of a batch."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ BatchState = Literal["sending", "incomplete", "running", "succeeded", "failed", 
 
 
 class Progress(Struct, frozen=True):
-    """A batch as it stands. A chain counts as one member."""
+    """A batch's state and counts. A chain counts as one member."""
 
     id: str
     name: str
@@ -23,8 +23,10 @@ class Progress(Struct, frozen=True):
 
     @property
     def pending(self) -> int:
+        """The number of members that have not finished."""
         return self.total - self.succeeded - self.failed - self.skipped - self.cancelled
 
     @property
     def fraction(self) -> float:
+        """The share of members that have finished, from 0 to 1."""
         return 1 - self.pending / self.total if self.total else 1

@@ -26,6 +26,7 @@ class Policy(Struct, frozen=True):
     on_timeout: bool = True
 
     def overridden(self, timeout: Duration | None, retry: "Retry | None") -> "Policy":
+        """A copy with this timeout, and with the options that `retry` sets."""
         if retry is not None and not isinstance(retry, Retry):
             raise ConfigError(f"retry must be a Retry, such as Retry(tries=5), not {retry!r}.")
         named = dict(retry.named) if retry else {}
@@ -34,6 +35,7 @@ class Policy(Struct, frozen=True):
         return structs.replace(self, **named)
 
     def wait_after(self, tries: int, chance: float) -> float:
+        """The seconds to wait after this many tries. `chance`, from 0 to 1, scales the jitter."""
         return self.backoff[min(max(tries, 1), len(self.backoff)) - 1] + self.jitter * chance
 
 
@@ -71,7 +73,7 @@ def _checked(name: str, value: Any) -> Any:
             return tuple(seconds(wait, name) for wait in several) or (0,)
         case "never_on" | "discard_on":
             if not all(isinstance(c, type) and issubclass(c, BaseException) for c in several):
-                raise ConfigError(f"{name} takes exception classes, not {value!r}.")
+                raise ConfigError(f"{name} must be one or more exception classes, not {value!r}.")
             return several
         case "on_timeout":
             return bool(value)

@@ -1,4 +1,4 @@
-"""What the options that switch on a feature have in common."""
+"""The base class of the job options that turn on a feature."""
 
 from typing import ClassVar
 

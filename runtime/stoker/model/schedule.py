@@ -13,11 +13,15 @@ Missed = Literal["latest", "all", "skip"]
 
 
 class Timetable(Protocol):
+    """The times at which a schedule is due."""
+
     def slots(self, since: float) -> Iterator[int]:
         """Every slot at or after a moment, in order."""
 
 
 class Schedule(Struct, frozen=True):
+    """A call that is dispatched at each slot of a timetable."""
+
     name: str
     call: CallPlan
     timetable: Timetable
@@ -28,6 +32,7 @@ class Schedule(Struct, frozen=True):
     even_in_maintenance: bool = False
 
     def job_id(self, slot: int) -> str:
+        """The id of a slot's job. It is the same in every tick, so a slot makes one job."""
         return f"{self.name}@{rfc3339(slot)}"
 
     def slots(self, since: int, until: int) -> Iterator[int]:
@@ -39,6 +44,6 @@ class Schedule(Struct, frozen=True):
         return next(self.slots(since, until), None) is not None
 
     def split_late(self, late: list[int]) -> tuple[list[int], list[int]]:
-        """Of slots that are late, those that are missed and those that still run."""
+        """Split late slots into those to skip and those to run, according to `missed`."""
         missed = {"all": 0, "latest": max(len(late) - 1, 0), "skip": len(late)}[self.missed]
         return late[:missed], late[missed:]

@@ -1,10 +1,10 @@
-"""What a job raises to choose its own outcome."""
+"""The exceptions that a job raises to choose its own outcome."""
 
 from stoker.model.times import Duration, seconds
 
 
 class Release(Exception):
-    """Run again after a wait. Spends a try, but does not count as an exception."""
+    """Run the job again after a wait. This uses up a try, but does not count as an exception."""
 
     def __init__(self, after: Duration = 0) -> None:
         self.after = seconds(after, "after")
@@ -12,14 +12,14 @@ class Release(Exception):
 
 
 class Fail(Exception):
-    """Fail now, whatever tries are left."""
+    """Fail the job now, even if it has tries left."""
 
     def __init__(self, reason: str = "the job gave up") -> None:
         super().__init__(reason)
 
 
 class Skip(Exception):
-    """Finish without doing the work, and without failing."""
+    """Finish the job without doing its work, and without failing."""
 
     def __init__(self, reason: str = "the job skipped itself") -> None:
         super().__init__(reason)

@@ -68,14 +68,17 @@ def message_of(exception: BaseException) -> str:
 
 
 def frames_of(exception: BaseException) -> list[FrameSummary]:
-    """An exception's frames without the engine's, unless the error is the engine's own."""
-    return users_frames(traceback.extract_tb(_attribute(exception, "__traceback__")))
+    """An exception's frames without Stoker's own, unless it has no others."""
+    stack = traceback.extract_tb(_attribute(exception, "__traceback__"))
+    return [frame for frame in stack if not Path(frame.filename).is_relative_to(_STOKER)] or stack
 
 
-def users_frames(stack: StackSummary) -> list[FrameSummary]:
-    """A stack without Stoker's frames, unless it has no others."""
-    others = [frame for frame in stack if not Path(frame.filename).is_relative_to(_STOKER)]
-    return others or list(stack)
+def predecessor_of(exception: BaseException) -> tuple[BaseException | None, bool]:
+    """The previous exception in a chain, and whether it is the cause rather than the context."""
+    cause = _attribute(exception, "__cause__")
+    if cause is not None or _attribute(exception, "__suppress_context__"):
+        return cause, True
+    return _attribute(exception, "__context__"), False
 
 
 def prepend_frames(member: BaseException, group: BaseException) -> None:
@@ -118,7 +121,7 @@ def format_traceback(exception: BaseException, length: int) -> str:
 
 @cache
 def _bundled_packages() -> frozenset[str]:
-    """In a Lambda bundle the libraries lie beside the app, and only their records tell which."""
+    """The libraries in a bundle. They share a folder with the app, so read their metadata."""
     records = _STOKER.parent.glob("*.dist-info/RECORD")
     lines = (line for record in records for line in record.read_text("utf-8").splitlines())
     return frozenset({_STOKER.name, *(line.split(",")[0].split("/")[0] for line in lines)})
@@ -132,16 +135,12 @@ def _attribute(exception: BaseException, name: str) -> Any:
 def _format_chain(last: BaseException, detail: _Detail, seen: set[int]) -> Iterator[str]:
     chain: list[tuple[BaseException, str]] = []
     exception: BaseException | None = last
-    link = ""
+    separator = ""
     while exception is not None and id(exception) not in seen:
         seen.add(id(exception))
-        chain.append((exception, link))
-        if (cause := _attribute(exception, "__cause__")) is not None:
-            exception, link = cause, _CAUSE
-        elif _attribute(exception, "__suppress_context__"):
-            break
-        else:
-            exception, link = _attribute(exception, "__context__"), _CONTEXT
+        chain.append((exception, separator))
+        exception, is_cause = predecessor_of(exception)
+        separator = _CAUSE if is_cause else _CONTEXT
     for part in _ends(chain[::-1], detail.exceptions // 2):
         if isinstance(part, int):
             yield f"[{part} more exceptions]\n\n"
@@ -175,8 +174,8 @@ def _format_frames(frames: list[FrameSummary], detail: _Detail) -> Iterator[str]
     least = 0 if None in libraries.values() else 1
     for library, run in groupby(frames, lambda frame: libraries[frame.filename]):
         keep = max(detail.library_frames, least) if library else detail.app_frames
-        stored = _ends(list(run), keep)
-        for is_gap, parts in groupby(stored, lambda part: isinstance(part, int)):
+        kept = _ends(list(run), keep)
+        for is_gap, parts in groupby(kept, lambda part: isinstance(part, int)):
             shown: list[Any] = list(parts)
             if is_gap:
                 yield f"  [{shown[0]} more frames in {library or 'the app'}]\n"

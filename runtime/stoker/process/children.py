@@ -1,6 +1,6 @@
 """Finding and killing the processes that an attempt started. This needs Linux's /proc.
 
-A process whose parent has died is no longer a descendant, and Lambda forbids the `prctl` call
+A process whose parent has died is no longer a descendant, and a sandbox may forbid the `prctl` call
 that would keep it one. So every process that this one starts also inherits a marker.
 
 The watchdog runs this file as a script, so it imports only the standard library.
@@ -22,7 +22,7 @@ _KILL_WAIT = 1
 _TICK_NANOSECONDS = 10**9 // os.sysconf("SC_CLK_TCK")
 
 Position = tuple[int, int]
-"""A place in the order in which processes start: clock ticks since boot, then a process id."""
+"""A point in the order in which processes start: clock ticks since boot, then a process id."""
 
 
 class Process(NamedTuple):

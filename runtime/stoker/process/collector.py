@@ -1,4 +1,7 @@
-"""Keeping the garbage collector out of a cold start on Lambda."""
+"""Pausing the garbage collector during a cold start on Lambda.
+
+This runs before the rest of Stoker is imported, so it cannot ask the back end where it is.
+"""
 
 import gc
 import os
@@ -8,9 +11,9 @@ from contextlib import contextmanager
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """What imports make lives on, so searching it for garbage wastes a tenth of a cold start."""
+    """Pause garbage collection, which takes a tenth of a cold start and frees almost nothing."""
     if "AWS_LAMBDA_FUNCTION_NAME" not in os.environ or not gc.isenabled() or gc.get_freeze_count():
-        yield  # The collector is the app's to manage.
+        yield  # This is not Lambda, or the app manages the collector itself.
         return
     gc.disable()
     try:

@@ -24,7 +24,7 @@ from stoker.model.signals import Fail, Release, Skip
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
-_UNWINDING = 0.5
+_GRACE = 0.5
 """How long cancelled tasks, and threads whose statements were cancelled, get to finish."""
 _POLL = 0.002
 _POOLS = ("psycopg_pool.",)
@@ -150,11 +150,14 @@ class _Loop(asyncio.SelectorEventLoop):
         return asyncio.wrap_future(call, loop=self)
 
     def leftovers(self) -> set[asyncio.Task[Any]]:
+        """The unfinished tasks that have to end with the attempt."""
         return {task for task in asyncio.all_tasks(self) if task not in self._persistent}
 
     def supervise(
         self, awaitable: Awaitable[T], deadline: float, on_timeout: Callable[[], None]
     ) -> T:
+        """Run an awaitable until the deadline, and then cancel it and raise `JobTimeout`."""
+
         async def in_context() -> T:
             _loop_of_context.set(self)
             return await awaitable
@@ -182,6 +185,7 @@ class _Loop(asyncio.SelectorEventLoop):
         raise timeout
 
     def shut_down(self) -> None:
+        """Cancel every task, including the persistent ones, and close the loop."""
         self._persistent.clear()
         self._end(self.leftovers())
         self.close()
@@ -198,7 +202,7 @@ class _Loop(asyncio.SelectorEventLoop):
 
     def _cancel(self, main: asyncio.Task[Any]) -> None:
         # The job goes first, so that it can cancel its own tasks in its own order.
-        started, deadline = self.leftovers(), _now() + _UNWINDING
+        started, deadline = self.leftovers(), _now() + _GRACE
         if main.cancel():
             self.run_until_complete(asyncio.wait([main]))
         self._end(started)
@@ -206,11 +210,11 @@ class _Loop(asyncio.SelectorEventLoop):
 
     def _end(self, tasks: set[asyncio.Task[Any]]) -> None:
         """Cancel tasks, and wait for them and for any that they start in order to clean up."""
-        for patience in (_UNWINDING, _UNWINDING / 5):
+        for grace in (_GRACE, _GRACE / 5):
             for task in tasks:
                 if asyncio.Task.cancel(task):
                     self.cancelled.add(task)
-            if self._run_while(self.leftovers, _now() + patience):
+            if self._run_while(self.leftovers, _now() + grace):
                 return
             tasks = self.leftovers()
 

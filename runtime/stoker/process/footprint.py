@@ -1,4 +1,4 @@
-"""How much memory this process holds."""
+"""How much memory this process uses."""
 
 import mmap
 import sys
@@ -8,13 +8,14 @@ MEGABYTE = 1024 * 1024
 
 
 def megabytes_in_use() -> float:
-    """Resident now, on Linux. macOS tells only the most that ever was."""
+    """The resident memory now, on Linux. macOS reports only the peak."""
     if sys.platform == "linux":
         return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / MEGABYTE
     return peak_megabytes()
 
 
 def peak_megabytes() -> float:
+    """The most resident memory that this process has ever used."""
     import resource
 
     unit = 1024 if sys.platform == "linux" else 1

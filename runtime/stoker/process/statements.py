@@ -39,7 +39,7 @@ class Statements:
 
     def __init__(self, earlier_threads: list[threading.Thread], own_thread: int) -> None:
         self._other_threads = {thread.ident for thread in earlier_threads} - {own_thread}
-        self._cancelled_on_alarm = False
+        self._cancelled_by_signal = False
 
     def cancel(self) -> None:
         """Ask the servers to cancel every statement that is executing now."""
@@ -52,23 +52,23 @@ class Statements:
                 else:  # psycopg2
                     connection.cancel()
 
-    def cancel_on_alarm(self) -> None:
+    def cancel_before_interrupt(self) -> None:
         """Cancel just before `JobTimeout` is raised.
 
         Any later is too late: libraries close a connection that an exception has interrupted.
         """
-        self._cancelled_on_alarm = True
+        self._cancelled_by_signal = True
         self.cancel()
 
     @contextmanager
     def cancelled_after(self, seconds: float) -> Iterator[None]:
-        """Also cancel from a thread: psycopg2 and sqlite3 hold signals back while they execute."""
-        self._cancelled_on_alarm = False
+        """Also cancel from a thread: psycopg2 and sqlite3 delay signals while they execute."""
+        self._cancelled_by_signal = False
 
         def cancel_unless_just_done() -> None:
-            if not self._cancelled_on_alarm:  # Or this would hit the job's own clean-up.
+            if not self._cancelled_by_signal:  # Or this would hit the job's own clean-up.
                 self.cancel()
-            self._cancelled_on_alarm = False
+            self._cancelled_by_signal = False
 
         timer = _timer_of(os.getpid())
         timer.start(cancel_unless_just_done, seconds + _SIGNAL_DELAY)

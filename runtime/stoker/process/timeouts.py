@@ -1,4 +1,8 @@
-"""How long the app's code may run, and stopping it when that time is up."""
+"""How long the app's code may run, and stopping it when that time is up.
+
+`Deadline` works out the time. `Timeouts` enforces it: first by raising `JobTimeout` from a signal
+handler, and then by killing the process if the code is still running.
+"""
 
 import faulthandler
 import os
@@ -26,13 +30,13 @@ Watchdog = Callable[[Position | None], None]
 """Told the position in the order of processes where user code begins, and None when it ends."""
 
 HARD_KILL = 5
-"""How long after its timeout a job that ignores it ends the process."""
+"""Seconds after a timeout at which the process is killed, if the job is still running."""
 RECORDING = 2
-"""Kept from the function's time, to record an outcome."""
+"""Seconds reserved before a deadline, to record the outcome."""
 SKEW = 5
-"""Allowed between the clocks of two workers."""
+"""Seconds by which the clocks of two workers may differ."""
 SLACK = 30
-"""What a lease adds to a timeout, for limits, listeners, the backstop and the record."""
+"""Seconds that a lease adds to a timeout, for limits, listeners, a hard kill and recording."""
 LEAST = 0.1
 """No job is started with less time than this."""
 
@@ -41,14 +45,17 @@ _STDERR = 2
 
 
 class Deadline(Struct, frozen=True):
+    """The time at which the process will be stopped, and the function that has that limit."""
+
     at: float = inf
     function: str = ""
 
     def left(self, now: float) -> float:
-        """The time that user code can have."""
+        """The seconds that remain for the app's code."""
         return self.at - RECORDING - now
 
     def lease(self, token: str, timeout: float, now: float) -> Lease:
+        """A lease that lasts as long as an attempt with this timeout can."""
         return Lease(token, now + min(timeout + SLACK, self.left(now) + HARD_KILL + SKEW))
 
     def last_write(self, lease: Lease) -> float:
@@ -56,11 +63,12 @@ class Deadline(Struct, frozen=True):
         return min(lease.until, self.at - RECORDING / 4)
 
     def allowance(self, timeout: float, lease: Lease | None, now: float) -> float:
-        """A timeout, cut so that even the backstop strikes before the lease ends."""
+        """The timeout, shortened so that even a hard kill comes before the lease ends."""
         leased = lease.until - HARD_KILL - SKEW - now if lease else inf
         return min(timeout, self.left(now), leased)
 
     def explain(self, job: str, timeout: float, allowed: float) -> str:
+        """The error message for a job that was stopped after `allowed` seconds."""
         if allowed >= timeout:
             return f"{job} ran past its timeout of {timeout:g} s."
         if self.at == inf:
@@ -90,14 +98,16 @@ class Timeouts:
         """Why this process must be replaced before it runs another job."""
 
     def request_replacement(self, reason: str) -> None:
-        """Have the process end once the current outcome is recorded. The harness never does."""
+        """Have the process exit once the outcome is recorded. The test harness never exits."""
         if self._hard_kill:
             self.replacement = self.replacement or reason
 
     def limit(self, seconds: float, action: Callable[[], T], before_interrupt: Hook = None) -> T:
         """Run an action, raising `JobTimeout` if it overran, even if nothing could interrupt it.
 
-        Only the main thread gets signals. On any other, the backstop alone can stop it.
+        Only the main thread gets signals. On any other, only a hard kill can stop the action.
+        `before_interrupt` is called once, from the signal handler, just before `JobTimeout` is
+        raised.
         """
         # Not `time.monotonic`, which the libraries that freeze time in tests replace.
         pid, ends_at = os.getpid(), clock_gettime(CLOCK_MONOTONIC) + seconds
@@ -110,9 +120,8 @@ class Timeouts:
             error = raised
         if os.getpid() != pid:
             exit_fork(error)
-        if clock_gettime(CLOCK_MONOTONIC) >= ends_at and not isinstance(
-            error, JobTimeout | KeyboardInterrupt
-        ):
+        overran = clock_gettime(CLOCK_MONOTONIC) >= ends_at
+        if overran and not isinstance(error, JobTimeout | KeyboardInterrupt):
             if on_main_thread:  # The action may have handled the signal itself.
                 self._note_interruption()
             raise JobTimeout(f"ran for more than {seconds:.3g} s") from error
@@ -152,7 +161,7 @@ class Timeouts:
             self._processes, self._interrupted, self._guarding = None, False, False
 
     def guard(self, seconds: float, action: Callable[[], T]) -> T:
-        """Run an action under both `limit` and `backstop`."""
+        """Run an action under both `limit` and `hard_kill`."""
         with self.hard_kill(seconds):
             return self.limit(seconds, action)
 
@@ -178,7 +187,7 @@ class Timeouts:
         mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGALRM,))
         outer = signal.getitimer(signal.ITIMER_REAL)
         try:
-            # Disarmed inline: the signal could strike between a body and a context manager's exit.
+            # Disarmed inline: the signal could arrive between a body and a context manager's exit.
             try:
                 armed = True
                 signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-4), _REPEAT)

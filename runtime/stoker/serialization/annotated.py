@@ -30,23 +30,23 @@ _KEYWORDS = {
 }
 
 
-class Rule(NamedTuple):
+class Constraint(NamedTuple):
     """One constraint: a function that returns the value or raises `Violation`, and its schema."""
 
     apply: Callable[[Any], Any]
     schema: Schema
 
 
-def rules_of(base: Any, metadata: Sequence[Any]) -> list[Rule]:
-    """The rules in `Annotated[base, *metadata]`. Other tools' metadata is ignored."""
+def constraints_in(base: Any, metadata: Sequence[Any]) -> list[Constraint]:
+    """The constraints in `Annotated[base, *metadata]`. Other tools' metadata is ignored."""
     metadata = list(_flatten(metadata))
     standard = [item for item in metadata if _comes_from(item, "annotated_types")]
     # Pydantic applies metadata in order, so it gets all of it, but it has no `Timezone`.
     if pydantic := [item for item in metadata if _is_pydantic(item)]:
         zones = [item for item in standard if type(item).__name__ == "Timezone"]
         shared = [item for item in metadata if item in pydantic + standard and item not in zones]
-        return [_pydantic_rule(base, shared), *(_timezone(zone.tz) for zone in zones)]
-    return [rule for item in standard if (rule := _standard_rule(base, item))]
+        return [_pydantic_constraint(base, shared), *(_timezone(zone.tz) for zone in zones)]
+    return [found for item in standard if (found := _standard_constraint(base, item))]
 
 
 def violation_of(error: Any) -> Violation:
@@ -72,7 +72,7 @@ def _is_pydantic(item: object) -> bool:
     return _comes_from(item, "pydantic") or hasattr(item, "__get_pydantic_core_schema__")
 
 
-def _standard_rule(base: Any, item: Any) -> Rule | None:
+def _standard_constraint(base: Any, item: Any) -> Constraint | None:
     """annotated-types only declares constraints, and leaves checking them to its users."""
     for name, (test, wording, keyword) in _BOUNDS.items():
         if (bound := getattr(item, name, None)) is not None:
@@ -88,18 +88,20 @@ def _standard_rule(base: Any, item: Any) -> Rule | None:
     raise ConfigError(f"Stoker cannot enforce the constraint {type(item).__name__}")
 
 
-def _bound(test: Callable[[Any, Any], bool], bound: Any, problem: str, schema: Schema) -> Rule:
+def _bound(
+    test: Callable[[Any, Any], bool], bound: Any, problem: str, schema: Schema
+) -> Constraint:
     def apply(value: Any) -> Any:
         if value is not None and not test(value, bound):
             raise Violation(problem)
         return value
 
-    return Rule(apply, schema)
+    return Constraint(apply, schema)
 
 
-def _timezone(zone: object) -> Rule:
+def _timezone(zone: object) -> Constraint:
     if zone not in (None, ...):
-        raise ConfigError("a datetime arrives with its offset and no zone, so use Timezone(...)")
+        raise ConfigError("a datetime keeps its offset but not its zone, so use Timezone(...)")
     problem = "it must have no time zone" if zone is None else "it must have a time zone"
     return _bound(lambda value, naive: (value.tzinfo is None) == naive, zone is None, problem, {})
 
@@ -120,7 +122,7 @@ def _schema(base: Any, keyword: str, bound: object) -> Schema:
     }
 
 
-def _pydantic_rule(base: Any, metadata: list[object]) -> Rule:
+def _pydantic_constraint(base: Any, metadata: list[object]) -> Constraint:
     from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
     outline = reduce(operator.or_, map(_outline, hints.members(hints.bare(base))))
@@ -141,7 +143,9 @@ def _pydantic_rule(base: Any, metadata: list[object]) -> Rule:
     except PydanticUserError:  # A validator need not have a schema.
         whole = {}
     parts = [] if outline is bytes else [whole, *whole.get("anyOf", ())]
-    return Rule(apply, {key: v for part in parts for key, v in part.items() if key in _KEYWORDS})
+    return Constraint(
+        apply, {key: v for part in parts for key, v in part.items() if key in _KEYWORDS}
+    )
 
 
 def _outline(hint: Any) -> Any:

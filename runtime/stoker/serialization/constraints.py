@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from stoker.model.errors import Violation
 from stoker.serialization import hints, pydantic_models
-from stoker.serialization.annotated import Rule, Schema, rules_of, violation_of
+from stoker.serialization.annotated import Constraint, Schema, constraints_in, violation_of
 
 
 class Check(Protocol):
@@ -34,17 +34,17 @@ class Constraints:
         self._seen: list[tuple[Any, _Reference]] = []
         self.repeats_validators = False
         """Whether the hint has a class whose validators also ran when the caller made it."""
-        self._has_rules = False
+        self._found_any = False
         check = self._compile(hint)
-        self.check = check if self._has_rules else None
+        self.check = check if self._found_any else None
 
     def _compile(self, hint: Any) -> Check | None:
         hint = hints.unwrap(hint)
         arguments, cls = get_args(hint), hints.class_of(hint)
         if get_origin(hint) is Annotated:
-            inner, rules = self._compile(arguments[0]), rules_of(arguments[0], arguments[1:])
-            self._has_rules |= bool(rules)
-            return _Annotated(inner, rules) if rules else inner
+            inner, own = self._compile(arguments[0]), constraints_in(arguments[0], arguments[1:])
+            self._found_any |= bool(own)
+            return _Annotated(inner, own) if own else inner
         # An alias can refer to itself through a union or a container, and a record by a field.
         for known, check in self._seen:
             if known == hint:
@@ -60,7 +60,7 @@ class Constraints:
             options = [(member, self._compile(member)) for member in members]
             return _Union(options) if any(check for _, check in options) else None
         if hasattr(cls, "__pydantic_validator__") and not pydantic_models.is_model(cls):
-            self._has_rules = self.repeats_validators = True
+            self._found_any = self.repeats_validators = True
             return _PydanticDataclass(cls)
         if (fields := hints.fields(hint)) is not None:
             checks = {name: self._compile(field) for name, field in fields.items()}
@@ -93,18 +93,18 @@ class _Reference:
 
 class _Annotated(Struct):
     inner: Check | None
-    rules: list[Rule]
+    constraints: list[Constraint]
 
     def apply(self, value: Any) -> Any:
         value = _at("", self.inner, value)
-        for rule in self.rules:
-            value = rule.apply(value)
+        for constraint in self.constraints:
+            value = constraint.apply(value)
         return value
 
     def describe(self, schema: Schema, types: dict[str, Schema]) -> None:
         _describe(self.inner, schema, types)
-        for rule in self.rules:
-            schema |= rule.schema
+        for constraint in self.constraints:
+            schema |= constraint.schema
 
 
 class _Union(Struct):

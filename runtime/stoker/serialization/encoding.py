@@ -1,4 +1,4 @@
-"""Values that stand for a plain one, such as Django's `SafeString` or a NumPy scalar."""
+"""Encoding a Python value as JSON at dispatch, and checking that nothing is lost."""
 
 import math
 import sys
@@ -22,16 +22,15 @@ class _Unsupported(TypeError):
 
 
 def to_json(name: str, value: Any) -> Any:
+    """Convert the argument `name` to plain JSON values. Raises `InvalidCall` if that fails."""
     try:
         encoded = _ENCODER.encode(value)
         if len(encoded) > PAYLOAD_BYTES:
-            raise InvalidCall(
-                f"The argument {name!r} takes {len(encoded):,} bytes, "
-                f"and a call may take {PAYLOAD_BYTES:,}."
-            )
-        # msgspec writes these as null.
+            size = f"{len(encoded):,} bytes"
+            raise InvalidCall(f"The argument {name!r} is {size}. The limit is {PAYLOAD_BYTES:,}.")
+        # msgspec writes NaN and infinity as null.
         if b"null" in encoded and _has_nan(msgspec.to_builtins(value, enc_hook=simplify)):
-            raise InvalidCall(f"The argument {name!r} holds NaN or infinity, which JSON has not.")
+            raise InvalidCall(f"The argument {name!r} contains NaN or infinity, which JSON lacks.")
         return wire.loads(encoded.decode())
     except InvalidCall:
         raise
@@ -42,12 +41,12 @@ def to_json(name: str, value: Any) -> Any:
     except (TypeError, ValueError, OverflowError, msgspec.EncodeError) as error:
         kind = type(value).__name__
         if isinstance(error, _Unsupported) and str(error) != kind:
-            kind += f", holding a {error}"
+            kind += f", containing a {error}"
         raise InvalidCall(f"The argument {name!r} ({kind}) cannot be encoded as JSON.") from None
 
 
 def difference(sent: Any, received: Any) -> str | None:
-    """How a value would change on its way, if at all. A tuple may arrive as a list."""
+    """Describe how serialization changed a value, or return None. A tuple may become a list."""
     if isinstance(sent, Decimal) and not sent.is_finite():
         return "JSON has no NaN or infinity"
     if sent == received:
@@ -62,7 +61,7 @@ def difference(sent: Any, received: Any) -> str | None:
 
 
 def simplify(value: Any) -> Any:
-    """The plain equivalent of a value that msgspec cannot encode. This is its `enc_hook`."""
+    """The plain equivalent of a value such as a `SafeString` or a NumPy scalar, for msgspec."""
     numpy = sys.modules.get("numpy")
     if pydantic_models.is_model(type(value)):
         return pydantic_models.dump(value)

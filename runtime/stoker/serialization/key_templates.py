@@ -17,32 +17,33 @@ from stoker.serialization.encoding import simplify
 
 
 def check(template: str, parameters: Collection[str]) -> None:
+    """Raise `ConfigError` unless a template is valid and uses only these parameters."""
     if not isinstance(template, str):
-        raise ConfigError(f"a key is a template such as '{{invoice_id}}', not {template!r}.")
+        raise ConfigError(f"a key must be a template like '{{invoice_id}}', not {template!r}.")
     try:
         fields = [field for _, field, _, _ in Formatter().parse(template) if field is not None]
     except ValueError as error:
-        raise ConfigError(f"the key {template!r} is no template: {error}.") from None
+        raise ConfigError(f"the key {template!r} is not a valid template: {error}.") from None
     for field in fields:
         name = re.split(r"[.\[]", field)[0]
         if name not in parameters:
             raise ConfigError(
-                f"the key {template!r} names {name!r}, which is no parameter."
+                f"the key {template!r} uses {name!r}, which is not a parameter of the job."
                 + suggest(name, parameters)
             )
 
 
 def fill(template: str, arguments: Mapping[str, Any]) -> str:
-    """A digest of the filled key, so that no argument shows in the table's keys or in an error."""
+    """Fill in a template and return its digest, so that no argument shows in a key or an error."""
     try:
         return digest(_KeyFormatter().vformat(template, (), arguments))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         problem = type(error).__name__
-        raise InvalidMessage(f"The key {template!r} cannot be filled: {problem}.") from None
+        raise InvalidMessage(f"The key {template!r} cannot be filled in: {problem}.") from None
 
 
 class _KeyFormatter(Formatter):
-    """Writes equal values alike."""
+    """Formats equal values as the same text."""
 
     def format_field(self, value: Any, format_spec: str) -> str:
         match value:

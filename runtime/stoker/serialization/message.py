@@ -1,4 +1,4 @@
-"""The message format, version 1: writing it, and reading it as any producer may have sent it."""
+"""The message format, version 1: encoding it, and parsing what any producer may have sent."""
 
 from datetime import datetime
 from hashlib import sha256
@@ -16,10 +16,12 @@ from stoker.serialization import shapes, wire
 
 VERSION = 1
 FIELDS = ("v", "id", "job", "args", "at", "context", "stoker")
-FORGED = "The field 'stoker' is not as Stoker writes it."
+INVALID_WORKFLOW = "The field 'stoker' is not valid. It is reserved for Stoker's own use."
 
 
 class Message(Struct, frozen=True):
+    """One call of a job, as it is sent to a queue."""
+
     job: str
     args: dict[str, Any] | list[Any] = {}
     id: str | None = None
@@ -28,6 +30,7 @@ class Message(Struct, frozen=True):
     workflow: WorkflowMetadata = NO_WORKFLOW
 
     def encode(self) -> str:
+        """The message as a JSON body."""
         fields: dict[str, Any] = {"v": VERSION, "id": self.id, "job": self.job, "args": self.args}
         if self.at:
             fields["at"] = rfc3339(self.at)
@@ -39,7 +42,7 @@ class Message(Struct, frozen=True):
 
 
 class Envelope(Struct, frozen=True):
-    """A body's fields, out of any wrapper and not yet checked."""
+    """The fields of a body, taken out of any wrapper but not yet validated."""
 
     fields: dict[str, Any]
     wrapper_id: str | None = None
@@ -52,14 +55,17 @@ class Envelope(Struct, frozen=True):
 
     @property
     def is_test_event(self) -> bool:
+        """Whether this is the test event that S3 sends when a notification is set up."""
         return self.fields.get("Event") == "s3:TestEvent" and "Bucket" in self.fields
 
 
 def fingerprint(job: str, args: object) -> str:
+    """A short digest of a call, which tells a duplicate from another call with the same id."""
     return sha256(wire.canonical([job, args])).hexdigest()[:20]
 
 
 def unwrap(body: str) -> Envelope:
+    """Parse a body as JSON, and remove any SNS or EventBridge wrapper."""
     if wire.size(body) > PAYLOAD_BYTES:
         raise InvalidMessage(f"The body is larger than {PAYLOAD_BYTES:,} bytes.")
     fields, wrapper_id = _object(body), None
@@ -73,6 +79,7 @@ def unwrap(body: str) -> Envelope:
 
 
 def parse(envelope: Envelope) -> Message:
+    """Validate an envelope's fields. Raises `InvalidMessage` if they are not a message."""
     _check_version(envelope.fields)
     try:
         given = shapes.rename(envelope.fields, FIELDS, "field", "A message")
@@ -81,7 +88,7 @@ def parse(envelope: Envelope) -> Message:
     fields = {name: value for name, value in given.items() if value is not None}
     job, args = envelope.peek("job"), fields.get("args", {})
     if job is None:
-        raise InvalidMessage("A message needs the field 'job', holding a job's name as text.")
+        raise InvalidMessage("A message needs the field 'job', with the job's name as text.")
     if not isinstance(args, dict | list):
         raise InvalidMessage("The field 'args' must be an object or an array.")
     # Go and .NET write an unset string as "".
@@ -93,11 +100,12 @@ def parse(envelope: Envelope) -> Message:
         envelope.peek("id"),
         _at(fields.get("at", "")),
         check_context(fields.get("context", {})),
-        _flow(fields["stoker"]) if "stoker" in fields else NO_WORKFLOW,
+        _workflow(fields["stoker"]) if "stoker" in fields else NO_WORKFLOW,
     )
 
 
 def check_context(context: object) -> Context:
+    """Validate a job's context, and return it normalized."""
     if context in ([], {}):
         return {}
     if not isinstance(context, dict):
@@ -120,7 +128,7 @@ def _check_version(fields: dict[str, Any]) -> None:
     given = fields.get("v", fields.get("V"))
     version = VERSION if given is None else shapes.to_int(given)
     if type(version) is not int or version < 0:
-        raise InvalidMessage("The field 'v' must be a whole number: the format's version.")
+        raise InvalidMessage("The field 'v' must be the format's version, as a whole number.")
     if version > VERSION:
         raise UnknownName(
             f"The message has format version {version}, and this worker reads up to {VERSION}."
@@ -141,8 +149,8 @@ def _at(value: object) -> float:
         raise InvalidMessage(f"The field 'at' must be {example}.") from None
 
 
-def _flow(value: object) -> WorkflowMetadata:
+def _workflow(value: object) -> WorkflowMetadata:
     try:
         return msgspec.convert(value, WorkflowMetadata)
     except (msgspec.ValidationError, RecursionError):
-        raise InvalidMessage(FORGED) from None
+        raise InvalidMessage(INVALID_WORKFLOW) from None

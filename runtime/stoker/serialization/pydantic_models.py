@@ -1,4 +1,4 @@
-"""Pydantic models as arguments, known by their methods so that Pydantic is never imported."""
+"""Pydantic models as arguments. They are recognized by their methods, without an import."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from stoker.model.errors import InvalidMessage
 
 
 def is_model(cls: object) -> bool:
+    """Whether a class is a Pydantic model."""
     return hasattr(cls, "model_validate_json") and hasattr(cls, "model_fields")
 
 
@@ -36,6 +37,7 @@ def dump(value: Any) -> Any:
 
 
 def load(model: Any, text: str) -> Any:
+    """Build a model from JSON text. The error names the invalid fields, but not their values."""
     try:
         return model.model_validate_json(text)
     except ValueError as error:
@@ -43,12 +45,10 @@ def load(model: Any, text: str) -> Any:
         problems: list[Any] = getattr(error, "errors", list)()[:5]
         known = fields(model)
         found = ", ".join(
-            " ".join(
-                [*(str(part) for part in problem["loc"][:1] if part in known), problem["type"]]
-            )
-            for problem in problems
+            f"{p['loc'][0]} {p['type']}" if p["loc"] and p["loc"][0] in known else p["type"]
+            for p in problems
         )
-        raise InvalidMessage(f"is no valid {model.__name__} ({found})") from None
+        raise InvalidMessage(f"is not a valid {model.__name__} ({found})") from None
 
 
 def _under_read_names(value: Any, dumped: Any) -> Any:
@@ -62,9 +62,8 @@ def _under_read_names(value: Any, dumped: Any) -> Any:
     elif isinstance(value, list | tuple) and isinstance(dumped, list) and len(value) == len(dumped):
         return list(map(_under_read_names, value, dumped))
     elif isinstance(value, dict) and isinstance(dumped, dict) and len(value) == len(dumped):
-        return dict(
-            zip(dumped, map(_under_read_names, value.values(), dumped.values()), strict=True)
-        )
+        items = map(_under_read_names, value.values(), dumped.values())
+        return dict(zip(dumped, items, strict=True))
     return dumped
 
 

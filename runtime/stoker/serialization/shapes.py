@@ -1,11 +1,12 @@
-"""Tidying JSON to fit a type: names to their one spelling, and values to their one form.
+"""Normalizing JSON to fit a type, so that msgspec can then convert it strictly.
 
-This runs none of the user's code. msgspec then builds the value, strictly.
+Names get their declared spelling, and values their canonical form, such as 7 for "7". A value that
+does not fit is left for msgspec to refuse. None of the app's code runs here.
 """
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -21,103 +22,13 @@ from stoker.serialization import pydantic_models
 from stoker.serialization.wire import TOO_DEEP, canonical
 
 _NUMBER = re.compile(r"\s*[+-]?(\d{1,400}(\.\d{0,400})?|\.\d{1,400})([eE][+-]?\d{1,3})?\s*", re.A)
-_DATE_FORMATS = (
-    *("%Y %m %d", "%d %m %Y", "%m %d %Y"),
-    *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"),
-)
-
-
-def _number(value: Any) -> Decimal | None:
-    if type(value) in (int, Decimal) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
-        return Decimal(value)
-    return None
-
-
-def to_int(value: Any) -> Any:
-    if type(value) is int or (number := _number(value)) is None:
-        return value
-    whole = number.adjusted() < 400 and number == number.to_integral_value()
-    return int(number) if whole else value
-
-
-def to_float(value: Any) -> Any:
-    if (number := _number(value)) is None:
-        return value
-    result = float(number)
-    is_whole = type(value) is not Decimal and number.as_tuple().exponent == 0
-    if not math.isfinite(result) or (is_whole and result != number):
-        return str(number)
-    return result
-
-
-def to_decimal(value: Any) -> Any:
-    if (number := _number(value)) is not None:
-        return str(number)
-    # Decimal() itself would accept "NaN", "Infinity" and "1_000".
-    return "not a number" if isinstance(value, str) else value
-
-
-def to_bool(value: Any) -> Any:
-    if type(value) in (str, int):
-        spelling = str(value).strip().lower()
-        return {"true": True, "1": True, "false": False, "0": False}.get(spelling, value)
-    return value
-
-
-def to_text(value: Any) -> Any:
-    plain = type(value) is int or (type(value) is Decimal and "E" not in str(value))
-    return str(value) if plain else value
-
-
-def to_choice(value: Any, choices: Collection[Any]) -> Any:
-    if isinstance(value, str) and value not in choices:
-        # Case only, unlike a name: in a value such as "A-" or "-1", a hyphen has a meaning.
-        alike = [c for c in choices if type(c) is str and c.casefold() == value.casefold()]
-        value = alike[0] if len(alike) == 1 else value
-    return next((v for v in (value, to_int(value), to_text(value)) if _among(v, choices)), value)
-
-
-def _among(value: Any, choices: Collection[Any]) -> bool:
-    return any(type(value) is type(choice) and value == choice for choice in choices)
-
-
-def to_date(value: Any) -> Any:
-    if not isinstance(value, str) or len(value) > 40:
-        return value
-    with suppress(ValueError):
-        stamp = datetime.fromisoformat(value.strip().upper())
-        return stamp.date().isoformat() if stamp.time() == time() else value
-    words = " ".join(re.split(r"[\s,./-]+", value.strip()))
-    readings: set[date] = set()
-    for pattern in _DATE_FORMATS:
-        with suppress(ValueError):
-            readings.add(datetime.strptime(words, pattern).date())  # noqa: DTZ007
-    return readings.pop().isoformat() if len(readings) == 1 else value
-
-
-def to_timestamp(value: Any) -> Any:
-    # For a bare date, with or without an offset, midnight would be a guess.
-    if isinstance(value, str) and re.search(r"\d[Tt ]\d", value):
-        with suppress(ValueError):
-            spelling = re.sub(r" ?(UTC|GMT)$", "Z", value.strip().upper())
-            return datetime.fromisoformat(spelling).isoformat()
-    return value
-
+_DATE_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 ANY = shape.AnyType()
 OPAQUE = shape.AnyType()
-"""Within a Pydantic model, what only the model knows the type of."""
+"""A part of a Pydantic model whose type only the model knows."""
 Record = shape.DataclassType | shape.StructType | shape.TypedDictType | shape.NamedTupleType
 
-_SCALARS: dict[type[shape.Type], Callable[[Any], Any]] = {
-    shape.IntType: to_int,
-    shape.FloatType: to_float,
-    shape.DecimalType: to_decimal,
-    shape.BoolType: to_bool,
-    shape.StrType: to_text,
-    shape.DateType: to_date,
-    shape.DateTimeType: to_timestamp,
-}
 # Within a union, a value goes to the first of these that is a member.
 _NATIVE: dict[type, tuple[Any, ...]] = {
     bool: (shape.BoolType,),
@@ -132,7 +43,7 @@ _NATIVE: dict[type, tuple[Any, ...]] = {
 def rename(
     given: Mapping[str, Any], known: Collection[str], noun: str, of: str, *, strict: bool = True
 ) -> dict[str, Any]:
-    """`given` under the known spelling of each name. Unless strict, unknown names are dropped."""
+    """Give each key its known spelling. An unknown key raises, or is dropped unless `strict`."""
     names = {name: name if name in known else match(name, known) for name in given}
     for name, spelling in names.items():
         if spelling is None and strict:
@@ -140,7 +51,7 @@ def rename(
     renamed: dict[str, Any] = {}
     for name, spelling in names.items():
         if spelling in renamed:
-            raise InvalidMessage(f"{of} got the {noun} {spelling!r} under two spellings.")
+            raise InvalidMessage(f"{of} got the {noun} {spelling!r} twice, spelled differently.")
         if spelling is not None:
             renamed[spelling] = given[name]
     return renamed
@@ -149,6 +60,7 @@ def rename(
 def normalize(
     value: Any, kind: shape.Type, path: str, *, strict: bool = True, depth: int = 0
 ) -> Any:
+    """Return a JSON value in the canonical form for its type. `path` names it in errors."""
     if depth > NESTING:
         raise InvalidMessage(f"{path.partition('[')[0].partition('.')[0]} {TOO_DEEP}.")
 
@@ -191,7 +103,7 @@ def normalize(
         case _, Decimal() if isinstance(number := to_float(value), float):
             return number
         case _, Decimal():
-            raise InvalidMessage(f"{path} holds a number too large to read.")
+            raise InvalidMessage(f"{path} contains a number that is too large.")
     return value
 
 
@@ -201,51 +113,8 @@ def _unknown(within: shape.Type) -> shape.Type:
 
 
 def is_text(kind: shape.Type) -> bool:
+    """Whether a type takes a string as it is."""
     return isinstance(_narrow("", kind), shape.StrType)
-
-
-def unserializable_parts(whole: shape.Type) -> Iterator[str]:
-    """The names of the classes within a type that JSON cannot carry."""
-    for kind in _walk(whole, set()):
-        if isinstance(kind, shape.CustomType) and not _is_plain(kind.cls):
-            yield getattr(kind.cls, "__name__", repr(kind.cls))
-        if isinstance(kind, shape.DictType) and _has_parts(kind.key_type):
-            yield "a dict's keys, which JSON writes as text"
-
-
-def has_untyped_part(whole: shape.Type) -> bool:
-    """Whether a type has `Any` or `object` in it, where msgspec passes JSON on without copying."""
-    return any(
-        isinstance(kind, shape.AnyType) or getattr(kind, "cls", None) is object
-        for kind in _walk(whole, set())
-    )
-
-
-def _walk(kind: shape.Type, seen: set[int]) -> Iterator[shape.Type]:
-    if id(kind) not in seen:
-        seen.add(id(kind))
-        yield kind
-        for part in _parts(kind):
-            yield from _walk(part, seen)
-
-
-def _has_parts(kind: shape.Type) -> bool:
-    return isinstance(kind, Record | shape.CollectionType | shape.TupleType | shape.DictType)
-
-
-def _is_plain(cls: type) -> bool:
-    return cls is object or pydantic_models.is_model(cls)
-
-
-def _parts(kind: shape.Type) -> Collection[shape.Type]:
-    match kind:
-        case shape.UnionType(types=parts) | shape.TupleType(item_types=parts):
-            return parts
-        case shape.CollectionType(item_type=part) | shape.Metadata(type=part):
-            return [part]
-        case shape.DictType():
-            return [kind.key_type, kind.value_type]
-    return [field.type for field in kind.fields] if isinstance(kind, Record) else []
 
 
 def _narrow(value: Any, kind: shape.Type) -> shape.Type:
@@ -305,3 +174,99 @@ def _shape_of_field(hint: Any) -> shape.Type:
         return shape.type_info(hint)
     except TypeError:  # Pydantic knows types that msgspec does not, and checks them itself.
         return OPAQUE
+
+
+def _number(value: Any) -> Decimal | None:
+    if type(value) in (int, Decimal) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
+        return Decimal(value)
+    return None
+
+
+def to_int(value: Any) -> Any:
+    """Convert a whole number, in any notation, to an `int`."""
+    if type(value) is int or (number := _number(value)) is None:
+        return value
+    whole = number.adjusted() < 400 and number == number.to_integral_value()
+    return int(number) if whole else value
+
+
+def to_float(value: Any) -> Any:
+    """Convert a number to a `float`, or to text if it overflows or an integer would lose digits."""
+    if (number := _number(value)) is None:
+        return value
+    result = float(number)
+    is_whole = type(value) is not Decimal and number.as_tuple().exponent == 0
+    if not math.isfinite(result) or (is_whole and result != number):
+        return str(number)
+    return result
+
+
+def to_decimal(value: Any) -> Any:
+    """Convert a number to the text from which msgspec builds a `Decimal`."""
+    if (number := _number(value)) is not None:
+        return str(number)
+    # Decimal() itself would accept "NaN", "Infinity" and "1_000".
+    return "not a number" if isinstance(value, str) else value
+
+
+def to_bool(value: Any) -> Any:
+    """Convert true, false, 1 or 0, written as text or as a number, to a `bool`."""
+    if type(value) in (str, int):
+        spelling = str(value).strip().lower()
+        return {"true": True, "1": True, "false": False, "0": False}.get(spelling, value)
+    return value
+
+
+def to_text(value: Any) -> Any:
+    """Convert a number that has no exponent to text."""
+    plain = type(value) is int or (type(value) is Decimal and "E" not in str(value))
+    return str(value) if plain else value
+
+
+def to_choice(value: Any, choices: Collection[Any]) -> Any:
+    """Convert a value to the choice that it stands for, in an enum or a `Literal`."""
+    if isinstance(value, str) and value not in choices:
+        # Case only, unlike a name: in a value such as "A-" or "-1", a hyphen has a meaning.
+        alike = [c for c in choices if type(c) is str and c.casefold() == value.casefold()]
+        value = alike[0] if len(alike) == 1 else value
+    return next((v for v in (value, to_int(value), to_text(value)) if _among(v, choices)), value)
+
+
+def _among(value: Any, choices: Collection[Any]) -> bool:
+    return any(type(value) is type(choice) and value == choice for choice in choices)
+
+
+def to_date(value: Any) -> Any:
+    """Convert a date to YYYY-MM-DD, if it can be read in only one way."""
+    if not isinstance(value, str) or len(value) > 40:
+        return value
+    with suppress(ValueError):
+        stamp = datetime.fromisoformat(value.strip().upper())
+        return stamp.date().isoformat() if stamp.time() == time() else value
+    words = " ".join(re.split(r"[\s,./-]+", value.strip()))
+    dates: set[date] = set()
+    for pattern in _DATE_FORMATS:
+        with suppress(ValueError):
+            dates.add(datetime.strptime(words, pattern).date())  # noqa: DTZ007
+    return dates.pop().isoformat() if len(dates) == 1 else value
+
+
+def to_timestamp(value: Any) -> Any:
+    """Convert a date and time to RFC 3339."""
+    # For a bare date, with or without an offset, midnight would be a guess.
+    if isinstance(value, str) and re.search(r"\d[Tt ]\d", value):
+        with suppress(ValueError):
+            spelling = re.sub(r" ?(UTC|GMT)$", "Z", value.strip().upper())
+            return datetime.fromisoformat(spelling).isoformat()
+    return value
+
+
+_SCALARS: dict[type[shape.Type], Callable[[Any], Any]] = {
+    shape.IntType: to_int,
+    shape.FloatType: to_float,
+    shape.DecimalType: to_decimal,
+    shape.BoolType: to_bool,
+    shape.StrType: to_text,
+    shape.DateType: to_date,
+    shape.DateTimeType: to_timestamp,
+}

@@ -1,4 +1,8 @@
-"""One parameter of a job: turning its value into JSON, and back."""
+"""A job's parameters, and converting its arguments between Python values and JSON.
+
+A producer calls `encode`. A worker calls `normalize`, which runs none of the app's code, and later
+`build`, which can.
+"""
 
 import inspect
 import re
@@ -11,134 +15,27 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from msgspec import inspect as shape
 
 from stoker.model import callables
 from stoker.model.errors import ConfigError, InvalidCall, InvalidMessage, UnknownName, Violation
 from stoker.model.names import suggest
 from stoker.model.quotas import PAYLOAD_BYTES
-from stoker.serialization import encoding, pydantic_models, shapes, wire
+from stoker.serialization import encoding, pydantic_models, shapes, type_checks, wire
 
 if TYPE_CHECKING:
     from stoker.serialization.constraints import Constraints
 
+Arguments = dict[str, Any]
+
 REQUIRED = inspect.Parameter.empty
 
 # msgspec's other messages, and those of a class's own checks, can quote the value.
-_SAFE_COMPLAINT = re.compile(
+_SAFE_MESSAGE = re.compile(
     r"(Expected `[\w| ]+`(, got `\w+`| (of length )?[<>=]* ?-?[\d.]+"
     r"| that's a multiple of [\d.]+| with (a|no) timezone component| matching regex '.*')?"
     r"|Object missing required field `\w+`"
     r"|Invalid (RFC3339 encoded \w+|UUID|decimal string|base64 encoded string|enum value))"
 )
-
-
-class Parameter:
-    """A parameter's name, type and default. Raises `ConfigError` if JSON cannot carry it."""
-
-    def __init__(self, name: str, hint: Any, default: Any) -> None:
-        self.name = name
-        self.hint = hint
-        self.default = default
-        if pydantic_models.is_field(default):
-            raise ConfigError(
-                f"{name!r} has Field(...) as its default, where it would not be enforced. "
-                f"Write {name}: Annotated[..., Field(...)]."
-            )
-        try:
-            self.shape = shape.type_info(hint)
-            msgspec.json.Decoder(hint)  # Refuses unions and keys that JSON cannot tell apart.
-        except TypeError as error:
-            raise ConfigError(f"the type of {name!r} cannot travel as JSON: {error}") from None
-        if stranger := next(shapes.unserializable_parts(self.shape), None):
-            raise ConfigError(
-                f"the type of {name!r} cannot travel as JSON, because of {stranger}. "
-                "Pass an id, or describe the value with a dataclass."
-            )
-        self.constraints = _constraints_of(name, hint)
-        self._needs_copy = shapes.has_untyped_part(self.shape)
-
-    def normalize(self, value: Any, *, strict: bool = True) -> Any:
-        if value is None and self.default is None:
-            return None
-        return shapes.normalize(value, self.shape, self.name, strict=strict)
-
-    def build(self, normalized: Any) -> Any:
-        """The value that the job gets. It shares nothing that can be changed with `tidied`."""
-        return self._constrain(self._convert(normalized))
-
-    def encode(self, value: Any) -> Any:
-        """The value as JSON, having checked that the job would get an equal one."""
-        encoded = encoding.to_json(self.name, value)
-        try:
-            received = self._convert(self.normalize(encoded))
-            difference = encoding.difference(value, received)
-            received = self._constrain(received)  # A validator in the hint is meant to change it.
-        except InvalidMessage as error:
-            raise InvalidCall(str(error)) from None
-        if self.constraints and self.constraints.repeats_validators:
-            difference = difference or encoding.difference(value, received)
-        if difference:
-            raise InvalidCall(
-                f"The argument {self.name!r} would not arrive as it is: {difference}. "
-                "Check it against the parameter's type hint."
-            )
-        return encoded
-
-    def _convert(self, normalized: Any) -> Any:
-        if normalized is None and self.default is None:
-            return None
-        if self._needs_copy:  # This copies the lists and dicts, and shares the text.
-            normalized = msgspec.to_builtins(normalized, builtin_types=(Decimal,))
-        try:
-            return msgspec.convert(normalized, self.hint, str_keys=True, dec_hook=_load_custom)
-        except InvalidMessage as error:
-            raise InvalidMessage(f"The argument {self.name!r} {error}.") from None
-        except msgspec.ValidationError as error:
-            raise InvalidMessage(self._complaint(str(error))) from None
-        except Exception as error:
-            raise self._invalid(f"building it raised {type(error).__name__}") from None
-
-    def _constrain(self, value: Any) -> Any:
-        check = self.constraints and self.constraints.check
-        if not check or (value is None and self.default is None):
-            return value
-        try:
-            return check.apply(value)
-        except Violation as violation:
-            raise self._invalid(str(violation), violation.path) from None
-        except Exception as error:
-            raise self._invalid(f"checking it raised {type(error).__name__}") from None
-
-    def _invalid(self, problem: str, path: str = "") -> InvalidMessage:
-        return InvalidMessage(f"The argument '{self.name}{path}' is not valid: {problem}.")
-
-    def _complaint(self, text: str) -> str:
-        safe = _SAFE_COMPLAINT.match(text)
-        problem = safe[0] if safe else "its type refused it"
-        if problem.endswith("encoded date"):
-            problem = "it is no date, or could be read as two. Write it as YYYY-MM-DD"
-        inside = re.search(r" - at `\$((?:\.\w+|\[[\d.]+\])+)`$", text) if safe else None
-        return f"The argument '{self.name}{inside[1] if inside else ''}' is not valid: {problem}."
-
-
-def _load_custom(cls: type, value: Any) -> Any:
-    return pydantic_models.load(cls, wire.dumps(value)) if pydantic_models.is_model(cls) else value
-
-
-def _constraints_of(name: str, hint: Any) -> "Constraints | None":
-    """No hint can have constraints from a library that the app has not imported."""
-    if "annotated_types" not in sys.modules and "pydantic" not in sys.modules:
-        return None
-    from stoker.serialization.constraints import Constraints
-
-    try:
-        return Constraints(hint)
-    except ConfigError as error:
-        raise ConfigError(f"in the type of {name!r}, {error}.") from None
-
-
-Arguments = dict[str, Any]
 
 
 class Signature:
@@ -154,7 +51,7 @@ class Signature:
             if declared.kind not in (declared.POSITIONAL_OR_KEYWORD, declared.KEYWORD_ONLY):
                 raise ConfigError(
                     f"{job}: {declared.name!r} is {declared.kind.description}, "
-                    "but a job's arguments travel by name."
+                    "but a job's arguments are passed by name."
                 )
         for name in self.names:
             # A hint may name a class further down its module. It is then checked on first use.
@@ -162,14 +59,14 @@ class Signature:
                 self._parameter(name)
 
     @cached_property
-    def parameters(self) -> dict[str, Parameter]:
+    def parameters(self) -> "dict[str, Parameter]":
         """Each parameter by name. Raises `ConfigError` if a type hint cannot be used."""
         try:
             return {name: self._parameter(name) for name in self.names}
         except _UndefinedHint as error:
             raise ConfigError(str(error)) from None
 
-    def _parameter(self, name: str) -> Parameter:
+    def _parameter(self, name: str) -> "Parameter":
         if name not in self._resolved:
             declared = self._signature.parameters[name]
             subject = f"{self.job}: the type hint of {name!r}"
@@ -188,7 +85,7 @@ class Signature:
         return self._resolved[name]
 
     def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
-        """A Python call as JSON. Defaults are left out: they apply when the job runs."""
+        """Validate a Python call and convert it to JSON. Defaults apply when the job runs."""
         for name in kwargs.keys() - self.names:
             raise InvalidCall(f"{self.job} has no argument {name!r}.{suggest(name, self.names)}")
         try:
@@ -197,13 +94,11 @@ class Signature:
         except TypeError as error:
             raise InvalidCall(f"{self.job}: {error}") from None
         if len(encoded) > 1 and (size := len(wire.canonical(encoded))) > PAYLOAD_BYTES:
-            raise InvalidCall(
-                f"{self.job} takes {size:,} bytes; a call may take {PAYLOAD_BYTES:,}."
-            )
+            raise InvalidCall(f"{self.job} got {size:,} bytes. The limit is {PAYLOAD_BYTES:,}.")
         return encoded
 
     def normalize(self, given: Arguments | list[Any], *, strict: bool = True) -> Arguments:
-        """A message's arguments by their proper names, each in its one JSON form."""
+        """A message's arguments under their declared names, each in its canonical JSON form."""
         if isinstance(given, list):
             if len(given) > len(self.names):
                 most = len(self.names)
@@ -220,9 +115,11 @@ class Signature:
         return normalized
 
     def build(self, normalized: Arguments) -> Arguments:
+        """Convert normalized arguments to the Python values that the job receives."""
         return {name: self.parameters[name].build(value) for name, value in normalized.items()}
 
     def decode(self, given: Arguments | list[Any]) -> Arguments:
+        """Normalize and build a message's arguments."""
         return self.build(self.normalize(given))
 
     def as_received(self, given: Arguments | list[Any]) -> Arguments:
@@ -230,7 +127,7 @@ class Signature:
         return self.with_defaults(self.decode(given))
 
     def from_body(self, body: str) -> Arguments:
-        """A foreign body as the job's one argument. Fields that its type lacks are ignored."""
+        """A consumed body as the job's one argument. Fields that its type lacks are ignored."""
         name = self.names[0]
         parameter = self.parameters[name]
         if shapes.is_text(parameter.shape):
@@ -249,6 +146,8 @@ class Signature:
         return defaults | arguments
 
     def without_defaults(self, normalized: Arguments) -> Arguments:
+        """Leave out the arguments that equal their defaults, so that equal calls compare equal."""
+
         def is_default(name: str) -> bool:
             default = self.parameters[name].default
             return type(default) is type(normalized[name]) and default == normalized[name]
@@ -256,5 +155,102 @@ class Signature:
         return {name: value for name, value in normalized.items() if not is_default(name)}
 
 
+class Parameter:
+    """A parameter's name, type and default. Raises `ConfigError` if JSON cannot represent it."""
+
+    def __init__(self, name: str, hint: Any, default: Any) -> None:
+        self.name = name
+        self.hint = hint
+        self.default = default
+        if pydantic_models.is_field(default):
+            raise ConfigError(
+                f"{name!r} has Field(...) as its default, where it would not be enforced. "
+                f"Write {name}: Annotated[..., Field(...)]."
+            )
+        self.shape = type_checks.shape_of(name, hint)
+        self.constraints = _constraints_of(name, hint)
+        self._needs_copy = type_checks.has_untyped_part(self.shape)
+
+    def normalize(self, value: Any, *, strict: bool = True) -> Any:
+        """A JSON value in the canonical form for this parameter's type."""
+        if value is None and self.default is None:
+            return None
+        return shapes.normalize(value, self.shape, self.name, strict=strict)
+
+    def build(self, normalized: Any) -> Any:
+        """The value that the job receives. It shares nothing mutable with `normalized`."""
+        return self._constrain(self._convert(normalized))
+
+    def encode(self, value: Any) -> Any:
+        """Convert a value to JSON, checking that the job would receive an equal one."""
+        encoded = encoding.to_json(self.name, value)
+        try:
+            received = self._convert(self.normalize(encoded))
+            difference = encoding.difference(value, received)
+            received = self._constrain(received)  # A validator in the hint is meant to change it.
+        except InvalidMessage as error:
+            raise InvalidCall(str(error)) from None
+        if self.constraints and self.constraints.repeats_validators:
+            difference = difference or encoding.difference(value, received)
+        if difference:
+            raise InvalidCall(
+                f"The argument {self.name!r} would be changed by serialization: {difference}. "
+                "Check it against the parameter's type hint."
+            )
+        return encoded
+
+    def _convert(self, normalized: Any) -> Any:
+        if normalized is None and self.default is None:
+            return None
+        if self._needs_copy:  # This copies the lists and dicts, and shares the text.
+            normalized = msgspec.to_builtins(normalized, builtin_types=(Decimal,))
+        try:
+            return msgspec.convert(normalized, self.hint, str_keys=True, dec_hook=_load_custom)
+        except InvalidMessage as error:
+            raise InvalidMessage(f"The argument {self.name!r} {error}.") from None
+        except msgspec.ValidationError as error:
+            raise self._refusal(str(error)) from None
+        except Exception as error:
+            raise self._invalid(f"building it raised {type(error).__name__}") from None
+
+    def _constrain(self, value: Any) -> Any:
+        check = self.constraints and self.constraints.check
+        if not check or (value is None and self.default is None):
+            return value
+        try:
+            return check.apply(value)
+        except Violation as violation:
+            raise self._invalid(str(violation), violation.path) from None
+        except Exception as error:
+            raise self._invalid(f"checking it raised {type(error).__name__}") from None
+
+    def _invalid(self, problem: str, path: str = "") -> InvalidMessage:
+        return InvalidMessage(f"The argument '{self.name}{path}' is not valid: {problem}.")
+
+    def _refusal(self, text: str) -> InvalidMessage:
+        safe = _SAFE_MESSAGE.match(text)
+        problem = safe[0] if safe else "its type rejected the value"
+        if problem.endswith("encoded date"):
+            problem = "it is not a date, or is ambiguous. Write it as YYYY-MM-DD"
+        inside = re.search(r" - at `\$((?:\.\w+|\[[\d.]+\])+)`$", text) if safe else None
+        return self._invalid(problem, inside[1] if inside else "")
+
+
 class _UndefinedHint(Exception):
     """A type hint names something that is not defined, or not yet."""
+
+
+def _load_custom(cls: type, value: Any) -> Any:
+    return pydantic_models.load(cls, wire.dumps(value)) if pydantic_models.is_model(cls) else value
+
+
+def _constraints_of(name: str, hint: Any) -> "Constraints | None":
+    """No hint can have constraints from a library that the app has not imported."""
+    if "annotated_types" not in sys.modules and "pydantic" not in sys.modules:
+        return None
+    from stoker.serialization.constraints import Constraints
+
+    try:
+        return Constraints(hint)
+    except ConfigError as error:
+        raise ConfigError(f"in the type of {name!r}, {error}.") from None

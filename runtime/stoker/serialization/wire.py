@@ -1,4 +1,4 @@
-"""JSON as it travels. A fraction stays a `Decimal`, losing no digit, until its type is known."""
+"""Reading and writing JSON text. A fraction is read as a `Decimal`, so it loses no digits."""
 
 import json
 from decimal import Decimal
@@ -16,6 +16,7 @@ _SORTING_ENCODER = msgspec.json.Encoder(decimal_format="number", order="determin
 
 
 def loads(text: str) -> Any:
+    """Parse JSON strictly. Raises `InvalidMessage`, which never quotes the text."""
     try:
         value = _DECODER.decode(text.removeprefix("\ufeff"))
         _ENCODER.encode(value)  # Finds lone surrogates, which JSON can spell and UTF-8 cannot.
@@ -26,14 +27,15 @@ def loads(text: str) -> Any:
     except RecursionError:
         raise InvalidMessage(f"The body {TOO_DEEP}.") from None
     except UnicodeError:
-        raise InvalidMessage("The body's JSON holds half of a surrogate pair.") from None
+        raise InvalidMessage("The body's JSON contains an unpaired surrogate.") from None
     except (ValueError, ArithmeticError):
-        raise InvalidMessage("The body's JSON holds a number too large to read.") from None
+        raise InvalidMessage("The body's JSON contains a number that is too large.") from None
     return value
 
 
 def dumps(value: object) -> str:
-    # SQS refuses these two characters, and JSON does not escape them by itself.
+    """Write a value as compact JSON."""
+    # The format escapes these two noncharacters, because any transport based on XML refuses them.
     text = _ENCODER.encode(value).decode()
     return text.replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
 
@@ -44,6 +46,7 @@ def canonical(value: object) -> bytes:
 
 
 def size(text: str) -> int:
+    """The length of text in UTF-8 bytes."""
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
@@ -60,12 +63,12 @@ def _name_lookalike(character: str) -> str:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        raise InvalidMessage("The body's JSON gives one key twice in the same object.")
+        raise InvalidMessage("The body's JSON has the same key twice in the same object.")
     return fields
 
 
 def _constant(name: str) -> NoReturn:
-    raise InvalidMessage(f"The body is not valid JSON: JSON has no {name}.")
+    raise InvalidMessage(f"The body is not valid JSON: {name} is not allowed.")
 
 
 _DECODER = json.JSONDecoder(

@@ -12,13 +12,13 @@ from stoker.model.plans import BatchPlan, CallPlan, ChainPlan, Plan, WorkflowMet
 from stoker.model.quotas import ID_LENGTH, NESTING
 from stoker.model.times import LAST_MOMENT, LONGEST
 from stoker.serialization import shapes
-from stoker.serialization.message import FORGED
+from stoker.serialization.message import INVALID_WORKFLOW
 
 _LARGEST_COUNT = 2**53
 
 
 def check_workflow(workflow: WorkflowMetadata, home: Callable[[str, str], str]) -> WorkflowMetadata:
-    """The flow, with each step on a queue that the app has: a deploy may have removed one."""
+    """Validate workflow metadata, and reroute any step whose queue a deploy has removed."""
 
     def call(plan: CallPlan) -> CallPlan:
         _require(0 <= plan.delay <= LONGEST and 0 <= plan.at <= LAST_MOMENT)
@@ -33,8 +33,8 @@ def check_workflow(workflow: WorkflowMetadata, home: Callable[[str, str], str]) 
             case CallPlan():
                 return call(plan)
             case ChainPlan():
-                links = tuple(step(link, depth + 1) for link in plan.links)
-                return ChainPlan(links, plan.catch and call(plan.catch))
+                steps = tuple(step(one, depth + 1) for one in plan.links)
+                return ChainPlan(steps, plan.catch and call(plan.catch))
             case BatchPlan():
                 _require(len(plan.name) <= ID_LENGTH)
                 return replace(
@@ -45,26 +45,19 @@ def check_workflow(workflow: WorkflowMetadata, home: Callable[[str, str], str]) 
                     finally_=plan.finally_ and call(plan.finally_),
                 )
 
-    counts, names = (
-        [workflow.depth, *(workflow.carried or ())],
-        [workflow.callback_of, workflow.payload],
-    )
+    counts = [workflow.depth, *(workflow.carried or ())]
+    names = [workflow.callback_of, workflow.payload]
     if membership := workflow.membership:
-        counts, names = (
-            [*counts, membership.index, membership.revision],
-            [*names, membership.batch, membership.node],
-        )
+        counts += [membership.index, membership.revision]
+        names += [membership.batch, membership.node]
     if workflow.slot:
         names.append(workflow.slot.schedule)
     _require(all(0 <= count <= _LARGEST_COUNT for count in counts))
     _require(all(len(name or "") <= ID_LENGTH for name in names))
-    return replace(
-        workflow,
-        rest=tuple(map(step, workflow.rest)),
-        catch=workflow.catch and call(workflow.catch),
-    )
+    rest = tuple(map(step, workflow.rest))
+    return replace(workflow, rest=rest, catch=workflow.catch and call(workflow.catch))
 
 
 def _require(condition: bool) -> None:
     if not condition:
-        raise InvalidMessage(FORGED)
+        raise InvalidMessage(INVALID_WORKFLOW)

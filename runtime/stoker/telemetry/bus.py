@@ -1,4 +1,4 @@
-"""Telling the logs and the app's listeners what happened."""
+"""Publishing events to the log and to the app's listeners."""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -17,43 +17,52 @@ LISTENER_TIMEOUT = 5
 
 
 class Telemetry(Protocol):
-    def record(self, event: Event) -> None: ...
+    """Where a back end sends log lines and metrics."""
+
+    def record(self, event: Event) -> None:
+        """Log an event and count its metrics."""
 
     def scope(self, keys: Mapping[str, Any]) -> AbstractContextManager[None]:
         """Put keys on every log line, and undo what the code inside does to logs and metrics."""
 
 
 class EventBus:
+    """Records each event, and calls its listeners. A listener's error never affects a job."""
+
     def __init__(self, registry: Registry, telemetry: Telemetry, timeouts: Timeouts) -> None:
         self._registry = registry
         self._telemetry = telemetry
         self._timeouts = timeouts
         self.witness: Callable[[str, Message], None] = lambda job_id, message: None
-        """Sees each message, arguments and all, which events never hold. For the test harness."""
+        """Called with each message, so that `stoker.testing` can assert on a job's arguments."""
 
     def emit(self, event: Event, *, timed: bool = True) -> list[object]:
-        """Returns the listeners' answers. A producer's are not timed: it owns its signals."""
+        """Publish an event, and return what its listeners returned.
+
+        A listener has no timeout in a producer, where the signal handlers belong to the app.
+        """
         self._telemetry.record(event)
         timed = timed and not isinstance(event, JobDispatched)
         return [
-            self._tell(listener, event, timed=timed)
+            self._notify(listener, event, timed=timed)
             for kind, listener in self._registry.listeners
             if isinstance(event, kind)
         ]
 
     def trouble(self, doing: str, exception: BaseException, job_id: str | None = None) -> None:
+        """Log an error that happened outside a job's own code. Listeners are not called."""
         self._telemetry.record(Trouble(doing=doing, exception=exception, job_id=job_id))
 
     @contextmanager
     def tolerating(self, doing: str, job_id: str | None = None) -> Iterator[None]:
-        """Log an error and go on, for a step that something else will repeat or outlast."""
+        """Log any error and continue. Use this for a step that is optional, or is retried later."""
         try:
             yield
         except Exception as error:
             self.trouble(doing, error, job_id)
 
-    def _tell(self, listener: Listener, event: Event, *, timed: bool) -> object:
-        action = partial(copy_context().run, self._hear, listener, event)
+    def _notify(self, listener: Listener, event: Event, *, timed: bool) -> object:
+        action = partial(copy_context().run, self._call, listener, event)
         try:
             if not timed:
                 return action()
@@ -67,22 +76,20 @@ class EventBus:
             self._report(listener, event, error)
             return None
 
-    def _hear(self, listener: Listener, event: Event) -> object:
-        if isawaitable(answer := listener(event)):
+    def _call(self, listener: Listener, event: Event) -> object:
+        if isawaitable(result := listener(event)):
             from stoker.process import event_loop
 
             # Async code that calls `dispatch` cannot wait here, so its loop runs the listener.
-            if event_loop.start(partial(self._hear_later, listener, event, answer)):
+            if event_loop.start(partial(self._await, listener, event, result)):
                 return None
-            answer = event_loop.run(answer)
-        callables.require_ran(answer)
-        return answer
+            result = event_loop.run(result)
+        callables.require_ran(result)
+        return result
 
-    async def _hear_later(
-        self, listener: Listener, event: Event, answer: Awaitable[object]
-    ) -> None:
+    async def _await(self, listener: Listener, event: Event, result: Awaitable[object]) -> None:
         try:
-            callables.require_ran(await answer)
+            callables.require_ran(await result)
         except Exception as error:
             self._report(listener, event, error)
 

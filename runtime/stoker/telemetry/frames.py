@@ -1,9 +1,14 @@
-"""Choosing the stack frames that a log line shows for an exception."""
+"""Choosing the stack frames that a log line shows for an exception.
+
+Unlike the traceback that is stored with a job, this reads no source files and shows no messages.
+"""
 
 from collections import Counter, deque
 from collections.abc import Iterator
 from itertools import islice
 from traceback import walk_tb
+
+from stoker.model.tracebacks import predecessor_of
 
 OUTERMOST, INNERMOST = 4, 8
 """The frames kept from each end of each package's part of a stack."""
@@ -28,7 +33,7 @@ def stack_frames(exception: BaseException) -> list[str]:
 def _frames(exception: BaseException) -> list[str]:
     """Limit each package's frames separately, so that no library can crowd out the app.
 
-    A path cannot tell the two apart: on Lambda, libraries are in the same directory as the app.
+    A path cannot tell the two apart: in a bundle, libraries are in the same directory as the app.
     """
     stack = [
         (str(frame.f_globals.get("__name__")), frame.f_code, line)
@@ -52,17 +57,13 @@ def _related(exception: BaseException) -> Iterator[tuple[str, BaseException]]:
     """Walk the causes and group members, nearest first."""
     seen, pending = {id(exception)}, deque([exception])
     while pending:
-        for relation, other in _links(pending.popleft()):
-            if id(other) not in seen:
+        current = pending.popleft()
+        earlier, is_cause = predecessor_of(current)
+        related = [("caused by" if is_cause else "while handling", earlier)]
+        if isinstance(current, BaseExceptionGroup):
+            related += [("containing", member) for member in current.exceptions]
+        for relation, other in related:
+            if other is not None and id(other) not in seen:
                 seen.add(id(other))
                 pending.append(other)
                 yield relation, other
-
-
-def _links(exception: BaseException) -> Iterator[tuple[str, BaseException]]:
-    if exception.__cause__ is not None:
-        yield "caused by", exception.__cause__
-    elif exception.__context__ is not None and not exception.__suppress_context__:
-        yield "while handling", exception.__context__
-    if isinstance(exception, BaseExceptionGroup):
-        yield from (("containing", member) for member in exception.exceptions)

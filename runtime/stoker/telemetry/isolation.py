@@ -1,24 +1,25 @@
-"""Keeping what one job does to Powertools' shared state from reaching the next.
+"""Keeping one job's changes to Powertools' loggers and metrics from reaching the next job.
 
 Powertools is slow to import, so nothing here touches it until the app has imported it.
 """
 
 import logging
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, wraps
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
-from weakref import WeakValueDictionary
-
-from stoker.telemetry.metric_state import MetricState, after_each_call
+from weakref import WeakSet, WeakValueDictionary
 
 _PACKAGE = "aws_lambda_powertools"
 _FORMATTER = f"{_PACKAGE}.logging.formatter"
+_SHARED = ("_metrics", "_dimensions", "_metadata", "_default_dimensions")
+_WRITERS = ("add_metric", "add_dimension", "add_dimensions", "add_metadata", "set_timestamp")
 
+_written = WeakSet[Any]()
 _on_import: ContextVar[Callable[[], None] | None] = ContextVar("stoker.on_import", default=None)
 
 
@@ -26,7 +27,7 @@ class Isolation:
     """Gives the app's Powertools loggers each job's keys, and undoes the job's changes."""
 
     def __init__(self) -> None:
-        self._metrics: MetricState | None = None
+        self._metrics: _MetricState | None = None
         self._depth = 0
 
     @contextmanager
@@ -53,7 +54,7 @@ class Isolation:
         # These go in a context variable, so they end with the attempt's context.
         sys.modules[_FORMATTER].set_context_keys(**keys)
         if not self._metrics:
-            self._metrics = MetricState()
+            self._metrics = _MetricState()
         elif is_outermost:
             self._metrics.reset()
 
@@ -78,7 +79,7 @@ def _watch_formatters(kind: type) -> WeakValueDictionary[int, Any]:
         for handler in getattr(logger, "handlers", ()):
             if isinstance(handler.formatter, kind):
                 note(handler.formatter)
-    after_each_call(kind, ("__init__", "append_keys"), note)
+    _after_each_call(kind, ("__init__", "append_keys"), note)
     return formatters
 
 
@@ -87,6 +88,60 @@ def _reset(formatter: Any) -> None:
     service = formatter.log_format.get("service")
     formatter.clear_state()
     formatter.log_format.setdefault("service", service)
+
+
+class _MetricState:
+    """Undoes what a job has left in the app's own Powertools metrics."""
+
+    def __init__(self) -> None:
+        from aws_lambda_powertools import Metrics
+
+        _watch_providers()
+        self._shared = {name: getattr(Metrics, name, {}) for name in _SHARED}
+        self._at_start = {name: dict(values) for name, values in self._shared.items()}
+        self._at_start["_metrics"] = {}
+        self._left: list[Any] = []
+        _written.clear()
+
+    def end_job(self) -> None:
+        self._left = list(_written)
+
+    def reset(self) -> None:
+        """Call this before a job, not after, so a handler under `log_metrics` sees the job's."""
+        for provider in self._left:
+            provider.clear_metrics()
+            provider.timestamp = None  # Up to Powertools 3.42.0, clearing keeps it.
+        _written.clear()
+        for name, values in self._shared.items():
+            values.clear()
+            values.update(self._at_start[name])
+
+
+@cache
+def _watch_providers() -> None:
+    """Each provider has state of its own, and Powertools keeps no list of them."""
+    from aws_lambda_powertools.metrics.provider.cloudwatch_emf.cloudwatch import (
+        AmazonCloudWatchEMFProvider as Provider,
+    )
+
+    _after_each_call(Provider, _WRITERS, _written.add)
+
+
+def _after_each_call(kind: type, names: Iterable[str], note: Callable[[Any], None]) -> None:
+    """Patch those of the named methods that a class has, to pass their instance to `note`."""
+
+    def noted(method: Callable[..., object]) -> Callable[..., object]:
+        @wraps(method)
+        def call(instance: Any, /, *args: Any, **kwargs: Any) -> object:
+            result = method(instance, *args, **kwargs)
+            note(instance)
+            return result
+
+        return call
+
+    for name in names:
+        if hasattr(kind, name):
+            setattr(kind, name, noted(getattr(kind, name)))
 
 
 def _once_imported(action: Callable[[], None]) -> None:

@@ -36,7 +36,7 @@ class Output:
             self._repair()
 
     def write_line(self, text: str, *, critical: bool) -> None:
-        """Write text on a line of its own, as CloudWatch reads no metrics from a shared line.
+        """Write text on a line of its own, because a log reader cannot parse a shared line as JSON.
 
         A newline goes first if other output may have left a line unfinished. Writes that bypass
         Python's streams cannot be seen, so a critical line always gets one.

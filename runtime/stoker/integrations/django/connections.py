@@ -25,12 +25,15 @@ class DjangoIntegration(Integration):
 
     @staticmethod
     def is_configured() -> bool:
+        """Whether Django's settings are loaded."""
         return settings.configured
 
     def prepare(self) -> None:
+        """Close stale connections, and have the others checked on first use."""
         self._in_both_threads(self._prepare)
 
     def clean_up(self, *, timed_out: bool) -> None:
+        """Close the connections that cannot be reused, or all of them after a timeout."""
         self._in_both_threads(partial(_release, discard=timed_out))
 
     def _prepare(self, connection: BaseDatabaseWrapper) -> None:

@@ -18,7 +18,9 @@ from stoker.api.transactions import Transaction, TransactionStack, send_each
 from stoker.model.errors import ConfigError, InvalidCall
 from stoker.model.names import suggest
 
-_UNASKED = "an atomic block was rolled back without an exception, or its connection was closed."
+_SILENT_ROLLBACK = (
+    "an atomic block was rolled back without an exception, or its connection was closed."
+)
 
 
 class _Block(Transaction):
@@ -71,14 +73,18 @@ def _wrap_atomic() -> None:
         block = _blocks.get(connection)
         if block is None or not block.is_open or _is_test_wrapper(self):
             return leave(self, kind, error, traceback)
-        is_doomed = connection.needs_rollback or connection.closed_in_transaction
+        will_roll_back = connection.needs_rollback or connection.closed_in_transaction
         try:
             leave(self, kind, error, traceback)
         except BaseException:
             # The error is the commit's own, or that of a hook which ran after it.
             _end(block, committed=block.has_committed and not block.in_savepoint)
             raise
-        return _end(block, committed=not (kind or is_doomed), surprise=None if kind else _UNASKED)
+        return _end(
+            block,
+            committed=not (kind or will_roll_back),
+            surprise=None if kind else _SILENT_ROLLBACK,
+        )
 
     Atomic.__enter__, Atomic.__exit__ = __enter__, __exit__  # type: ignore[method-assign]
 

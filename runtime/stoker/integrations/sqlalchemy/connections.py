@@ -36,6 +36,7 @@ class SQLAlchemyIntegration(Integration):
         _current.set(self)
 
     def clean_up(self, *, timed_out: bool) -> None:
+        """Roll back the transactions that the attempt left open."""
         if any(one.dialect.is_async and one.in_transaction() for one in self.connections):
             from stoker.process import event_loop
 
@@ -48,16 +49,10 @@ class SQLAlchemyIntegration(Integration):
             bind = session.bind
             joined_a_test = isinstance(bind, Connection) and bind not in self.connections
             if session.in_transaction() and not joined_a_test:
-                try:
-                    session.rollback()
-                except Exception:
-                    session.invalidate()
+                _roll_back_or_invalidate(session)
         for connection in list(self.connections):
             if connection.get_transaction() is not None:
-                try:
-                    connection.rollback()
-                except Exception:
-                    connection.invalidate()
+                _roll_back_or_invalidate(connection)
 
 
 _current: ContextVar[SQLAlchemyIntegration | None] = ContextVar("stoker.sqlalchemy", default=None)
@@ -78,6 +73,13 @@ def _listen_to_sessions() -> None:
     event.listen(Session, "after_transaction_create", _session_began)
     event.listen(Session, "before_attach", _session_used)
     event.listen(Session, "do_orm_execute", lambda state: _session_used(state.session))
+
+
+def _roll_back_or_invalidate(target: "Session | Connection") -> None:
+    try:
+        target.rollback()
+    except Exception:
+        target.invalidate()
 
 
 def _mark_checked(_: object, entry: ConnectionPoolEntry) -> None:

@@ -4,7 +4,7 @@ A session begins a transaction by itself, even to read, and code that only reads
 So what is done in such a transaction decides whether it holds a dispatch, and whether it drops one.
 """
 
-import concurrent.futures.thread  # noqa: F401  boto3 needs it, and it cannot be imported at exit.
+import concurrent.futures.thread  # noqa: F401  A send needs it, and at exit it is too late.
 import re
 import sys
 import threading
@@ -24,6 +24,8 @@ _READS = re.compile(
 
 
 class SessionTransactionState(Transaction):
+    """The dispatches that wait for a session's transaction, and whether it has written."""
+
     def __init__(self, session: Session, root: SessionTransaction) -> None:
         super().__init__()
         self.is_explicit = root.origin is not SessionTransactionOrigin.AUTOBEGIN
@@ -37,36 +39,41 @@ class SessionTransactionState(Transaction):
 
     @property
     def holds_dispatches(self) -> bool:
+        """Whether a dispatch made now has to wait for this transaction."""
         self.is_used = self.is_used or self._is_dirty()
         return self.is_used
 
     @property
     def only_read(self) -> bool:
+        """Whether the transaction began implicitly and has changed nothing."""
         return not (self.is_explicit or self.in_savepoint or self.has_changes or self._is_dirty())
 
     def hold(self, held: Held) -> None:
+        """Keep a dispatch until the transaction ends, or the session is garbage collected."""
         super().hold(held)
         if self._finalizer is None and (session := self._session()):
             self._finalizer = weakref.finalize(session, self._abandoned)
 
     def note_statement(self, connection: Connection, statement: str) -> None:
+        """Record whether a statement may have written to the database."""
         if not self.has_changes and not _READS.match(statement):
             self.is_used = True
             self.has_changes = not _autocommits(connection)
 
     def rolled_back(self) -> None:
+        """Drop the innermost level's dispatches, with a warning if that is probably unintended."""
         surprise = "a session that had only read was rolled back. Close or commit it instead."
         self.roll_back(surprise if self.only_read and sys.exception() is None else None)
 
     def closed(self) -> list[Send]:
-        """End the innermost level without a commit. Having only read, it has nothing to undo."""
+        """End the innermost level without a commit. Its dispatches are sent if it only read."""
         if self.only_read:
             return self.commit(stored=False)
         self.roll_back(None if sys.exception() else "a session was closed without a commit.")
         return []
 
     def stop_waiting(self) -> list[Send]:
-        """Decide on what it holds as if it had been closed, and go on holding what comes later."""
+        """Send or drop the waiting dispatches as if the session had closed, but stay open."""
         depth = len(self._levels)
         sends = self._give_up()
         for _ in range(depth):
@@ -74,6 +81,7 @@ class SessionTransactionState(Transaction):
         return sends
 
     def forget_session(self) -> None:
+        """Stop watching for the session to be garbage collected."""
         if self._finalizer:
             self._finalizer.detach()
 

@@ -37,17 +37,19 @@ def install(app: App, sessions: "Sessions" = Session) -> None:
         watcher.listen(_event_target(sessions))
     except (InvalidRequestError, AttributeError):
         kind = type(sessions).__name__
-        raise ConfigError(f"install takes a sessionmaker or a session, not {kind}.") from None
+        raise ConfigError(f"install needs a sessionmaker or a session, not {kind}.") from None
     connection_of(app).deferrers.append(watcher.holding)
     connection_of(app).registry.middleware.insert(0, watcher.around_attempt)
 
 
 class _Watcher:
+    """Follows sessions' transactions through SQLAlchemy's events."""
+
     def __init__(self) -> None:
         self._transaction_stack = TransactionStack[SessionTransactionState]()
         # A mutable collection, since an async job runs in a copy of the middleware's context.
         self._joined: ContextVar[dict[SessionTransactionState, None]] = ContextVar("stoker.joined")
-        self._works: WeakKeyDictionary[Session | Connection, SessionTransactionState] = (
+        self._states: WeakKeyDictionary[Session | Connection, SessionTransactionState] = (
             WeakKeyDictionary()
         )
         self._queried: WeakSet[Session] = WeakSet()
@@ -68,21 +70,23 @@ class _Watcher:
         event.listen(target, "after_transaction_end", self._ended)
 
     def holding(self) -> list[SessionTransactionState]:
-        return [work for work in self._transaction_stack.open() if work.holds_dispatches]
+        return [state for state in self._transaction_stack.open() if state.holds_dispatches]
 
     def around_attempt(self, attempt: object) -> Iterator[None]:
-        """A session may outlive an attempt, but Lambda may never run that container again."""
+        """A session may outlive an attempt, but the process may be frozen and never run again."""
         self._transaction_stack.leave_all()
         joined: dict[SessionTransactionState, None] = {}
         self._joined.set(joined)
         yield
-        send_each([send for work in list(joined) if work.is_open for send in work.stop_waiting()])
+        send_each(
+            [send for state in list(joined) if state.is_open for send in state.stop_waiting()]
+        )
 
     def _created(self, session: Session, transaction: SessionTransaction) -> None:
         if transaction.parent is None:
-            self._works[session] = SessionTransactionState(session, transaction)
-        elif transaction.nested and (work := self._join(session, using=True)):
-            work.begin_level()
+            self._states[session] = SessionTransactionState(session, transaction)
+        elif transaction.nested and (state := self._join(session, using=True)):
+            state.begin_level()
         else:
             return
         self._undecided.add(transaction)
@@ -90,26 +94,30 @@ class _Watcher:
         self._queried.discard(session)
 
     def _connected(self, session: Session, _: SessionTransaction, connection: Connection) -> None:
-        if work := self._join(session, using=False):
-            self._works[connection] = work
+        if state := self._join(session, using=False):
+            self._states[connection] = state
             event.listen(connection, "before_cursor_execute", self._running)
 
     def _running(self, connection: Connection, cursor: object, statement: str, *_: object) -> None:
-        if (work := self._works[connection]).is_open:
-            self._enter(work)
-            work.note_statement(connection, statement)
+        if (state := self._states[connection]).is_open:
+            self._enter(state)
+            state.note_statement(connection, statement)
 
-    def _executing(self, state: ORMExecuteState) -> None:
-        is_reload = state.is_select and (state.is_column_load or state.is_relationship_load)
-        if self._join(state.session, using=not is_reload) is None and not is_reload:
-            self._queried.add(state.session)  # Its transaction is about to begin.
+    def _executing(self, orm_state: ORMExecuteState) -> None:
+        is_reload = orm_state.is_select and (
+            orm_state.is_column_load or orm_state.is_relationship_load
+        )
+        if self._join(orm_state.session, using=not is_reload) is None and not is_reload:
+            self._queried.add(orm_state.session)  # Its transaction is about to begin.
 
     def _touched(self, session: Session, *_: object) -> None:
         self._join(session, using=True)
 
-    def _discarded(self, session: Session, state: InstanceState[Any]) -> None:
-        if (state.modified or not state.has_identity) and (work := self._works.get(session)):
-            work.has_changes = True
+    def _discarded(self, session: Session, orm_state: InstanceState[Any]) -> None:
+        if (orm_state.modified or not orm_state.has_identity) and (
+            state := self._states.get(session)
+        ):
+            state.has_changes = True
 
     def _committing(self, session: Session) -> None:
         if transaction := _innermost(session):
@@ -117,13 +125,13 @@ class _Watcher:
 
     def _rolled_back(self, session: Session) -> None:
         # After a failed flush it stays open but dead, and a dispatch made then is not part of it.
-        if (transaction := _innermost(session)) and (work := self._decide(session, transaction)):
-            work.rolled_back()
+        if (transaction := _innermost(session)) and (state := self._decide(session, transaction)):
+            state.rolled_back()
 
     def _ended(self, session: Session, transaction: SessionTransaction) -> None:
-        if work := self._decide(session, transaction):
+        if state := self._decide(session, transaction):
             committed = transaction in self._committed
-            _send(work.commit(stored=work.has_changes) if committed else work.closed())
+            _send(state.commit(stored=state.has_changes) if committed else state.closed())
 
     def _decide(
         self, session: Session, transaction: SessionTransaction
@@ -131,26 +139,26 @@ class _Watcher:
         if transaction not in self._undecided:
             return None
         self._undecided.remove(transaction)
-        work = self._works[session]
+        state = self._states[session]
         if transaction.parent is None:
-            work.forget_session()
-        return work if work.is_open else None
+            state.forget_session()
+        return state if state.is_open else None
 
     def _join(self, session: Session, *, using: bool) -> SessionTransactionState | None:
         """Code is in a transaction once it uses its session, whichever thread or task began it."""
-        work = self._works.get(session)
-        if work is None or not work.is_open:
+        state = self._states.get(session)
+        if state is None or not state.is_open:
             return None
-        work.is_used |= using
-        self._enter(work)
-        return work
+        state.is_used |= using
+        self._enter(state)
+        return state
 
-    def _enter(self, work: SessionTransactionState) -> None:
-        self._transaction_stack.enter(work)
-        if (joined := self._joined.get(None)) is not None and work not in joined:
+    def _enter(self, state: SessionTransactionState) -> None:
+        self._transaction_stack.enter(state)
+        if (joined := self._joined.get(None)) is not None and state not in joined:
             for ended in [other for other in list(joined) if not other.is_open]:
                 joined.pop(ended, None)
-            joined[work] = None
+            joined[state] = None
 
 
 def _innermost(session: Session) -> SessionTransaction | None:
