@@ -2,12 +2,13 @@
 
 import json
 import runpy
+from contextlib import closing
 from threading import Thread
 from uuid import UUID
 
 import pytest
 
-from stoker.local.container import Broke, Site
+from stoker.local.container import ContainerConfig, Crashed
 from stoker.local.functions import Function, Functions
 from stoker.local.replay import Replay
 from stoker.local.services import Services
@@ -108,13 +109,16 @@ def test_lost_connections_and_timed_out_statements_harm_no_other_job(
             [(value,)] = postgres.query(f"select {column} from shop_order where id = %s", order)
             after_timeout[column] = value
 
-    with Services() as services, Replay(Site(services, FUNCTIONS, interfere, True)) as replay:
+    with (
+        Services() as services,
+        closing(Replay(ContainerConfig(services, FUNCTIONS, interfere, True))) as replay,
+    ):
         in_the_shop("manage.py", "shell", "-c", VISITS, environment=services.environment())
         replay.finish()
 
     assert after_timeout == {"tracking_number": "", "announced_at": None}
     assert max(dropped) == 2  # The async ORM has a connection of its own.
-    assert heard(JobFailed) == heard(Broke) == []
+    assert heard(JobFailed) == heard(Crashed) == []
     assert sorted((retry.job_id, retry.fault.cause) for retry in heard(JobRetrying)) == [
         (f"announce-{SLOW_SYNC}", "timeout"),
         (f"reserve-{CUT_OFF}", "exception"),

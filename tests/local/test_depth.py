@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 from stoker.backends.aws.store import attributes_of
 from stoker.backends.base import Depth, Outgoing, Record
 from stoker.local import dynamodb, moto_state
-from stoker.local.server import Door
+from stoker.local.server import MotoApp
 from stoker.local.services import Services
 
 
@@ -22,7 +22,7 @@ def services():
 @pytest.fixture
 def work_of(monkeypatch):
     """Count the lines of Python that the server runs to answer an action's requests."""
-    lines, answer = [0], Door.__call__
+    lines, answer = [0], MotoApp.__call__
 
     def trace(frame, event, argument):
         lines[0] += 1
@@ -39,7 +39,7 @@ def work_of(monkeypatch):
         action()  # Fills caches.
         lines[0] = 0
         with monkeypatch.context() as patch:
-            patch.setattr(Door, "__call__", traced)
+            patch.setattr(MotoApp, "__call__", traced)
             action()
         return lines[0]
 

@@ -1,13 +1,15 @@
 import json
 import os
 import signal
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from math import inf
 
 import pytest
 
 from stoker.backends.base import Outgoing
 from stoker.local import mapping
-from stoker.local.container import Broke, Printed, Site
+from stoker.local.container import ContainerConfig, Crashed, Printed
 from stoker.local.fleet import Fleet
 from stoker.local.functions import Function, Functions
 from stoker.local.metrics import Metrics
@@ -20,6 +22,7 @@ from tests.support.local import eventually
 @pytest.fixture
 def services(monkeypatch):
     monkeypatch.chdir(ROOT)
+    monkeypatch.setattr("stoker.local.fleet.CONCURRENCY", 1)
     with Services() as services:
         yield services
 
@@ -32,27 +35,31 @@ def heard(news, kind):
     return [item for item in news if isinstance(item, kind)]
 
 
-def test_a_busy_queue_starves_no_other_and_a_killed_job_comes_again(services, tmp_path):
+def test_a_busy_queue_starves_no_other_and_a_killed_job_comes_again(
+    services, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("stoker.local.fleet.TICK_SECOND", inf)
     news, pids = [], tmp_path / "pids"
-    with Fleet(Site(services, Functions(UNRULY), news.append), 1, ticks=False) as fleet:
+    with closing(Fleet(ContainerConfig(services, Functions(UNRULY), news.append))):
         send(services, "other", message("hang", "stuck", pids=str(pids)))
         worker, helper = map(int, eventually(lambda: pids.exists() and pids.read_text()).split())
         send(services, "default", message("echo", "quick"))
         assert eventually(lambda: heard(news, JobSucceeded))[0].job_id == "quick"
 
-        assert worker in fleet.pids
+        pids.unlink()
         os.kill(worker, signal.SIGKILL)
-        assert eventually(lambda: heard(news, Broke))[0].during.job_id == "stuck"
+        assert eventually(lambda: heard(news, Crashed))[0].during.job_id == "stuck"
         eventually(lambda: not is_alive(helper))
         services.clock.skip(1_000)
         eventually(lambda: any(start.attempt == 2 for start in heard(news, JobStarted)))
-        last = fleet.pids
-    assert not any(map(is_alive, last))
+        last = map(int, eventually(lambda: pids.exists() and pids.read_text()).split())
+    for pid in last:
+        eventually(lambda pid=pid: not is_alive(pid))
 
 
 def test_each_minute_has_a_tick(services):
     news = []
-    with Fleet(Site(services, Functions(UNRULY), news.append, skips_sleep=True), 1):
+    with closing(Fleet(ContainerConfig(services, Functions(UNRULY), news.append, True))):
         for count in (1, 2):
             services.clock.skip((50 - services.clock.now()) % 60)
             eventually(lambda count=count: len(heard(news, JobSucceeded)) >= count)
@@ -86,10 +93,13 @@ def test_the_template_gives_each_queue_its_function(monkeypatch):
     assert Functions.of(UNRULY).worker("default") == Function("Worker", 120, None)
 
 
-def test_metrics_in_log_lines_reach_cloudwatch_and_the_oldest_minutes_give_way(services):
+def test_metrics_in_log_lines_reach_cloudwatch_and_the_oldest_minutes_give_way(
+    services, monkeypatch
+):
     start = datetime(2027, 1, 4, 9, tzinfo=UTC)
     directive = {"Namespace": "Shop", "Dimensions": [["queue"]], "Metrics": [{"Name": "RunTime"}]}
-    metrics = Metrics(most_points=2)
+    monkeypatch.setattr("stoker.local.metrics.MAX_POINTS", 2)
+    metrics = Metrics()
     for second, value in [(0, 1), (60, 2), (61, [3, 4]), (120, 5), (121, "no number")]:
         at = int(start.timestamp() + second) * 1000
         header = {"Timestamp": at, "CloudWatchMetrics": [directive]}

@@ -4,7 +4,7 @@ import shlex
 import signal
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 import click
@@ -15,8 +15,8 @@ from stoker.cli.output import say
 from stoker.cli.reporter import ConsoleReporter, verbose_option
 from stoker.cli.session import Session, pass_session
 from stoker.local import docker
-from stoker.local.container import Container, Site
-from stoker.local.dev_server import DevServer, edits
+from stoker.local.container import Container, ContainerConfig
+from stoker.local.dev_server import DevServer, watch_edits
 from stoker.local.environment import settings
 from stoker.local.functions import Functions
 from stoker.local.services import Services
@@ -54,7 +54,8 @@ def dev(
         containers = _serve_containers(services, docker_network) if docker_network else None
         if services_only:
             functions = Functions.of(app)
-            with Container(Site(services, functions, reporter), functions.scheduler) as container:
+            config = ContainerConfig(services, functions, reporter)
+            with closing(Container(config, functions.scheduler)) as container:
                 services.add_queues(container.start().queues)
             _greet(services, containers)
             say(f"Ready: {', '.join(services.queues)}. Nothing here runs jobs. Ctrl-C stops it.")
@@ -63,7 +64,7 @@ def dev(
         _greet(services, containers)
         if dashboard_port is None:
             dashboard_port = port and (port + 1) % 65_536
-        with DevServer(services, app, dashboard_port, reporter) as bench:
+        with closing(DevServer(services, app, dashboard_port, reporter)) as bench:
             _follow_edits(bench, reporter)
 
 
@@ -76,7 +77,7 @@ def local_app(session: Session) -> str:
 
 def _follow_edits(bench: DevServer, reporter: ConsoleReporter) -> None:
     root = project()[0]
-    for paths in edits(root):
+    for paths in watch_edits(root):
         if paths:
             others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
             reporter.heading(f"Reloading for {paths[0].name}{others}")

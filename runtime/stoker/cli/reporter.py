@@ -11,8 +11,8 @@ import click
 
 from stoker.backends.base import Clock
 from stoker.cli.output import plain
-from stoker.local.container import Broke, News, Note, Printed
-from stoker.local.protocol import Relayed, Skipped
+from stoker.local.container import Crashed, Note, Notification, Printed
+from stoker.local.protocol import RemoteError, Skipped
 from stoker.model import events
 from stoker.model.names import clip
 from stoker.model.times import to_datetime
@@ -44,7 +44,7 @@ class ConsoleReporter:
     def heading(self, text: str) -> None:
         self._print("\n" + click.style(plain(text), bold=True))
 
-    def __call__(self, news: News) -> None:
+    def __call__(self, news: Notification) -> None:
         match news:
             case Note(text):
                 self._print(plain(text, lines=True))
@@ -54,7 +54,7 @@ class ConsoleReporter:
             case Printed(text, during):
                 if shown := text if self._verbose else _readable(text):
                     self._line(during, "|", shown, dim=True)
-            case Broke(how, during):
+            case Crashed(how, during):
                 self._line(during, "crashed", how)
             case events.Event() if told := self._telling(news):
                 self._line(news, *told)
@@ -103,8 +103,8 @@ class ConsoleReporter:
     def _fault(self, event: events.JobSetback) -> str:
         if self._verbose and event.fault.traceback:
             return f"{event.error}\n{event.fault.traceback.rstrip()}"
-        if isinstance(event.exception, Relayed) and event.fault.cause == "exception":
-            return f"{event.error}\nat {event.exception.place.removeprefix(f'{Path.cwd()}/')}"
+        if isinstance(event.exception, RemoteError) and event.fault.cause == "exception":
+            return f"{event.error}\nat {event.exception.location.removeprefix(f'{Path.cwd()}/')}"
         return event.error
 
     def _line(self, about: events.Event | None, verb: str, detail: str, dim: bool = False) -> None:

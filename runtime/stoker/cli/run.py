@@ -1,6 +1,7 @@
 """`stoker run`: files through the real handlers, on a stack that is then thrown away."""
 
 from collections import Counter
+from contextlib import closing
 
 import click
 
@@ -9,10 +10,10 @@ from stoker.cli.output import JOB_COLUMNS, job_fields, json_option, listing, say
 from stoker.cli.reporter import ConsoleReporter, verbose_option
 from stoker.cli.session import Session, pass_session
 from stoker.local import files
-from stoker.local.container import News, Note, Site
+from stoker.local.container import ContainerConfig, Note, Notification
 from stoker.local.functions import Functions
 from stoker.local.job_list import JobList
-from stoker.local.replay import MOST_DELIVERIES, Replay
+from stoker.local.replay import MAX_DELIVERIES, Replay
 from stoker.local.services import Services
 from stoker.model.job import JobRow
 
@@ -24,7 +25,7 @@ from stoker.model.job import JobRow
 @click.option(
     "--limit",
     type=click.IntRange(0),
-    default=MOST_DELIVERIES,
+    default=MAX_DELIVERIES,
     show_default=True,
     help="The most deliveries beyond the files' own.",
 )
@@ -51,13 +52,13 @@ def run(
         reporter = ConsoleReporter(services.clock, stderr=as_json, verbose=verbose)
         job_list = JobList(services.backend())
 
-        def observe(news: News) -> None:
-            job_list.hear(news)
+        def observe(news: Notification) -> None:
+            job_list.observe(news)
             reporter(news)
 
-        site = Site(services, functions, observe, skips_sleep=not real_time)
-        with Replay(site, queue=queue, limit=limit) as replay:
-            reporter.fit(replay.outline.jobs)
+        site = ContainerConfig(services, functions, observe, skips_sleep=not real_time)
+        with closing(Replay(site, queue=queue, limit=limit)) as replay:
+            reporter.fit(replay.summary.jobs)
             for file in inputs:
                 reporter.heading(file.name)
                 if not file.items:

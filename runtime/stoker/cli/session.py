@@ -17,7 +17,7 @@ from stoker.backends.base import Backend
 from stoker.cli.output import note
 from stoker.engine import Engine, EngineOptions
 from stoker.entry_points import Admin
-from stoker.local.environment import sealing
+from stoker.local.environment import isolating
 from stoker.model.events import Event, Trouble
 from stoker.registry import Registry
 
@@ -36,7 +36,7 @@ class Session:
     @cached_property
     def app(self) -> App:
         if self.stack.name == LOCAL and self.stack.endpoint:
-            self._context.with_resource(sealing(self.stack.endpoint))
+            self._context.with_resource(isolating(self.stack.endpoint))
         with redirect_stdout(sys.stderr):  # What an import prints must not spoil --json.
             return load_app(self._given_app)
 

@@ -1,1 +1,1 @@
-"""The local stack: moto, and the processes that play Lambda's part."""
+"""The local stack: moto, and child processes that stand in for Lambda."""

@@ -1,4 +1,4 @@
-"""A Python process that cannot outlive this one, and nor can whatever it starts."""
+"""A Python subprocess that is killed, with all its descendants, when this process ends."""
 
 import os
 import signal
@@ -12,19 +12,21 @@ from subprocess import DEVNULL, PIPE, STDOUT
 from time import monotonic
 
 # Its input closes when this process ends, even by SIGKILL, and it then kills its process group.
-_GUARDIAN = ("/bin/sh", "-c", "read _; kill -s KILL 0")
-_GLANCE = 0.1
-LONGEST_LINE = 4 * 1024 * 1024
+_REAPER = ("/bin/sh", "-c", "read _; kill -s KILL 0")
+_POLL_INTERVAL = 0.1
+MAX_LINE_BYTES = 4 * 1024 * 1024
 
 _SETTINGS = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 
 
 class Child:
+    """Runs `python -m`, with its input and output piped. `share` lists descriptors to inherit."""
+
     def __init__(
         self, arguments: Sequence[str], environment: Mapping[str, str], share: Sequence[int] = ()
     ) -> None:
-        self._guardian = subprocess.Popen(
-            _GUARDIAN, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0
+        self._reaper = subprocess.Popen(
+            _REAPER, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0
         )
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", *arguments],
@@ -33,25 +35,26 @@ class Child:
             stderr=STDOUT,
             env={**environment, **_SETTINGS},
             pass_fds=share,
-            process_group=self._guardian.pid,
+            process_group=self._reaper.pid,
         )
         self._unread = bytearray()
 
     def write(self, line: bytes) -> None:
+        """Write one line to its standard input."""
         assert self.process.stdin
-        with suppress(BrokenPipeError):  # The reader of its lines finds that it has died.
+        with suppress(BrokenPipeError):  # `lines` will show that it has exited.
             self.process.stdin.write(line + b"\n")
             self.process.stdin.flush()
 
     def lines(self, seconds: float = inf) -> Iterator[bytes]:
-        """What it prints, until it ends. Raises `TimeoutError` if that takes longer."""
+        """Yield its output until it exits. Raises `TimeoutError` after `seconds`."""
         assert self.process.stdout
         deadline, unread, searched = monotonic() + seconds, self._unread, 0
         with DefaultSelector() as selector:
             selector.register(self.process.stdout, EVENT_READ)
             while True:
                 if end := unread.find(b"\n", searched) + 1 or (
-                    len(unread) > 2 * LONGEST_LINE and LONGEST_LINE
+                    len(unread) > 2 * MAX_LINE_BYTES and MAX_LINE_BYTES
                 ):
                     line, searched = bytes(unread[:end]), 0
                     del unread[:end]
@@ -60,10 +63,10 @@ class Child:
                 if monotonic() > deadline:
                     raise TimeoutError
                 if self.process.poll() is not None:
-                    self.kill()  # What it started would keep the pipe open.
+                    self.kill()  # Its own children would keep the pipe open.
                     if not selector.select(0):
                         break
-                if selector.select(_GLANCE):
+                if selector.select(_POLL_INTERVAL):
                     if not (more := os.read(self.process.stdout.fileno(), 65_536)):
                         break
                     searched = len(unread)
@@ -72,15 +75,15 @@ class Child:
             yield bytes(unread)
 
     def kill(self) -> None:
-        """Safe from any thread."""
-        if self._guardian.returncode is None:
+        """Kill its process group. Any thread may call this."""
+        if self._reaper.returncode is None:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._guardian.pid, signal.SIGKILL)
+                os.killpg(self._reaper.pid, signal.SIGKILL)
 
     def close(self) -> int:
-        """Kill it if need be, and return its exit status."""
+        """Kill it if it is still running, and return its exit status."""
         self.kill()
-        for process in (self.process, self._guardian):
+        for process in (self.process, self._reaper):
             with suppress(BrokenPipeError), process:
                 pass
         return self.process.wait()

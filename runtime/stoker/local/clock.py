@@ -5,29 +5,33 @@ import struct
 import time
 from typing import IO, Self
 
-_AHEAD = struct.Struct("d")
+_SKIPPED = struct.Struct("d")
 
 
 class SkippingClock:
-    """Real time, plus all that has been skipped. That sum is in a file, which processes share."""
+    """Real time plus the total skipped so far, which processes share through a file."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        self._memory = mmap.mmap(descriptor, _AHEAD.size)
+        self._memory = mmap.mmap(descriptor, _SKIPPED.size)
 
     @classmethod
     def starting_in(cls, file: IO[bytes]) -> Self:
-        file.truncate(_AHEAD.size)
+        """Create a clock that keeps its offset in this empty file."""
+        file.truncate(_SKIPPED.size)
         return cls(file.fileno())
 
     def now(self) -> float:
-        return time.time() + self._ahead()
+        """Return the time as a Unix timestamp."""
+        return time.time() + self._skipped()
 
     def sleep(self, seconds: float) -> None:
+        """Sleep in real time."""
         time.sleep(seconds)
 
     def skip(self, seconds: float) -> None:
-        self._memory[:] = _AHEAD.pack(self._ahead() + seconds)
+        """Move the clock forward for every process that shares it."""
+        self._memory[:] = _SKIPPED.pack(self._skipped() + seconds)
 
-    def _ahead(self) -> float:
-        return float(_AHEAD.unpack(self._memory[:])[0])
+    def _skipped(self) -> float:
+        return float(_SKIPPED.unpack(self._memory[:])[0])

@@ -1,4 +1,4 @@
-"""One warm container of a function: a process that is started on demand, and again if it dies."""
+"""A function's container: a process that starts on demand, and again after it exits."""
 
 import secrets
 import signal
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from subprocess import TimeoutExpired
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -14,46 +14,46 @@ from msgspec import Struct
 from stoker.local import protocol
 from stoker.local.child import Child
 from stoker.local.functions import Function, Functions
-from stoker.local.protocol import Outline, Report, Request, Skipped
+from stoker.local.protocol import AppSummary, Report, Request, Skipped
 from stoker.local.services import Services
 from stoker.model.errors import StokerError
 from stoker.model.events import Event, JobEvent, JobStarted, WorkerStopping
 
-STARTUP = 60
+STARTUP_TIMEOUT = 60
 """Seconds that importing the app may take."""
 
 
 class Printed(Struct, frozen=True):
+    """A line of output, and the job that was running when it was printed."""
+
     text: str
     during: JobEvent | None
 
 
-class Broke(Struct, frozen=True):
-    """An invocation ended without an answer."""
+class Crashed(Struct, frozen=True):
+    """An invocation ended without a result."""
 
     how: str
     during: JobEvent | None = None
 
 
 class Note(Struct, frozen=True):
+    """A message for the user from the local stack itself."""
+
     text: str
 
 
-News = Event | Printed | Skipped | Broke | Note
-Observer = Callable[[News], None]
+Notification = Event | Printed | Skipped | Crashed | Note
+Observer = Callable[[Notification], None]
 
 
-class NoAnswer(StokerError):
+class InvocationFailed(StokerError):
     """The process raised an exception, died, or ran out of time."""
 
 
-class Replaced(NoAnswer):
-    """The process recorded its outcomes and exited on purpose, so that a new one takes over."""
-
-
 @dataclass
-class Site:
-    """All that the containers of one app share."""
+class ContainerConfig:
+    """What all the containers of one app share."""
 
     services: Services
     functions: Functions
@@ -63,106 +63,104 @@ class Site:
 
 @dataclass
 class Container:
-    site: Site
+    """Runs one function's invocations, one at a time, in a child process."""
+
+    config: ContainerConfig
     function: Function
     child: Child | None = None
-    _mark: str = field(default_factory=lambda: f"<stoker {secrets.token_hex(8)}>")
-    _outline: Outline | None = None
+    _marker: str = field(default_factory=lambda: f"<stoker {secrets.token_hex(8)}>")
+    _summary: AppSummary | None = None
     _running: JobEvent | None = None
-    _is_leaving: bool = False
+    _is_replaced: bool = False
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.stop()
-
-    def start(self) -> Outline:
-        if self._outline and self.child and self.child.process.poll() is None:
-            return self._outline
-        self.stop()
-        services, functions = self.site.services, self.site.functions
+    def start(self) -> AppSummary:
+        """Start the process unless it is running, and return what its app defines."""
+        if self._summary and self.child and self.child.process.poll() is None:
+            return self._summary
+        self.close()
+        services, functions = self.config.services, self.config.functions
         setup = protocol.Setup(
             app=functions.app,
             function=self.function.name,
             handler=self.function.handler,
             is_scheduler=self.function is functions.scheduler,
             clock=services.clock.descriptor,
-            skips_sleep=self.site.skips_sleep,
-            mark=self._mark,
+            skips_sleep=self.config.skips_sleep,
+            marker=self._marker,
         )
         arguments = ["stoker.local.runtime", msgspec.json.encode(setup).decode()]
         self.child = Child(arguments, services.environment(), share=[setup.clock])
         try:
-            self._outline = msgspec.convert(self._answer(self.child, STARTUP), Outline)
-        except NoAnswer as error:
-            self.stop()
-            raise NoAnswer(f"The app {functions.app} cannot be loaded. {error}") from None
-        return self._outline
+            self._summary = msgspec.convert(self._answer(self.child, STARTUP_TIMEOUT), AppSummary)
+        except InvocationFailed as error:
+            self.close()
+            raise InvocationFailed(f"The app {functions.app} cannot be loaded. {error}") from None
+        return self._summary
 
     def ask(self, request: Request) -> Any:
+        """Send a request and return its result. Raises `InvocationFailed` if there is none."""
         self.start()
         assert self.child
         self.child.write(msgspec.json.encode(request))
         return self._answer(self.child, self.function.timeout)
 
-    def invoke(self, event: object) -> Any:
-        return self.perform(protocol.Invoke(event, self.function.timeout))
-
     def perform(self, request: Request) -> Any:
-        """As `ask`, but if there is no answer, the observer is also told why."""
+        """Like `ask`, but also tell the observer if the process crashes."""
         try:
             return self.ask(request)
-        except Replaced:
-            raise
-        except NoAnswer as error:
-            self.site.observe(Broke(str(error), self._running))
+        except InvocationFailed as error:
+            if not self._is_replaced:  # It recorded its outcomes and exited on purpose.
+                self.config.observe(Crashed(str(error), self._running))
             raise
 
-    def stop(self) -> None:
+    def invoke(self, event: object) -> Any:
+        """Call the function's handler with an event, and return its result."""
+        return self.perform(protocol.Invoke(event, self.function.timeout))
+
+    def close(self) -> None:
+        """Kill the process. The next request starts a new one."""
         if self.child:
             self.child.close()
-        self.child = self._outline = None
+        self.child = self._summary = None
 
     def _answer(self, child: Child, seconds: int) -> Any:
-        self._running, self._is_leaving = None, False
+        self._running, self._is_replaced = None, False
         try:
             for line in child.lines(seconds):
-                match self._hear(line):
+                match self._parse(line):
                     case protocol.Returned(value):
                         return value
                     case protocol.Raised(error):
-                        raise NoAnswer(error)
+                        raise InvocationFailed(error)
                     case protocol.Emitted() as emitted:
-                        self._pass_on(emitted.event())
+                        self._relay(emitted.event())
                     case Skipped() as skipped:
-                        self.site.observe(skipped)
+                        self.config.observe(skipped)
             with suppress(TimeoutExpired):  # Its pipe closes just before its status is known.
                 child.process.wait(seconds)
-            how = _ending(child.close())
+            how = _describe_exit(child.close())
         except TimeoutError:
             how = f"was killed at its time limit of {seconds} s"
-        self.stop()
-        ending = Replaced if self._is_leaving else NoAnswer
-        raise ending(f"The process of {self.function.name} {how}.")
+        self.close()
+        raise InvocationFailed(f"The process of {self.function.name} {how}.")
 
-    def _hear(self, line: bytes) -> Report | None:
-        printed, mark, report = line.partition(self._mark.encode())
+    def _parse(self, line: bytes) -> Report | None:
+        printed, marker, report = line.partition(self._marker.encode())
         if text := printed.decode(errors="replace").rstrip():
-            self.site.observe(Printed(text, self._running))
+            self.config.observe(Printed(text, self._running))
         with suppress(msgspec.DecodeError):  # A process that is killed may leave half a line.
-            return msgspec.json.decode(report, type=Report) if mark else None
+            return msgspec.json.decode(report, type=Report) if marker else None
         return None
 
-    def _pass_on(self, event: Event) -> None:
+    def _relay(self, event: Event) -> None:
         if isinstance(event, JobStarted):
             self._running = event
         elif isinstance(event, WorkerStopping):
-            self._is_leaving = event.replaced
-        self.site.observe(event)
+            self._is_replaced = event.replaced
+        self.config.observe(event)
 
 
-def _ending(status: int) -> str:
+def _describe_exit(status: int) -> str:
     if status < 0:
         return f"was ended by signal {-status} ({signal.strsignal(-status)})"
     return f"exited with status {status}"

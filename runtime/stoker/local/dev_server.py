@@ -6,57 +6,59 @@ import threading
 from collections.abc import Iterator
 from importlib.util import cache_from_source
 from pathlib import Path
-from typing import Self
 
 import watchfiles
 
 from stoker.local.child import Child
-from stoker.local.container import News, Note, Observer, Printed, Site
+from stoker.local.container import ContainerConfig, Note, Notification, Observer, Printed
 from stoker.local.fleet import Fleet
 from stoker.local.functions import Functions
 from stoker.local.metrics import Metrics
-from stoker.local.protocol import Outline
+from stoker.local.protocol import AppSummary
 from stoker.local.services import LOOPBACK, Services
 from stoker.model.errors import StokerError
 
 
 class DevServer:
+    """Runs an app's jobs, ticks and dashboard, and reloads them on request."""
+
     def __init__(self, services: Services, app: str, dashboard_port: int, show: Observer) -> None:
         self._services, self._app, self._show = services, app, show
         self._metrics = Metrics()
         self._fleets: list[Fleet] = []
         self._dashboard = _Dashboard(services, app, dashboard_port, show)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
+        """Kill every process."""
         self._dashboard.stop()
         for fleet in self._fleets:
-            fleet.stop()
+            fleet.close()
 
-    def load(self) -> Outline | None:
-        """Running jobs finish on the old code. If the new code is broken, the rest wait."""
+    def load(self) -> AppSummary | None:
+        """Load the current code. Running jobs finish on the old code.
+
+        If the app cannot be loaded, show why and return None. Jobs then wait in their queues.
+        """
         self._fleets = [fleet for fleet in self._fleets if fleet.is_working]
         for fleet in self._fleets:
-            fleet.retire()
+            fleet.drain()
         try:
-            fleet = Fleet(Site(self._services, Functions.of(self._app), self._observe))
+            fleet = Fleet(ContainerConfig(self._services, Functions.of(self._app), self._observe))
         except StokerError as error:
-            self._show(Note(f"{error}\nJobs wait until that is mended."))
+            self._show(Note(f"{error}\nJobs wait until that is fixed."))
             return None
         self._fleets.append(fleet)
         self._dashboard.restart()
-        return fleet.outline
+        return fleet.summary
 
-    def _observe(self, news: News) -> None:
-        if isinstance(news, Printed):
-            self._metrics.read(news.text)
-        self._show(news)
+    def _observe(self, notification: Notification) -> None:
+        if isinstance(notification, Printed):
+            self._metrics.read(notification.text)
+        self._show(notification)
 
 
 class _Dashboard:
-    """It keeps its address and its token, so an open page outlasts a reload."""
+    """The dashboard's process. Its address and token survive a reload, so open pages still work."""
 
     def __init__(self, services: Services, app: str, port: int, show: Observer) -> None:
         self._command = ["stoker", "--app", app, "dashboard", "--port", str(port or _free_port())]
@@ -89,8 +91,8 @@ class _Dashboard:
                 self._show(Note(text))
 
 
-def edits(root: Path) -> Iterator[list[Path]]:
-    """The files of each change to a project, after an empty list once the watch has begun."""
+def watch_edits(root: Path) -> Iterator[list[Path]]:
+    """Yield an empty list once watching has begun, and then the files of each change."""
     wanted = watchfiles.PythonFilter(extra_extensions=("template.yaml", "pyproject.toml"))
     changes = watchfiles.watch(
         root,
@@ -103,7 +105,7 @@ def edits(root: Path) -> Iterator[list[Path]]:
     yield []
     for changed in filter(None, changes):
         paths = sorted({Path(path) for _, path in changed})
-        for path in paths:  # Bytecode goes by size and whole seconds, and could hide an edit.
+        for path in paths:  # Stale bytecode could hide an edit made within the same second.
             Path(cache_from_source(path)).unlink(missing_ok=True)
         yield paths
 

@@ -8,13 +8,13 @@ from stoker.model.errors import ConfigError
 
 
 def gateway(network: str) -> str:
-    """Creates the network if there is none of that name."""
+    """Return a bridge network's IPv4 gateway, creating the network if it does not exist."""
     if _network("inspect", network).returncode:
         _require(_network("create", network), f"create the network {network!r}")
     found = json.loads(_require(_network("inspect", network), f"inspect {network!r}"))[0]
     if found["Driver"] != "bridge":
         raise ConfigError(
-            f"The Docker network {network!r} is no bridge (its driver is {found['Driver']}), "
+            f"The Docker network {network!r} is not a bridge (its driver is {found['Driver']}), "
             "so listening on it could expose the stack. Give a new name, and it will be created."
         )
     for pool in found["IPAM"]["Config"] or ():
@@ -28,7 +28,9 @@ def _network(verb: str, name: str) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)
     except FileNotFoundError:
-        raise ConfigError("--docker-network needs the docker command, and there is none.") from None
+        raise ConfigError(
+            "--docker-network needs the docker command, which was not found."
+        ) from None
     except subprocess.TimeoutExpired:
         raise ConfigError("Docker did not answer within 30 s.") from None
 

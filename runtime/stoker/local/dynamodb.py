@@ -74,7 +74,7 @@ class IndexedItems(dict[DynamoType, Item]):
 
 
 def table() -> Any:
-    """moto's model of the local stack's table."""
+    """Return moto's model of the local stack's table."""
     return dynamodb_backends[ACCOUNT][LOCAL_REGION].get_table(LOCAL)
 
 

@@ -1,14 +1,13 @@
 """The environment of a process that must reach the local stack, and never AWS."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from stoker.backends.aws.stack import LOCAL, LOCAL_KEY, LOCAL_REGION
 
 
 def settings(endpoint: str) -> dict[str, str]:
-    """What points any AWS SDK at a local stack."""
+    """Return the variables that point any AWS SDK at a local stack."""
     return {
         "STOKER_STACK": LOCAL,
         "AWS_ENDPOINT_URL": endpoint,
@@ -18,9 +17,9 @@ def settings(endpoint: str) -> dict[str, str]:
     }
 
 
-def sealed(endpoint: str) -> dict[str, str]:
-    """This process's environment, with no way left to find real credentials or endpoints."""
-    kept = {name: value for name, value in os.environ.items() if not _leads_to_aws(name)}
+def isolated(endpoint: str) -> dict[str, str]:
+    """Return this process's environment, with no way to find real credentials or endpoints."""
+    kept = {name: value for name, value in os.environ.items() if not _can_reach_aws(name)}
     return {
         **kept,
         **settings(endpoint),
@@ -33,22 +32,13 @@ def sealed(endpoint: str) -> dict[str, str]:
     }
 
 
-@contextmanager
-def sealing(endpoint: str) -> Iterator[None]:
-    """Seal this very process, before it imports an app whose modules may call AWS."""
-    before = dict(os.environ)
-    _become(sealed(endpoint))
-    try:
-        yield
-    finally:
-        _become(before)
+def isolating(endpoint: str) -> AbstractContextManager[object]:
+    """Isolate this process itself, before it imports an app whose modules may call AWS."""
+    from unittest.mock import patch  # Slow to import, and every command imports this module.
+
+    return patch.dict(os.environ, isolated(endpoint), clear=True)
 
 
-def _become(environment: dict[str, str]) -> None:
-    os.environ.clear()
-    os.environ.update(environment)
-
-
-def _leads_to_aws(name: str) -> bool:
+def _can_reach_aws(name: str) -> bool:
     name = name.upper()
     return name.startswith("AWS_") or name.endswith("_PROXY") or name == "STOKER_BUCKET"

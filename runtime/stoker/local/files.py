@@ -1,4 +1,4 @@
-"""Event and message files. A body keeps its exact text, and only a worker judges it."""
+"""Reading event and message files. A body keeps its exact text: only a worker validates it."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from stoker.serialization import wire
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 FILE_BYTES = 64 * 1024 * 1024
-MOST_MESSAGES = 10_000
+MAX_MESSAGES = 10_000
 
 _BLANK = "\ufeff \t\r\n"
 _LOOKS_LIKE_AN_EVENT = re.compile(
@@ -29,14 +29,20 @@ _SYSTEM_ATTRIBUTES = ("SentTimestamp", "ApproximateReceiveCount", "MessageGroupI
 
 
 class Body(Struct, frozen=True):
+    """The body of one message."""
+
     text: str
 
 
 class SqsEvent(Struct, frozen=True):
+    """A saved SQS event, as Lambda passes it to a handler."""
+
     records: list[dict[str, Any]]
 
 
 class Tick(Struct, frozen=True):
+    """A saved schedule event."""
+
     event: Any
 
 
@@ -44,6 +50,8 @@ Item = Body | SqsEvent | Tick
 
 
 class File(Struct, frozen=True):
+    """The items of one input file."""
+
     name: str
     items: list[Item]
 
@@ -67,19 +75,19 @@ class _Record(Struct, rename="camel"):
 
 
 def read(paths: Sequence[str], *, only_bodies: bool = False) -> list[File]:
-    """With `only_bodies`, nothing is taken for a Lambda event unless it is SQS's."""
-    files, room = [], MOST_MESSAGES
+    """Read files and folders. With `only_bodies`, every item but an SQS event is a body."""
+    files, remaining = [], MAX_MESSAGES
     for name in (name for path in paths for name in _names(path)):
         files.append(file := File("standard input" if name == "-" else name, []))
         for number, text in enumerate(_documents(_text(name)), 1):
             try:
                 file.items.append(item := _item(text, only_bodies))
             except ConfigError as error:
-                place = f"{file.name}, item {number}" if number > 1 else file.name
-                raise ConfigError(f"{place}: {error}") from None
-            room -= len(item.records) if isinstance(item, SqsEvent) else 1
-            if room < 0:
-                raise ConfigError(f"One run takes at most {MOST_MESSAGES:,} messages.")
+                location = f"{file.name}, item {number}" if number > 1 else file.name
+                raise ConfigError(f"{location}: {error}") from None
+            remaining -= len(item.records) if isinstance(item, SqsEvent) else 1
+            if remaining < 0:
+                raise ConfigError(f"One run takes at most {MAX_MESSAGES:,} messages.")
     return files
 
 
@@ -106,7 +114,9 @@ def _text(name: str) -> str:
     except OSError as error:
         raise ConfigError(f"{name} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
-        raise ConfigError(f"{name} is not UTF-8 (see byte {error.start}): save it so.") from None
+        raise ConfigError(
+            f"{name} is not UTF-8 (see byte {error.start}). Save it as UTF-8."
+        ) from None
 
 
 def _documents(text: str) -> Iterable[str]:
@@ -117,7 +127,7 @@ def _documents(text: str) -> Iterable[str]:
 
 
 def _pieces(text: str) -> Iterator[str]:
-    """Each line, or run of lines that one value is spread over, whether or not it is JSON."""
+    """Yield each line, or the lines that one value spans, whether or not it is valid JSON."""
     spread: list[str] = []
     for line in StringIO(text, newline=""):
         if spread and line.startswith(("{", "\ufeff")):
@@ -143,7 +153,7 @@ def _item(text: str, only_bodies: bool) -> Item:
             return _sqs_event(records)
     if fields and not only_bodies and _is_tick(event := _parsed(text, dict) or {}):
         return Tick(event)
-    return Body(_sendable(text))
+    return Body(_check_size(text))
 
 
 def _is_tick(event: dict[str, Any]) -> bool:
@@ -154,20 +164,20 @@ def _is_tick(event: dict[str, Any]) -> bool:
 def _sqs_event(given: list[dict[str, Any]] | None) -> SqsEvent:
     if not given:
         raise ConfigError("an SQS event's Records must be an array of one or more objects.")
-    records = [_tidy_record(record) for record in given]
+    records = [_normalize_record(record) for record in given]
     for number, record in enumerate(records, 1):
         try:
-            _sendable(msgspec.convert(record, _Record, strict=False).body)
+            _check_size(msgspec.convert(record, _Record, strict=False).body)
         except msgspec.ValidationError as error:
             raise ConfigError(
                 f"record {number} is not an SQS record: {error}. "
-                "If the whole of this is a message's body, say for which queue with --queue."
+                "If the whole of this is a message's body, name its queue with --queue."
             ) from None
     return SqsEvent(records)
 
 
-def _tidy_record(given: dict[str, Any]) -> dict[str, Any]:
-    """A record as Lambda writes it, whichever language saved it."""
+def _normalize_record(given: dict[str, Any]) -> dict[str, Any]:
+    """Return a record as Lambda writes it, whichever language saved it."""
     record: dict[str, Any] = _normalize(given, _RECORD_FIELDS)
     if "attributes" in record:
         record["attributes"] = _normalize(record["attributes"], _SYSTEM_ATTRIBUTES)
@@ -185,7 +195,7 @@ def _normalize(fields: Any, names: Sequence[str]) -> Any:
     return {match(k, names) or k: v for k, v in fields.items() if v not in (None, [], {})}
 
 
-def _sendable(body: str) -> str:
+def _check_size(body: str) -> str:
     if (size := wire.size(body)) > MESSAGE_BYTES:
         raise ConfigError(f"a body has {size:,} bytes, and SQS takes at most {MESSAGE_BYTES:,}.")
     return body

@@ -13,10 +13,12 @@ from stoker.model.errors import ConfigError
 
 ACCOUNT = "123456789012"
 SCHEDULER = "Scheduler"
-LAMBDAS_DEFAULT_TIMEOUT = 3
+DEFAULT_TIMEOUT = 3
 
 
 class Function(Struct, frozen=True):
+    """A Lambda function, with its time limit in seconds."""
+
     name: str
     timeout: int
     handler: str | None = None
@@ -24,12 +26,15 @@ class Function(Struct, frozen=True):
 
 
 class Functions(Struct, frozen=True):
+    """The functions that run an app: one for each queue, and the scheduler."""
+
     app: str
     workers: dict[str, Function] = {}
     scheduler: Function = Function(SCHEDULER, 180)
 
     @classmethod
     def of(cls, app: str) -> Self:
+        """Read the functions from the project's template.yaml, if it has one."""
         root, settings = project()
         template = _read(root / "template.yaml")
         # The template's handlers would run the project's app, whichever one was asked for.
@@ -52,10 +57,12 @@ class Functions(Struct, frozen=True):
         return cls(app, workers)
 
     def worker(self, queue: str) -> Function:
-        return self.workers.get(queue, Function("Executor", 900))
+        """Return the function that consumes a queue."""
+        return self.workers.get(queue, Function("Worker", 900))
 
 
 def queue_arn(queue: str) -> str:
+    """Return the ARN of one of the local stack's queues."""
     return f"arn:aws:sqs:{LOCAL_REGION}:{ACCOUNT}:{LOCAL}-{queue}"
 
 
@@ -95,7 +102,7 @@ def _queues(template: object, function: dict[str, Any]) -> Iterator[str]:
 
 
 def _timeout(template: object, function: str, given: object) -> int:
-    text = _text(given or LAMBDAS_DEFAULT_TIMEOUT)
+    text = _text(given or DEFAULT_TIMEOUT)
     text = _text(_at(template, "Parameters", text).get("Default", text))
     if not text.isdecimal():
         raise ConfigError(

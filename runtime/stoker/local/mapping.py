@@ -1,4 +1,4 @@
-"""Lambda's event source mapping: from a queue to a handler, and from its answer to deletions."""
+"""Lambda's event source mapping: receive messages, invoke a handler, and delete what it ran."""
 
 from base64 import b64encode
 from collections.abc import Mapping
@@ -6,22 +6,23 @@ from contextlib import suppress
 from typing import Any
 
 from stoker.backends.aws.stack import LOCAL_REGION
-from stoker.local.container import Container, NoAnswer
+from stoker.local.container import Container, InvocationFailed
 from stoker.local.functions import Function, queue_arn
 from stoker.local.services import Services
 
 Record = dict[str, Any]
 
-_PATIENCE = 30
+_REQUEST_TIMEOUT = 30
 
 
 def visibility(function: Function) -> int:
-    """How long a message is hidden from its receive, which is how long a crash holds it up."""
+    """Return a function's visibility timeout, which is how long a crash delays a message."""
     return function.timeout + 30
 
 
 def receive(services: Services, queue: str, function: Function, wait: int = 0) -> list[Record]:
-    answer = services.stack.client("sqs", _PATIENCE).receive_message(
+    """Receive at most one message, as a record of an SQS event."""
+    answer = services.stack.client("sqs", _REQUEST_TIMEOUT).receive_message(
         QueueUrl=_url(services, queue_arn(queue)),
         MaxNumberOfMessages=1,
         WaitTimeSeconds=wait,
@@ -33,28 +34,31 @@ def receive(services: Services, queue: str, function: Function, wait: int = 0) -
 
 
 def deliver(container: Container, records: list[Record]) -> None:
-    """Invoke, and delete the records that are not reported back. With no answer, all stay."""
-    services = container.site.services
-    with suppress(NoAnswer):
+    """Invoke the handler, and delete the records that it acknowledges. A crash deletes none."""
+    services = container.config.services
+    with suppress(InvocationFailed):
         for record in acknowledged(records, container.invoke({"Records": records})):
-            services.stack.client("sqs", _PATIENCE).delete_message(**_handle(services, record))
+            services.stack.client("sqs", _REQUEST_TIMEOUT).delete_message(
+                **_handle(services, record)
+            )
 
 
-def hand_back(services: Services, records: list[Record]) -> None:
-    sqs = services.stack.client("sqs", _PATIENCE)
+def release(services: Services, records: list[Record]) -> None:
+    """Make received messages visible again at once."""
+    sqs = services.stack.client("sqs", _REQUEST_TIMEOUT)
     for record in records:
         sqs.change_message_visibility(**_handle(services, record), VisibilityTimeout=0)
 
 
 def acknowledged(records: list[Record], answer: Any) -> list[Record]:
-    """As on Lambda, an answer that is malformed or names an unknown message fails them all."""
+    """Return the records to delete: as on Lambda, none if the handler's answer is invalid."""
     try:
         failures = (answer or {}).get("batchItemFailures") or ()
         failed = {failure["itemIdentifier"] for failure in failures}
     except (AttributeError, KeyError, TypeError):
         return []
-    is_sound = failed <= {record["messageId"] for record in records}
-    return [record for record in records if is_sound and record["messageId"] not in failed]
+    is_valid = failed <= {record["messageId"] for record in records}
+    return [record for record in records if is_valid and record["messageId"] not in failed]
 
 
 def _url(services: Services, arn: str) -> str:

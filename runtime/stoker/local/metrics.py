@@ -1,4 +1,4 @@
-"""CloudWatch's reading of log lines as metrics."""
+"""Turning log lines in the embedded metric format into metrics, as CloudWatch does."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from stoker.local.functions import ACCOUNT
 from stoker.local.server import MOTO_LOCK
 from stoker.model.times import MINUTE, to_datetime
 
-MOST_POINTS = 50_000
+MAX_POINTS = 50_000
 """A point is one metric's minute. This is a day of 34 metrics that are never idle."""
 
 
@@ -44,12 +44,13 @@ class _Key(Struct, frozen=True):
 
 
 class Metrics:
-    def __init__(self, most_points: int = MOST_POINTS) -> None:
-        self._most_points = most_points
+    """Stores the latest `MAX_POINTS` one-minute points in moto's CloudWatch."""
+
+    def __init__(self) -> None:
         self._points: OrderedDict[_Key, MetricAggregatedDatum] = OrderedDict()
 
     def read(self, line: str) -> None:
-        """Like CloudWatch, this ignores a line that is not in the embedded metric format."""
+        """Record a log line's metrics. Lines in any other format are ignored."""
         if '"_aws"' not in line:
             return
         with suppress(msgspec.DecodeError, KeyError, RecursionError), MOTO_LOCK:
@@ -62,7 +63,7 @@ class Metrics:
 
     def _new_point(self, key: _Key, value: float) -> MetricAggregatedDatum:
         stored = cloudwatch_backends[ACCOUNT][LOCAL_REGION].metric_data
-        if len(self._points) == self._most_points:
+        if len(self._points) == MAX_POINTS:
             stored.remove(self._points.popitem(last=False)[1])
         dimensions = [{"Name": name, "Value": text} for name, text in key.dimensions]
         when = to_datetime(key.minute).replace(tzinfo=None)

@@ -1,4 +1,4 @@
-"""What no AWS API offers, done to moto directly: choosing a message's id, and seeing ahead."""
+"""Direct access to moto, for what no AWS API offers: choosing a message's id, and peeking."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
@@ -19,7 +19,7 @@ from stoker.model.names import is_fifo
 
 
 def send(queue: str, body: str) -> None:
-    """Unlike a send by the API, this takes any text, so that a worker is the one to refuse it."""
+    """Enqueue any text. Unlike SendMessage it validates nothing, so a worker reports bad bodies."""
     with MOTO_LOCK:
         _add(queue, Message(str(uuid4()), body), None)
 
@@ -46,26 +46,31 @@ def send_and_receive(queue: str, record: Mapping[str, Any], hide: int) -> dict[s
 
 
 def next_message(queue: str) -> float | None:
-    """When a queue can next be received from: a moment now past, if it can already."""
+    """Return when a queue's next message is visible, or None if the queue is empty."""
     with MOTO_LOCK:
         first = _queue(queue).model.first()
     return first.visible if first else None
 
 
 def messages(queue: str) -> list[Delivery]:
+    """Return all of a queue's messages, without receiving them."""
     with MOTO_LOCK:
         queued = cast(Iterable[sqs.LocalMessage], _queue(queue).model.messages.values())
         return [replace(it.delivery(queue), message_id=it.original.id) for it in queued]
 
 
 def next_parked() -> float | None:
+    """Return when the first parked job is due, or None if there is none."""
     with MOTO_LOCK:
         partitions = dynamodb.table().items.partitions()
-        places = [entries[0][0] for name, entries in partitions.items() if name.startswith(PARKED)]
-    return float(min(places).partition("#")[0]) if places else None
+        sort_keys = [
+            entries[0][0] for name, entries in partitions.items() if name.startswith(PARKED)
+        ]
+    return float(min(sort_keys).partition("#")[0]) if sort_keys else None
 
 
 def job_keys() -> list[str]:
+    """Return the key of every job's row."""
     with MOTO_LOCK:
         keys = [key.value for key in dynamodb.table().items]
     return [key for key in keys if key.startswith(f"{JobRow.kind}:")]

@@ -1,4 +1,4 @@
-"""The inside of a container: load the app and a handler, then answer one request after another."""
+"""A container's process: it loads the app and a handler, then answers requests in turn."""
 
 import os
 import sys
@@ -23,13 +23,13 @@ from stoker.handlers import queue_handler, schedule_handler
 from stoker.handlers.invocation import Handler, replacing_if_unfit
 from stoker.local import protocol
 from stoker.local.clock import SkippingClock
-from stoker.local.protocol import Identity, Outline, Raised, Report, Request, Returned, Setup
+from stoker.local.protocol import AppSummary, Identity, Raised, Report, Request, Returned, Setup
 from stoker.model.errors import StokerError
 from stoker.model.events import Event
 from stoker.model.names import clip
 from stoker.workers.watchdog import start_watchdog
 
-Tell = Callable[[Report], None]
+Reporter = Callable[[Report], None]
 
 
 class Context:
@@ -47,55 +47,62 @@ class Context:
         self._clock, self._deadline = clock, clock.now() + timeout
 
     def get_remaining_time_in_millis(self) -> int:
+        """Return the time left before the function's time limit."""
         return max(int((self._deadline - self._clock.now()) * 1000), 0)
 
 
-class Impatient(SkippingClock):
-    def __init__(self, descriptor: int, tell: Tell) -> None:
+class SleeplessClock(SkippingClock):
+    """A clock that skips ahead instead of sleeping."""
+
+    def __init__(self, descriptor: int, report: Reporter) -> None:
         super().__init__(descriptor)
-        self._tell = tell
+        self._report = report
 
     def sleep(self, seconds: float) -> None:
+        """Skip the wait, and report it."""
         self.skip(seconds)
-        self._tell(protocol.Skipped(seconds))
+        self._report(protocol.Skipped(seconds))
 
 
-class Telling(CloudWatchLog):
-    """Log lines leave out a job's own error text, so the events themselves are passed on too."""
+class RelayingLog(CloudWatchLog):
+    """Sends each event to the parent process too, as log lines leave out a job's error text."""
 
-    def __init__(self, tell: Tell) -> None:
+    def __init__(self, report: Reporter) -> None:
         super().__init__(LOCAL)
-        self._tell = tell
+        self._report = report
 
     def record(self, event: Event) -> None:
-        self._tell(protocol.Emitted.of(event))
+        """Report an event, and log it."""
+        self._report(protocol.Emitted.of(event))
         super().record(event)
 
 
 def main(setup: Setup) -> None:
+    """Answer requests from standard input until it closes."""
     # Copies that a job can neither read, close nor redirect.
     requests, reports = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
-    def tell(report: Report) -> None:
-        reports.write(setup.mark.encode() + msgspec.json.encode(report) + b"\n")
+    def report(message: Report) -> None:
+        reports.write(setup.marker.encode() + msgspec.json.encode(message) + b"\n")
         reports.flush()
 
-    clock = Impatient(setup.clock, tell) if setup.skips_sleep else SkippingClock(setup.clock)
-    backend = replace(aws.connect(aws.Stack(LOCAL)), clock=clock, telemetry=Telling(tell))
+    clock = SleeplessClock(setup.clock, report) if setup.skips_sleep else SkippingClock(setup.clock)
+    backend = replace(aws.connect(aws.Stack(LOCAL)), clock=clock, telemetry=RelayingLog(report))
     try:
         app = load_app(setup.app)
         with connection_of(app).connected(backend, EngineOptions(watchdog=start_watchdog(backend))):
             handler, registry = _handler(setup, app), connection_of(app).registry
-            tell(Returned(Outline([*registry.queues], [*registry.jobs], [*registry.consumers])))
+            summary = AppSummary([*registry.queues], [*registry.jobs], [*registry.consumers])
+            report(Returned(summary))
             for line in requests:
                 request = msgspec.json.decode(line, type=Request)
                 try:
-                    tell(Returned(_answer(request, app, handler, setup.function)))
+                    report(Returned(_answer(request, app, handler, setup.function)))
                 except Exception as error:
-                    tell(_raised(error))
+                    report(_raised(error))
     except Exception as error:
-        tell(_raised(error))
+        report(_raised(error))
 
 
 def _handler(setup: Setup, app: App) -> Handler:
@@ -116,15 +123,15 @@ def _answer(request: Request, app: App, handler: Handler, function: str) -> Any:
                 Identity(it.id, it.decoded.job, it.queue) if isinstance(it, IncomingJob) else None
                 for it in map(engine.executor.decode, deliveries)
             ]
-        case protocol.DoChores():
+        case protocol.RunMaintenance():
             with replacing_if_unfit(engine, engine.clock.now()):
                 return engine.scheduler.maintain()
 
 
 def _raised(error: Exception) -> Raised:
     report = traceback.TracebackException.from_exception(error)
-    machinery = (__file__, load_app.__code__.co_filename, import_module.__code__.co_filename)
-    report.stack[:] = [f for f in report.stack if not f.filename.startswith((*machinery, "<"))]
+    internal = (__file__, load_app.__code__.co_filename, import_module.__code__.co_filename)
+    report.stack[:] = [f for f in report.stack if not f.filename.startswith((*internal, "<"))]
     is_plain = isinstance(error, StokerError) and not report.stack
     return Raised(clip(str(error) if is_plain else "".join(report.format()).rstrip(), 12_000))
 

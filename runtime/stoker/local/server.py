@@ -18,11 +18,11 @@ from werkzeug.wrappers import Request, Response
 from stoker.model.errors import ConfigError
 
 MOTO_LOCK = threading.Condition()
-"""Held by whoever touches moto's state, which has no locks of its own."""
+"""Guards moto's state, which has no locks of its own. Long polls wait on it."""
 
 
-class Door:
-    """The WSGI app. It has no authentication, so it turns away whatever a web page can send."""
+class MotoApp:
+    """The WSGI app. It has no authentication, so it refuses whatever a web page can send."""
 
     def __init__(self) -> None:
         self.hosts = {"127.0.0.1", "localhost", "host.docker.internal"}
@@ -31,10 +31,11 @@ class Door:
         self._moto.get_backend_for_host = lru_cache(self._moto.get_backend_for_host)  # type: ignore[method-assign]
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        """Answer one request, holding the lock."""
         request = Request(environ, populate_request=False)
         if refusal := self._refusal(request):
             return Response(f"{refusal}\n", 403)(environ, start_response)
-        environ["wsgi.input"] = BytesIO(request.get_data())  # A slow sender must not hold the turn.
+        environ["wsgi.input"] = BytesIO(request.get_data())  # A slow sender must not hold the lock.
         with MOTO_LOCK:
             answer: Iterable[bytes] = self._moto(environ, start_response)
             MOTO_LOCK.notify_all()
@@ -57,8 +58,8 @@ class _Quiet(werkzeug_app.MotoRequestHandler):
 
 
 @contextmanager
-def serving(door: Door, address: str, port: int) -> Iterator[int]:
-    """Serve from a thread. Gives the port, which is a free one if 0 was asked for."""
+def serving(app: MotoApp, address: str, port: int) -> Iterator[int]:
+    """Serve from a thread, and yield the port. Port 0 picks a free one."""
     try:
         listener = socket.create_server((address, port))
     except OSError as error:
@@ -72,7 +73,7 @@ def serving(door: Door, address: str, port: int) -> Iterator[int]:
     with listener:
         port = listener.getsockname()[1]
         server = make_server(
-            address, port, door, threaded=True, request_handler=_Quiet, fd=listener.fileno()
+            address, port, app, threaded=True, request_handler=_Quiet, fd=listener.fileno()
         )
     thread = threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True)
     thread.start()
