@@ -67,7 +67,7 @@ def stop_in_every_state(shop, jobs):
     ordered = plain.using(queue="orders.fifo", group="7")
     ordered.dispatch("order 1", on_broken="retry")
     ordered.dispatch("order 2")
-    jobs.engine.admin.queues.pause("mail")
+    queue_admin(jobs).pause("mail")
     plain.using(queue="mail").dispatch("paused")
 
     later = plain.using(delay=DAY)
@@ -85,6 +85,11 @@ def stop_in_every_state(shop, jobs):
     jobs.commit(plain.bind("transaction item").transaction_item())
     plain.dispatch("queued")
     plain.dispatch("queued", BIG)
+
+
+def queue_admin(jobs):
+    """What pauses and resumes queues, in either version's harness."""
+    return getattr(jobs.engine, "admin", jobs.engine).queues
 
 
 def _messages(jobs, queue):

@@ -7,7 +7,7 @@ from stoker.backends.base import Outgoing, Record
 from stoker.testing import harness
 from tests.support.released import released
 from tests.upgrade import snapshot
-from tests.upgrade.shop import BIG, DAY, WIDE, define, stop_in_every_state
+from tests.upgrade.shop import BIG, DAY, WIDE, define, queue_admin, stop_in_every_state
 
 EVERYTHING = [
     *("done", "failed", f"failed+{len(BIG)}", f"failed+{len(WIDE)}", "slot"),
@@ -27,7 +27,7 @@ def finish(shop, jobs):
     jobs.tick()
     jobs.advance(600)
     assert "paused" not in shop.ran
-    jobs.engine.admin.queues.resume("mail")
+    queue_admin(jobs).resume("mail")
     jobs.advance(DAY / 2)
     jobs.tick()
     jobs.finish()
