@@ -75,7 +75,7 @@ class Engine:
         self.registry = registry = registry.with_defaults(options.defaults)
         self._backend, self.clock, clock = backend, backend.clock, backend.clock
         self._timeouts = timeouts = Timeouts(hard_kill=backend.hard_kill, watchdog=options.watchdog)
-        self._bus = bus = EventBus(registry, backend.telemetry, timeouts)
+        bus = EventBus(registry, backend.telemetry, timeouts)
         by_name: dict[str, Feature] = {}
         features = FeatureSet(registry, by_name)
 

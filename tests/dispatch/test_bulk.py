@@ -25,7 +25,7 @@ def test_ten_thousand_small_calls_take_a_thousand_requests(app, jobs, note):
 
 def test_memory_does_not_grow_with_the_number_of_calls(app, jobs, note):
     jobs.stack.queues.send = lambda queue, entries: {}
-    jobs.stack.telemetry.record = jobs.engine._bus.witness = lambda *forgotten: None
+    jobs.stack.telemetry.record = lambda *forgotten: None
 
     def peak(calls):
         tracemalloc.start()

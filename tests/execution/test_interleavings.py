@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from stoker import App, Debounce, DispatchError, Fail
+from stoker.dispatch.dispatcher import Dispatcher
 from stoker.features.workflows.workflows import revised
 from stoker.model.plans import Membership, WorkflowMetadata
 from stoker.model.times import DAY, HOUR
@@ -132,11 +133,14 @@ def test_an_id_used_again_survives_its_message_becoming_a_dead_letter(app, jobs)
     assert jobs.job("again").state == "succeeded"
 
 
-def test_a_member_cancelled_before_it_is_sent_to_a_consumer_is_counted():
+def test_a_member_cancelled_before_it_is_sent_to_a_consumer_is_counted(monkeypatch):
     app, ids = App(["default", "inbox"]), []
     consume = app.job(lambda body: None, name="consume", consumes="inbox")
     with harness(app) as jobs:
-        jobs.engine._bus.witness = lambda job_id, message: ids.append(job_id)
+        prepare = Dispatcher.prepare
+        monkeypatch.setattr(
+            Dispatcher, "prepare", lambda self, call: ids.append(call.id) or prepare(self, call)
+        )
         with ahead_of(jobs, "store.put", "job:", lambda: app.cancel(ids[0])):
             batch = app.batch([consume.bind("data")]).dispatch()
         jobs.finish()

@@ -75,7 +75,6 @@ class Dispatcher(Struct):
         now = self.backend.clock.now()
         message, queue = outgoing.message(now), outgoing.call.queue
         body = _encode(message)
-        self.bus.witness(outgoing.id, message)
         if self.needs_row(outgoing) and (prepared := self._park(outgoing, body, now)):
             return prepared
         if wire.size(body) > MESSAGE_BYTES:

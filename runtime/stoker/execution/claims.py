@@ -60,7 +60,6 @@ class Claims(Struct):
             match self._take_lease(incoming, deadline):
                 case _Clash():
                     incoming = incoming.as_clash()
-                    self.bus.witness(incoming.id, incoming.message)
                 case _Unprepared(job):
                     if outcome := self.admission.prepare_to_wait(job):
                         return Ended(job, outcome)

@@ -93,7 +93,4 @@ class Executor(Struct):
                     return self.deferrals.hide(delivery, 1)
                 if keep_hidden:
                     self.deferrals.hide(delivery, deadline.lease("", timeout, now).until - now)
-                opened = self.loader.load(incoming, deadline) if incoming.is_unopened else incoming
-                if not isinstance(opened, Reply):
-                    self.bus.witness(opened.id, opened.message)
-                return opened
+                return self.loader.load(incoming, deadline) if incoming.is_unopened else incoming

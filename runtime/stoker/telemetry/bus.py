@@ -1,6 +1,6 @@
 """Publishing events to the log and to the app's listeners."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
 from functools import partial
@@ -11,7 +11,6 @@ from stoker.model import callables
 from stoker.model.events import Event, JobDispatched, Trouble
 from stoker.process.timeouts import Timeouts
 from stoker.registry import Listener, Registry
-from stoker.serialization.message import Message
 
 LISTENER_TIMEOUT = 5
 
@@ -33,8 +32,6 @@ class EventBus:
         self._registry = registry
         self._telemetry = telemetry
         self._timeouts = timeouts
-        self.witness: Callable[[str, Message], None] = lambda job_id, message: None
-        """Called with each message, so that `stoker.testing` can assert on a job's arguments."""
 
     def emit(self, event: Event, *, timed: bool = True) -> list[object]:
         """Publish an event, and return what its listeners returned.

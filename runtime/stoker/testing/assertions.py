@@ -7,12 +7,14 @@ from typing import Any, TypeVar
 
 from stoker.api.call import Call
 from stoker.api.job import Job
+from stoker.backends.memory import MemoryStack
 from stoker.engine import Engine
 from stoker.model import events
 from stoker.model.errors import InvalidMessage
 from stoker.model.events import JobEvent
 from stoker.model.plans import CallPlan
 from stoker.serialization.message import Message
+from stoker.testing.messages import MessageLog
 
 __tracebackhide__ = True
 
@@ -40,11 +42,10 @@ class JobRecord:
 
 
 class Assertions:
-    def __init__(self, engine: Engine, log: list[events.Event]) -> None:
+    def __init__(self, engine: Engine, stack: MemoryStack) -> None:
         self.engine = engine
-        self._log = log
-        self._messages: dict[str, Message] = {}
-        engine._bus.witness = self._witness
+        self._log = stack.telemetry.events
+        self._messages = MessageLog(engine, stack)
 
     def events(self, kind: type[E]) -> list[E]:
         return [event for event in self._log if isinstance(event, kind)]
@@ -129,12 +130,9 @@ class Assertions:
                 + _listing("Batches", [_spell_all(batch, ", ") for batch in batches.values()])
             )
 
-    def _witness(self, job_id: str, message: Message) -> None:
-        self._messages.setdefault(job_id, message)
-
     def _dispatched_messages(self) -> list[Message]:
         ids = dict.fromkeys(event.job_id for event in self.events(events.JobDispatched))
-        return [self._messages[job_id] for job_id in ids]
+        return list(map(self._messages.get, ids))
 
     def _records(self, kind: type[E], target: Target) -> list[JobRecord]:
         records = [self._record(e) for e in self.events(kind) if isinstance(e, JobEvent)]
@@ -144,13 +142,12 @@ class Assertions:
             wanted = self._name(target.job, target.args)
             return [record for record in records if (record.job, record.args) == wanted]
         name, _ = self._name(target if isinstance(target, str) else target.name, {})
-        if all(message.job != name for message in self._messages.values()):
+        if all(event.job != name for event in self.events(JobEvent)):
             self.engine.registry.require(name)  # Or a misspelt name would pass for "never ran".
         return [record for record in records if record.job == name]
 
     def _record(self, event: JobEvent) -> JobRecord:
-        message = self._messages.get(event.job_id, Message(event.job))
-        job, args = self._name(event.job, message.args)
+        job, args = self._name(event.job, self._messages.get(event.job_id).args)
         error = getattr(event, "error", None)
         return JobRecord(event.job_id, job, args, event.queue, event.attempt, event.context, error)
 

@@ -37,7 +37,7 @@ DELIVERIES = 1_000_000
 
 class Harness(Assertions):
     def __init__(self, engine: Engine, stack: MemoryStack, exits: ExitStack) -> None:
-        super().__init__(engine, stack.telemetry.events)
+        super().__init__(engine, stack)
         self.stack = stack
         self.max_deliveries = DELIVERIES
         """More than this in one call is taken for a job that never stops."""
