@@ -87,7 +87,7 @@ def test_the_schema_and_the_worker_agree(jobs, validator, message, fits):
 
 
 def test_an_app_with_no_jobs_has_a_schema():
-    Draft202012Validator.check_schema(message_schema(App().registry))
+    Draft202012Validator.check_schema(message_schema(App()._registry))
 
 
 def run(*words):

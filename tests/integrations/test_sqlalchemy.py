@@ -205,3 +205,27 @@ def test_an_async_job_that_leaves_a_reading_session_open_still_dispatches(app, j
 
     run(parent, lambda: engine.dispose())
     jobs.assert_succeeded(child, times=1)
+
+
+def test_an_app_that_uses_only_core_does_not_import_the_orm():
+    program = """
+        import sys
+        from sqlalchemy import create_engine, text
+        from stoker import App
+        from stoker.testing import harness
+
+        app, engine = App(), create_engine("sqlite://")
+
+        @app.job
+        def job():
+            with engine.connect() as connection:
+                connection.execute(text("select 1"))
+
+        with harness(app) as jobs:
+            job.dispatch()
+            jobs.drain()
+            jobs.assert_succeeded(job)
+        assert "stoker.integrations.sqlalchemy.connections" in sys.modules
+        assert "sqlalchemy.orm" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True, timeout=120)

@@ -76,7 +76,7 @@ class Deadline(Struct, frozen=True):
         return (
             f"{job} has timeout={timeout:g}, but was stopped after {allowed:.1f} s by the time "
             f"limit of the function {self.function}. Lower the timeout, or give the job a queue "
-            "whose function has longer."
+            "whose function has a longer time limit."
         )
 
 
