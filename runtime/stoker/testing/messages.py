@@ -37,9 +37,10 @@ class MessageLog:
             if not isinstance(seen, Delivery):
                 message = read(self._engine.registry, seen[1]).message
                 self._keep(seen[0] or JobRow.key(message.id or ""), message)
-            elif isinstance(job := self._engine.executor.decode(seen), IncomingJob):
-                if not job.is_unopened:
-                    self._keep(JobRow.key(job.id), job.message)
+                continue
+            job = self._engine.executor.decode(seen)
+            if isinstance(job, IncomingJob) and not job.is_unopened:
+                self._keep(JobRow.key(job.id), job.message)
         return self._by_key.get(JobRow.key(job_id), Message(""))
 
     def _keep(self, key: str, message: Message) -> None:
