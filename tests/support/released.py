@@ -57,16 +57,25 @@ def released_ports(backend):
 
 
 @cache
-def _unpack():
-    archive = subprocess.run(
-        ["git", "archive", f"{COMMIT}:runtime/stoker"], cwd=ROOT, capture_output=True
-    )
+def released_pages():
+    """The text of each page of the released manual, by its path."""
+    with _archive(COMMIT, "README.md", "docs/*.md") as files:
+        return {f.name: files.extractfile(f).read().decode() for f in files if f.isfile()}
+
+
+def _archive(*what):
+    archive = subprocess.run(["git", "archive", *what], cwd=ROOT, capture_output=True)
     if archive.returncode:
         give_up = pytest.fail if os.environ.get("STOKER_REQUIRE_TOOLS") else pytest.skip
         give_up(f"This checkout has no history, so the released version {COMMIT} is missing.")
+    return tarfile.open(fileobj=io.BytesIO(archive.stdout))
+
+
+@cache
+def _unpack():
     folder = tempfile.TemporaryDirectory(prefix="stoker-released-")
     package = Path(folder.name, PACKAGE)
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+    with _archive(f"{COMMIT}:runtime/stoker") as files:
         files.extractall(package, [file for file in files if file.isfile()], filter="data")
     for path in package.rglob("*.py"):
         path.write_text(re.sub(r"\bfrom stoker\b", f"from {PACKAGE}", path.read_text()))
