@@ -13,6 +13,7 @@ from stoker import App
 from stoker.dispatch.parking import HORIZON
 from stoker.model.times import HOUR, MINUTE
 from stoker.process.timeouts import Deadline
+from stoker.testing.driver import HOSTED
 
 LATENCY = 0.010
 SCHEDULER_TIMEOUT = 180
@@ -28,7 +29,7 @@ def payload(size: int) -> Figures:
     """One job that succeeds, with an argument of this many bytes."""
     app = App()
     job, stack = app.job(note), Metered(app)
-    with app._connection.connected(stack.backend) as engine:
+    with app._connection.connected(stack.backend, HOSTED) as engine:
         job_id = job.dispatch("x" * size)
         engine.admin.controls()
         stack.calls.clear()
@@ -44,7 +45,7 @@ def tick(size: int) -> Figures:
     job, stack = app.job(note), Metered(app, LATENCY)
     for number in range(size):
         app.schedule(f"task-{number}", job.bind(), cron="* * * * *", tz="Europe/Madrid")
-    with app._connection.connected(stack.backend) as engine:
+    with app._connection.connected(stack.backend, HOSTED) as engine:
         sends, cpu = _moments_of_sends(stack), time.process_time()
         engine.scheduler.tick(Deadline(START + SCHEDULER_TIMEOUT))
     assert stack.queues.depth("default").waiting == size
@@ -59,12 +60,12 @@ def parked(size: int) -> Figures:
     """This many parked jobs, due together, and the last tick that can be the first to see them."""
     app = App()
     job, parking, stack = app.job(note), Metered(app), Metered(app, LATENCY)
-    with app._connection.connected(parking.backend):
+    with app._connection.connected(parking.backend, HOSTED):
         app.dispatch_many(job.using(delay=HOUR).bind() for _ in range(size))
     stack.store.records, stack.store.index = parking.store.records, parking.store.index
     assert len(stack.store.records) == size
     stack.clock.sleep(START + HOUR - HORIZON + MINUTE - stack.clock.now())
-    with app._connection.connected(stack.backend) as engine:
+    with app._connection.connected(stack.backend, HOSTED) as engine:
         sends, began, cpu = _moments_of_sends(stack), stack.clock.now(), time.process_time()
         engine.scheduler.tick(Deadline(began + SCHEDULER_TIMEOUT))
     assert stack.queues.depth("default").delayed == size
@@ -81,7 +82,7 @@ def batch(size: int) -> Figures:
     app, called_back = App(), []
     job, stack = app.job(note), Metered(app)
     then = app.job(lambda: called_back.append(True), name="then")
-    with app._connection.connected(stack.backend) as engine:
+    with app._connection.connected(stack.backend, HOSTED) as engine:
         memory, began = peak_memory(), time.process_time()
         batch_id = app.batch((job.bind() for _ in range(size)), then=then.bind()).dispatch()
         sent = time.process_time()

@@ -12,15 +12,15 @@ from msgspec.structs import replace
 
 from stoker import App
 from stoker.backends.aws.log import CloudWatchLog
+from stoker.backends.aws.sharding import ShardedStore, StoredItem
 from stoker.backends.aws.store import attributes_of
-from stoker.backends.base import Record
 from stoker.backends.memory import MemoryStack, MemoryTelemetry, VirtualClock
 from stoker.backends.memory.queues import MemoryQueues
-from stoker.backends.memory.storage import MemoryStore
 from stoker.backends.system import in_threads
 from stoker.engine import Engine
 from stoker.execution.job import Reply
 from stoker.model.events import Event
+from tests.support.table import MemoryTable
 
 SECOND_ZERO = 1_893_456_060
 START = SECOND_ZERO - 30
@@ -41,14 +41,14 @@ class Unlogged(MemoryTelemetry):
         pass
 
 
-class BilledStore(MemoryStore):
+class BilledStore(MemoryTable):
     """Counts write units, by the partition key that takes them in the table or in its index."""
 
     def __init__(self) -> None:
         super().__init__()
         self.write_units = Counter[str]()
 
-    def put(self, record: Record, replacing: str | None) -> bool:
+    def put(self, record: StoredItem, replacing: str | None) -> bool:
         old = self.records.get(record.key)
         landed = super().put(record, replacing)
         self.write_units[record.key] += ceil(max(_size(record), _size(old or record)) / 1024)
@@ -57,11 +57,11 @@ class BilledStore(MemoryStore):
         return landed
 
 
-def _entries(record: Record | None) -> set[tuple[str, str | None]]:
+def _entries(record: StoredItem | None) -> set[tuple[str, str | None]]:
     return {(record.shelf, record.place)} if record and record.shelf else set()
 
 
-def _size(record: Record) -> int:
+def _size(record: StoredItem) -> int:
     attributes = attributes_of(record).items()
     return sum(
         len(f"{name}{value}".encode()) for name, typed in attributes for value in typed.values()
@@ -82,14 +82,15 @@ class Metered:
         self._latency = latency
         self._lock = threading.Lock()
         memory = MemoryStack((), START).backend
+        parallel = in_threads if latency else memory.parallel
         self.backend = replace(
             memory,
             queues=self._meter("queues", self.queues),
-            store=self._meter("store", self.store),
+            store=ShardedStore(self._meter("store", self.store), parallel),
             blobs=self._meter("blobs", memory.blobs),
             clock=self.clock,
-            telemetry=CloudWatchLog("shop") if latency else Unlogged(),
-            parallel=in_threads if latency else memory.parallel,
+            telemetry=CloudWatchLog("shop") if latency else Unlogged(self.clock),
+            parallel=parallel,
         )
 
     def drain(self, engine: Engine) -> None:

@@ -58,6 +58,8 @@ class EngineOptions(Struct, frozen=True, kw_only=True):
     """The timeout and retry settings to use in place of the app's defaults."""
     ignore_maintenance: bool = False
     """Run jobs even while the app is down for maintenance."""
+    hard_kill: bool = True
+    """End the process if a job ignores its timeout. Off inside a host, such as a test runner."""
     watchdog: Watchdog | None = None
 
 
@@ -74,7 +76,8 @@ class Engine:
         options = options or EngineOptions()
         self.registry = registry = registry.with_defaults(options.defaults)
         self._backend, self.clock, clock = backend, backend.clock, backend.clock
-        self._timeouts = timeouts = Timeouts(hard_kill=backend.hard_kill, watchdog=options.watchdog)
+        timeouts = Timeouts(hard_kill=options.hard_kill, watchdog=options.watchdog)
+        self._timeouts = timeouts
         bus = EventBus(registry, backend.telemetry, timeouts)
         by_name: dict[str, Feature] = {}
         features = FeatureSet(registry, by_name)
@@ -102,7 +105,7 @@ class Engine:
         finalizer = Finalizer(
             registry, backend, features, decoder, payloads, follow_ups, deferrals, timeouts, bus
         )
-        admission = Admission(registry, clock, features)
+        admission = Admission(registry, clock, backend.limits, features)
         executor = Executor(
             registry=registry,
             clock=clock,
@@ -118,14 +121,15 @@ class Engine:
         )
 
         # Features, in the order in which they act
-        by_name["unique"] = UniqueFeature(registry, clock, Keys(registry, clock, rows))
+        keys = Keys(registry, clock, backend.limits, rows)
+        by_name["unique"] = UniqueFeature(registry, clock, keys)
         timers = WaitlistTimers(backend, rows, index, publisher)
         waitlists = Waitlists(
             registry, backend, rows, decoder, parking, deferrals, pauses, timers, bus
         )
         by_name["limits"] = LimitsFeature(Limiter(backend, rows, waitlists, bus), waitlists)
         batches = Batches(backend, rows, index)
-        chains = Chains(clock, rows)
+        chains = Chains(clock, backend.limits, rows)
         fan_out = FanOut(backend, rows, bulk)
         workflows = Workflows(registry, backend, rows, payloads, dispatcher, fan_out, chains)
         by_name["workflows"] = WorkflowsFeature(rows, batches, workflows)
@@ -144,7 +148,7 @@ class Engine:
         queues = QueueAdmin(registry, backend, pauses, jobs, dead, bus)
         schedules = ScheduleAdmin(registry, clock, rows, index, pauses)
 
-        ids = WorkflowIds(clock, rows, chains, workflows)
+        ids = WorkflowIds(clock, backend.limits, rows, chains, workflows)
         self.dispatcher = entry_points.Dispatcher(backend, bulk, ids)
         self.executor = entry_points.Executor(backend, executor, timeouts)
         self.scheduler = entry_points.Scheduler(scheduler)

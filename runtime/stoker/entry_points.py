@@ -23,7 +23,7 @@ class Dispatcher:
         self.new_id = backend.token
         self.send = bulk.dispatcher.send
         self.send_many = bulk.send
-        self.transaction_item = bulk.dispatcher.transaction_item
+        self.send_in = bulk.dispatcher.send_in
         self.start_workflow = ids.workflows.start
         self.start_workflow_once = ids.start
         """For a workflow whose id the user chose, so that dispatching it again is harmless."""
@@ -40,7 +40,7 @@ class Executor:
         self.emit = parts.bus.emit
         self.trouble = parts.bus.trouble
         self.tolerating = parts.bus.tolerating
-        self.owns_process = backend.hard_kill
+        self.owns_process = timeouts.owns_process
         """False if the process belongs to a host, such as a test runner, and must not be ended."""
 
     @property
@@ -82,7 +82,8 @@ class Admin:
     ) -> None:
         self.jobs, self.queues, self.schedules, self.batches = jobs, queues, schedules, batches
         self.now = jobs.backend.clock.now
-        self.synchronize_clock = jobs.backend.synchronize_clock
+        self.synchronize_clock = jobs.backend.clock.synchronize
+        self.metrics = jobs.backend.metrics
         self.controls = queues.pauses.current
         self.release_held = jobs.parking.release_held
         """As `queues.release_held`, without waiting for workers to notice that a pause is over."""

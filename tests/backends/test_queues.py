@@ -2,6 +2,7 @@ import pytest
 
 from stoker import StackError
 from stoker.backends.base import Depth, Outgoing
+from stoker.model.times import DAY
 
 
 @pytest.fixture
@@ -61,17 +62,21 @@ def test_a_fifo_group_waits_for_its_head_and_others_do_not(queues):
     assert [delivery.body for delivery in take(queues, "orders.fifo")] == ["a2"]
 
 
-def test_fifo_drops_a_repeated_deduplication_id(queues):
+def test_fifo_drops_a_repeated_deduplication_id(world, queues):
+    if not world.backend.limits.deduplicates:
+        pytest.skip("It does not deduplicate.")
     for _ in range(2):
         assert queues.send("orders.fifo", [fifo("a1", "a")]) == {}
     assert queues.depth("orders.fifo").waiting == 1
 
 
 def test_a_message_received_too_often_is_a_dead_letter_that_names_its_queue(world, queues):
+    if not (dead_letters := world.backend.limits.dead_letters):
+        pytest.skip("It has no dead-letter queues.")
     queues.send("default", [Outgoing(body="x")])
     while take(queues):
         world.skip(31)
-    [letter] = take(queues, "dead")
+    [letter] = take(queues, dead_letters.queue_of("default"))
     assert (letter.body, letter.dead_letter_of) == ("x", "default")
 
 
@@ -80,8 +85,17 @@ def test_a_missing_queue_is_named(queues):
         queues.send("nowhere", [Outgoing(body="x")])
 
 
-def test_the_time_is_that_by_which_messages_are_dated(queues):
-    earliest, _ = queues.time()
+def test_the_time_is_that_by_which_messages_are_dated(world, queues):
+    earliest, _ = world.backend.clock.bounds()
     queues.send("default", [Outgoing(body="x")])
-    _, latest = queues.time()
+    _, latest = world.backend.clock.bounds()
     assert earliest <= take(queues)[0].sent <= latest
+
+
+def test_the_declared_limits_can_be_used_in_full(world, queues):
+    limits = world.backend.limits
+    entries, delay = min(limits.batch_entries, 500), int(min(limits.delay, 100 * DAY))
+    assert queues.send("default", [Outgoing(body="x", delay=delay)] * entries) == {}
+    assert queues.send("high", [Outgoing(body="x" * min(limits.message_bytes, 2**22))]) == {}
+    queues.hide(take(queues, "high")[0], int(min(limits.hide, 100 * DAY)))
+    assert (queues.depth("default").delayed, queues.depth("high").in_flight) == (entries, 1)

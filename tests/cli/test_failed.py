@@ -155,7 +155,7 @@ def test_ten_thousand_are_listed_by_pages_newest_first(stoker, jobs):
         table = stoker("failed", "list")
     assert table.stdout.count("flaky") == 50
     assert "newest 50" in table.stderr
-    assert calls == {"store.places": 32, "store.get_many": 5}
+    assert calls == {"store.list": 1, "store.get_many": 5}
 
 
 def test_an_interrupted_retry_of_ten_thousand_loses_none(stoker, jobs, flaky, broken, ran):

@@ -87,7 +87,7 @@ def test_a_delay_counts_from_the_right_time(app, services, machine, note):
 
 def test_a_correction_ends_when_the_clock_is_put_right(services, machine):
     ports = aws.connect(services.stack)
-    ports.synchronize_clock()
+    ports.clock.synchronize()
     assert ports.clock.now() == pytest.approx(time.time(), abs=30)
     machine.error = 0
     before = time.time()

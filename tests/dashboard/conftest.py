@@ -1,5 +1,6 @@
 import pytest
 
+from stoker.backends.aws.metrics import CloudWatchMetrics
 from stoker.dashboard import create
 from tests.dashboard.support import TOKEN, QuietCloudWatch, Visitor, make_shop
 
@@ -21,6 +22,7 @@ def cloudwatch():
 
 @pytest.fixture
 def web(jobs, cloudwatch):
+    jobs.engine.admin.metrics = CloudWatchMetrics(cloudwatch)
     web = create(jobs.engine, cloudwatch, TOKEN)
     web.testing = True
     return web

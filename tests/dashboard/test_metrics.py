@@ -2,8 +2,9 @@ import pytest
 from botocore.exceptions import ClientError
 
 from stoker.backends.aws.log import NAMESPACE, embedded_metrics
+from stoker.backends.aws.metrics import CloudWatchMetrics
 from stoker.dashboard import charts, create, formats
-from stoker.dashboard.metrics import WINDOWS, Metrics
+from stoker.dashboard.metrics import WINDOWS, MetricsCache
 from stoker.telemetry.log import line_for
 from tests.dashboard.support import TOKEN, Visitor
 from tests.support.local import local_stack
@@ -74,7 +75,8 @@ def test_a_cloudwatch_failure_costs_only_the_charts(cloudwatch, visitor):
 
 
 def test_many_queues_stay_within_the_limit_of_a_call(jobs, cloudwatch):
-    Metrics(cloudwatch, [f"q{n}" for n in range(60)], jobs.stack.clock).read(WINDOWS["7d"])
+    queues = [f"q{n}" for n in range(60)]
+    MetricsCache(CloudWatchMetrics(cloudwatch), queues, jobs.stack.clock).read(WINDOWS["7d"])
     assert [len(request["MetricDataQueries"]) for request in cloudwatch.requests] == [500, 40]
 
 

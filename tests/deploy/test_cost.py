@@ -64,7 +64,7 @@ def meter(monkeypatch):
     def put(landed, record, replacing=None):
         if is_its_own(record.key):
             used["writes"] += ceil((len(record.data) + OVERHEAD) / 1024)
-            before, after = places.get(record.key), record.shelf and (record.shelf, record.place)
+            before, after = places.get(record.key), record.listing
             if landed and before != after:
                 used["writes"] += bool(before) + bool(after)
                 places[record.key] = after

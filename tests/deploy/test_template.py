@@ -5,10 +5,10 @@ from math import nan
 
 import pytest
 
+from stoker.backends.aws.limits import RETENTION
 from stoker.backends.aws.log import NAMESPACE, STACK_WIDE
 from stoker.backends.aws.table import Item
 from stoker.deploy.template import Template
-from stoker.model.quotas import RETENTION
 from tests.deploy.permissions import QUEUES, TEMPLATE, grants
 from tests.deploy.support import ROOT
 

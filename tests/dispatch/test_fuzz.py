@@ -119,7 +119,9 @@ def check(body, queue):
         jobs.finish(within=3_600)
     assert [f"{t.doing}: {t.exception!r}" for t in jobs.events(events.Trouble)] == []
     rows = jobs.stack.store.records.values()
-    assert jobs.events(ENDS) or any(row.shelf and "parked" in row.shelf for row in rows)
+    assert jobs.events(ENDS) or any(
+        row.listing and row.listing.partition == "parked" for row in rows
+    )
     assert not any(queue.messages for queue in jobs.stack.queues.queues.values())
     for line in filter(None, map(line_for, jobs.events(events.Event))):
         assert len(json.dumps(line.fields, allow_nan=False)) < 100_000

@@ -6,7 +6,8 @@ from stoker.backends.memory.queues import MemoryQueue
 from stoker.engine import Engine
 from stoker.model.events import Trouble
 from stoker.model.times import DAY, HOUR, MINUTE
-from tests.support.meddling import another_process, counting, deliver, intercepting, receive
+from stoker.testing.driver import HOSTED
+from tests.support.meddling import another_process, deliver, intercepting, receive
 
 HOLDS = {
     "down": (lambda queues: queues.down(), lambda queues: queues.up()),
@@ -29,7 +30,7 @@ def app():
 def deploy(jobs, queue):
     """Replace the app with one whose job uses another queue."""
     jobs.stack.queues.queues.setdefault(queue, MemoryQueue(queue))
-    jobs.engine = Engine(mailer(queue).registry, jobs.stack.backend)
+    jobs.engine = Engine(mailer(queue)._registry, jobs.stack.backend, HOSTED)
 
 
 def hold_a_job(jobs):
@@ -46,9 +47,14 @@ def waiting(jobs):
 
 def queries_of_a_tick(jobs):
     jobs.stack.clock.sleep(MINUTE)
-    with counting(jobs) as calls:
+    partitions = []
+
+    def note(name, *args):
+        partitions.extend(args[0].partitions if name == "store.list" else ())
+
+    with intercepting(jobs, note):
         jobs.tick()
-    return calls["store.places"]
+    return len(partitions)
 
 
 @pytest.mark.parametrize("new_queue", ["email", "default"], ids=["renamed", "removed"])
@@ -148,8 +154,7 @@ def test_a_job_that_a_stalled_worker_holds_late_still_runs(jobs, hold, let_go, s
     assert jobs.job(job_id).state == "succeeded"
 
 
-def test_a_search_that_is_stopped_goes_on_in_the_next_tick(jobs, monkeypatch):
-    monkeypatch.setattr("stoker.dispatch.held_queues._PAGE", 1)
+def test_a_search_that_is_stopped_goes_on_in_the_next_tick(jobs):
     jobs.engine.admin.queues.down()
     ids = {hold_a_job(jobs) for _ in range(5)}
     deploy(jobs, "email")
@@ -159,10 +164,10 @@ def test_a_search_that_is_stopped_goes_on_in_the_next_tick(jobs, monkeypatch):
 
 
 def test_held_jobs_are_released_though_the_search_is_refused(jobs, monkeypatch):
-    def refuse(**options):
+    def refuse(prefix, cursor):
         raise StackError("AWS answered AccessDeniedException.")
 
-    monkeypatch.setattr(jobs.stack.store, "shelves", refuse)
+    monkeypatch.setattr(jobs.stack.store, "partitions", refuse)
     jobs.engine.admin.queues.down()
     job_id = hold_a_job(jobs)
     jobs.engine.admin.queues.up()

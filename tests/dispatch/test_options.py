@@ -13,6 +13,7 @@ from stoker.backends.base import Outgoing
 from stoker.events import JobSucceeded
 from stoker.telemetry.log import line_for
 from stoker.testing import harness
+from stoker.testing.driver import HOSTED
 from tests.support.dispatching import waiting
 
 TEXTS = ["plain", "two words", "東京 🦊", "a\nb\0", "x" * 1024, "x" * 1023 + "y", "../#?", "~", " "]
@@ -219,7 +220,7 @@ def test_a_producer_dispatches_by_name_without_the_jobs_code(app, jobs):
     def charge(customer: int, amount: Decimal, job: str = ""): ...
 
     producer = App()
-    with producer._connection.connected(jobs.stack.backend):
+    with producer._connection.connected(jobs.stack.backend, HOSTED):
         call = producer.call("charge", customer=1, amount=Decimal("0.10"), job="j")
         call.using(delay=86_400).dispatch()
         producer.call("charge", customer="x", amount=1).dispatch()

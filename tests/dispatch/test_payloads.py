@@ -3,8 +3,9 @@ from datetime import timedelta
 import pytest
 
 from stoker import DispatchError, InvalidCall, Retry, context
+from stoker.backends.aws.limits import MESSAGE_BYTES
 from stoker.model.events import Trouble
-from stoker.model.quotas import MESSAGE_BYTES, NESTING, PAYLOAD_BYTES
+from stoker.model.quotas import NESTING, PAYLOAD_BYTES
 from tests.support.dispatching import requests_to, waiting, work
 from tests.support.local import local_stack
 

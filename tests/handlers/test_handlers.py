@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from stoker import ConfigError, Fail, Retry
 from stoker.backends.aws.log import CloudWatchLog
 from stoker.handlers import queue_handler, schedule_handler
+from stoker.testing.driver import HOSTED
 
 SECRET = "4242-4242"
 
@@ -78,7 +79,9 @@ def logs(app, jobs, capfd):
         lines.extend(map(json.loads, filter(None, capfd.readouterr().out.splitlines())))
         return lines
 
-    with app._connection.connected(replace(jobs.stack.backend, telemetry=CloudWatchLog("shop"))):
+    with app._connection.connected(
+        replace(jobs.stack.backend, telemetry=CloudWatchLog("shop")), HOSTED
+    ):
         yield read
 
 

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
-from msgspec.structs import replace
 from sqlalchemy import create_engine, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
@@ -122,7 +121,7 @@ def test_a_worker_also_ends_a_transaction_that_began_at_import(app, database, en
     session.execute(text("select 1"))
     stack = MemoryStack(app._registry.queues, START.timestamp())
     with (
-        app._connection.connected(replace(stack.backend, hard_kill=True)) as worker,
+        app._connection.connected(stack.backend) as worker,
         ExitStack() as exits,
     ):
         app.job(lambda: session.execute(text(insert("uncommitted"))), name="a").dispatch()

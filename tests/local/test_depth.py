@@ -6,8 +6,9 @@ import sys
 import pytest
 from botocore.exceptions import ClientError
 
+from stoker.backends.aws.sharding import StoredItem
 from stoker.backends.aws.store import attributes_of
-from stoker.backends.base import Depth, Outgoing, Record
+from stoker.backends.base import Depth, Outgoing
 from stoker.local import dynamodb, moto_state
 from stoker.local.server import MotoApp
 from stoker.local.services import Services
@@ -47,7 +48,7 @@ def work_of(monkeypatch):
 
 
 def listed(key, place, shelf="recent"):
-    return Record(key=key, version="1", data="{}", shelf=shelf, place=place)
+    return StoredItem(key=key, version="1", data="{}", shelf=shelf, place=place)
 
 
 def places(store, shelf="recent", after="0", before="a", newest_first=False, most=100):
@@ -73,7 +74,7 @@ def test_sqs_requests_do_not_slow_as_a_queue_grows(services, work_of, queue):
 
 
 def test_dynamodb_requests_do_not_slow_as_the_table_grows(services, work_of):
-    store, numbers = services.backend().store, iter(range(100))
+    store, numbers = services.backend().store.table, iter(range(100))
 
     def fill(rows):
         for row in rows:
@@ -94,7 +95,7 @@ def test_dynamodb_requests_do_not_slow_as_the_table_grows(services, work_of):
 
 
 def test_the_index_follows_every_kind_of_write(services):
-    store, client = services.backend().store, services.stack.client("dynamodb", 60)
+    store, client = services.backend().store.table, services.stack.client("dynamodb", 60)
     for key in "123":
         store.put(listed(key, key), None)
     assert places(store) == ["1", "2", "3"]
@@ -123,7 +124,7 @@ def test_pages_of_a_query_hold_each_entry_once_and_in_order(services, forward):
     order = random.Random(1).sample(range(20), 20)
     for row in order:
         dynamodb.table().put_item(attributes_of(listed(f"row-{row}", f"{row:02}")))
-    model = services.backend().store.model
+    model = services.backend().store.table.model
     found = model.shelves.query(
         "recent", model.place.between("03", "16"), scan_index_forward=forward, page_size=4
     )

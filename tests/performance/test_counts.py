@@ -7,6 +7,7 @@ import pytest
 from benchmarks import loads
 from benchmarks.meter import Metered
 from stoker import App
+from stoker.testing.driver import HOSTED
 
 PARTITION_WRITES = 1_000
 JOBS_A_SECOND = 10_000
@@ -15,7 +16,7 @@ JOBS_A_SECOND = 10_000
 def run(jobs, **options):
     app = App()
     job, stack = app.job(loads.note, **options), Metered(app)
-    with app._connection.connected(stack.backend) as engine:
+    with app._connection.connected(stack.backend, HOSTED) as engine:
         app.dispatch_many(job.bind(str(number)) for number in range(jobs))
         stack.drain(engine)
     return stack
@@ -29,7 +30,7 @@ def test_a_success_takes_three_write_units_whatever_its_payload(size, calls):
 def test_a_long_id_and_group_still_take_three_write_units():
     app = App()
     job, stack = app.job(loads.note, name="n" * 60), Metered(app)
-    with app._connection.connected(stack.backend) as engine:
+    with app._connection.connected(stack.backend, HOSTED) as engine:
         job.using(id="i" * 100, group="g" * 100).dispatch()
         stack.drain(engine)
     assert stack.store.write_units.total() == 3
@@ -45,7 +46,7 @@ def test_no_key_fills_its_partition_at_ten_thousand_jobs_a_second(options):
 def test_the_controls_are_read_once_in_five_seconds():
     app = App()
     job, stack = app.job(loads.note), Metered(app)
-    with app._connection.connected(stack.backend) as engine:
+    with app._connection.connected(stack.backend, HOSTED) as engine:
         for _ in range(20):
             job.dispatch()
             stack.drain(engine)

@@ -3,7 +3,7 @@
 from math import inf
 
 from stoker import Fail, Release, Skip
-from stoker.model.quotas import MAX_AGE
+from stoker.backends.aws.limits import LIMITS
 from stoker.model.times import DAY
 from tests.simulation import app
 
@@ -83,7 +83,7 @@ def _failure(oracle, job, row):
         if "Retry this one" in row.fault.message:
             return row.generation and job.call.queue.endswith(".fifo") and "as its key is taken"
         waits_long = job.call.kind == "patient" or bool(last and last.raised is Release)
-        waits_long |= oracle.world.time > job.began + MAX_AGE - DAY
+        waits_long |= oracle.world.time > job.began + LIMITS.longest_wait - DAY
         return job.call.queue.endswith(".fifo") and waits_long and "as FIFO cannot wait"
     cause = "of its payload" if job.victims else "out of tries"
     return len(job.current_attempts()) + job.harms >= app.TRIES and cause

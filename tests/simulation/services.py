@@ -5,10 +5,10 @@ from copy import copy
 
 import msgspec
 
+from stoker.backends.aws.limits import RETENTION
 from stoker.backends.memory.queues import MemoryQueues
 from stoker.backends.memory.storage import MemoryStore
 from stoker.model.names import is_fifo
-from stoker.model.quotas import RETENTION
 from stoker.model.times import DAY
 from stoker.registry import DEAD_QUEUES
 from tests.simulation.app import QUEUES

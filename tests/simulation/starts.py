@@ -3,7 +3,7 @@
 from math import inf
 
 from stoker import Release
-from stoker.model.quotas import MEMORY
+from stoker.backends.aws.limits import LIMITS
 from stoker.model.times import DAY, MINUTE
 from stoker.storage.pauses import FRESH
 from tests.simulation import app
@@ -151,7 +151,7 @@ def _debounced(oracle, job, attempt):
     for later in (other for other in others if other.began > job.first_write + tolerance):
         if later.sent_cleanly and not later.cancel_asked and later.returned < due - tolerance:
             return f"a debounced call ran though {later} replaced it"
-        remembered = (a for a in later.attempts if attempt.began < a.began + MEMORY - DAY)
+        remembered = (a for a in later.attempts if attempt.began < a.began + LIMITS.retention - DAY)
         if any(a.began < attempt.invocation.began and not a.generation for a in remembered):
             return f"an old debounced call ran after {later}"
     return None

@@ -6,9 +6,10 @@ from contextlib import contextmanager, suppress
 from stoker import StackError
 from stoker.engine import Engine
 from stoker.execution.job import Reply
+from stoker.testing.driver import HOSTED
 
 CALLS = {
-    "store": ("get", "get_many", "put", "delete", "mark", "places"),
+    "store": ("get", "get_many", "put", "delete", "mark", "list", "count"),
     "queues": ("send", "hide"),
     "blobs": ("put", "get", "delete", "listing"),
 }
@@ -88,7 +89,7 @@ def deliver(jobs, delivery, engine=None, **options):
 
 
 def another_process(jobs):
-    return Engine(jobs.engine.registry, jobs.stack.backend)
+    return Engine(jobs.engine.registry, jobs.stack.backend, HOSTED)
 
 
 @contextmanager

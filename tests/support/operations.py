@@ -4,15 +4,19 @@ import json
 import subprocess
 import sys
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from stoker import App, Fail
 from stoker.backends import aws
 from stoker.cli.root import stoker as root
+from stoker.cli.session import Session
+from stoker.testing.driver import HOSTED
 from tests.support import shop as shop_module
 from tests.support.local import eventually, local_stack
 
@@ -75,6 +79,17 @@ def stoker(app, jobs, monkeypatch):
     module.app = app
     monkeypatch.setitem(sys.modules, "operated", module)
     monkeypatch.setattr(aws, "connect", lambda stack: jobs.stack.backend)
+    # The command runs inside pytest, whose process it must neither watch nor end.
+    connect = Session.connect
+
+    def connect_hosted(session, backend, options=HOSTED):
+        return connect(session, backend, replace(options, hard_kill=False))
+
+    monkeypatch.setattr(Session, "connect", connect_hosted)
+    for command in ("work", "schedule"):
+        monkeypatch.setattr(
+            import_module(f"stoker.cli.{command}"), "start_watchdog", lambda _: None
+        )
     return Command()
 
 

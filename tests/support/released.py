@@ -43,10 +43,13 @@ def connect_released(app, backend):
 
 
 def released_ports(backend):
-    """Today's back end behind the interface that the released engine expects."""
+    """Today's back end behind the interface that the released engine expects.
+
+    Its store must be the AWS back end's: see `put_on_a_table`.
+    """
     return released("ports").Ports(
         queues=backend.queues,
-        store=backend.store,
+        store=backend.store.table,
         blobs=backend.blobs,
         clock=backend.clock,
         telemetry=backend.telemetry,

@@ -15,10 +15,10 @@ from tests.upgrade.shop import define, stop_in_every_state
 RELEASED_STACK = Path(__file__).with_name(f"stack-{COMMIT}.json.gz")
 
 
-def dump(stack):
+def dump(stack, item=lambda record: record):
     return {
         "time": stack.clock.now(),
-        "items": to_builtins(list(stack.store.records.values())),
+        "items": [_attributes(item(record)) for record in stack.store.records.values()],
         "objects": {key: [data.decode(), at] for key, (data, at) in stack.blobs.objects.items()},
         "queues": {
             name: to_builtins(list(queue.messages.values()))
@@ -41,6 +41,10 @@ def load(snapshot, stack, *, record, outgoing):
             message.sent, message.receives = saved["sent"], saved["receives"]
             message.source = saved["source"]
             queue.show_at(message, saved["visible"])
+
+
+def _attributes(item):
+    return {name: value for name, value in to_builtins(item).items() if name != "listing"}
 
 
 def read(path):

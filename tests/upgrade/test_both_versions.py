@@ -6,8 +6,10 @@ from random import Random
 import pytest
 
 import stoker
-from stoker.testing import harness
+from stoker.backends.memory import MemoryStack
+from stoker.testing.driver import HOSTED, START
 from tests.support.released import connect_released, released, released_engine
+from tests.support.table import put_on_a_table
 from tests.upgrade.shop import BIG, define
 
 
@@ -15,7 +17,11 @@ from tests.upgrade.shop import BIG, define
 def test_each_job_runs_once_whichever_version_gets_it(seed):
     random, new, old = Random(seed), define(stoker), define(released())
     old.ran = new.ran
-    with harness(new.app) as jobs, connect_released(old.app, jobs.stack.backend):
+    stack = put_on_a_table(MemoryStack(new.app._registry.queues, START.timestamp()))
+    with (
+        new.app._connection.connected(stack.backend, HOSTED) as engine,
+        connect_released(old.app, stack.backend),
+    ):
         shop = random.choice([new, old])
         app, plain = shop.app, shop.plain
         members = [shop.locked.bind(f"member {n}") for n in range(5)] + [plain.bind("big", BIG)]
@@ -24,8 +30,8 @@ def test_each_job_runs_once_whichever_version_gets_it(seed):
         app.chain(*links, plain.using(delay=3_600).bind("last", BIG), **named).dispatch()
         app.dispatch_many(shop.slow.bind(f"rate {n}") for n in range(5))
 
-        queues = jobs.stack.queues
-        engines = [jobs.engine, released_engine(old.app, jobs.stack.backend)]
+        queues = stack.queues
+        engines = [engine, released_engine(old.app, stack.backend)]
         for _ in range(300):
             random.choice(engines).scheduler.tick(max_sleep=0)
             while deliveries := queues.receive("default", most=1, wait=60, hide=720):
@@ -35,5 +41,5 @@ def test_each_job_runs_once_whichever_version_gets_it(seed):
                 break
 
     assert Counter(Counter(new.ran).values()) == {1: 14}
-    logged = {type(event).__name__ for event in jobs.stack.telemetry.events}
+    logged = {type(event).__name__ for event in stack.telemetry.events}
     assert not logged & {"Trouble", "JobFailed", "JobRetrying"}

@@ -4,7 +4,8 @@ import pytest
 
 from stoker import Debounce, current_attempt, rate_limit, without_overlapping
 from stoker.admin.jobs import Filter
-from stoker.backends.base import Outgoing, Record
+from stoker.backends.base import Outgoing
+from tests.support.table import from_item
 
 TOKEN = "85ddb1fdd1030b696faa4af76dda2439"
 
@@ -108,7 +109,7 @@ def define(app, ran, attempts):
 @pytest.fixture
 def store(jobs):
     def store(key, data, **fields):
-        jobs.stack.store.put(Record(key=key, version="old", data=data, **fields), None)
+        jobs.stack.store.put(from_item(key=key, version="old", data=data, **fields), None)
 
     return store
 

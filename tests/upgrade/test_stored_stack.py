@@ -2,10 +2,18 @@
 
 from collections import Counter
 
+import msgspec
+import pytest
+
 import stoker
-from stoker.backends.base import Outgoing, Record
+from stoker.backends.aws.sharding import to_item
+from stoker.backends.base import Outgoing
+from stoker.model.row import Row
+from stoker.storage.payloads import Payloads
+from stoker.storage.rows import Rows
 from stoker.testing import harness
 from tests.support.released import released
+from tests.support.table import from_item
 from tests.upgrade import snapshot
 from tests.upgrade.shop import BIG, DAY, WIDE, define, queue_admin, stop_in_every_state
 
@@ -19,6 +27,11 @@ EVERYTHING = [
     *(*(f"member {n}" for n in range(120)), "then", "finally"),
     *("good member", "bad member", "then, after a retry"),
 ]
+
+
+@pytest.fixture
+def stoker_app():
+    return stoker.App()
 
 
 def finish(shop, jobs):
@@ -48,16 +61,27 @@ def check(ran, jobs):
 def test_this_version_finishes_the_stack_that_the_released_one_stored():
     shop, stored = define(stoker), snapshot.read(snapshot.RELEASED_STACK)
     with harness(shop.app) as jobs:
-        snapshot.load(stored, jobs.stack, record=Record, outgoing=Outgoing)
+        snapshot.load(stored, jobs.stack, record=from_item, outgoing=Outgoing)
         finish(shop, jobs)
         check(stored["ran"] + shop.ran, jobs)
+
+
+def test_every_row_gets_the_index_keys_and_the_expiry_that_the_released_version_gave_it(jobs):
+    items = snapshot.read(snapshot.RELEASED_STACK)["items"]
+    kinds = {kind.kind: kind for kind in Row.__subclasses__()}
+    rows = Rows(jobs.stack.backend, Payloads(jobs.stack.backend))
+    for old in items:
+        row = msgspec.json.decode(old["data"], type=kinds[old["key"].partition(":")[0]])
+        new = to_item(rows.record(old["key"], row))
+        assert (new.shelf, new.place) == (old["shelf"], old["place"])
+        assert new.expires == old["expires"] or row.kind == "limit"  # Its rule has changed since.
 
 
 def test_after_a_rollback_the_released_version_finishes_what_this_one_stored():
     new, old, ports = define(stoker), define(released()), released("ports")
     with harness(new.app) as jobs:
         stop_in_every_state(new, jobs)
-        stored = snapshot.dump(jobs.stack)
+        stored = snapshot.dump(jobs.stack, to_item)
     with released("testing").harness(old.app) as jobs:
         snapshot.load(stored, jobs.stack, record=ports.Record, outgoing=ports.Outgoing)
         finish(old, jobs)

@@ -5,7 +5,6 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from msgspec.structs import replace
 
 from stoker import ConfigError, StackError
 from stoker.backends.base import Depth
@@ -54,7 +53,7 @@ def container(app, jobs, monkeypatch):
         raise Ended
 
     monkeypatch.setattr(invocation, "exit_at_once", end)
-    monkeypatch.setattr(jobs.engine, "ports", replace(jobs.stack.backend, hard_kill=True))
+    monkeypatch.setattr(jobs.engine.executor, "owns_process", True)
 
 
 @pytest.mark.parametrize(

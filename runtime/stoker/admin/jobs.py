@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.admin.cancellation import Cancellation, as_cancelled
-from stoker.backends.base import Backend
+from stoker.backends.base import Backend, Page
 from stoker.dispatch.parking import Parking
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.features.workflows.batches import batch_stop
@@ -19,8 +19,7 @@ from stoker.model.plans import Membership
 from stoker.model.quotas import PAYLOAD_BYTES
 from stoker.model.times import MINUTE
 from stoker.registry import Registry
-from stoker.storage.index import Index, Page, chunks
-from stoker.storage.index_keys import LAST, just_after
+from stoker.storage.index import Index, chunks, just_after
 from stoker.storage.payloads import Payloads
 from stoker.storage.rows import Rows, Versioned
 
@@ -88,7 +87,7 @@ class JobAdmin(Struct):
         """In order of time, and then those that are due later."""
         present, index = self._present(), self._partitions(wanted)
         cutoff = wanted.finished_before if wanted.state == "failed" else None
-        before = LAST if PARKED not in index else just_after(present)
+        before = None if PARKED not in index else just_after(present)
         before = before if cutoff is None else just_after(max(cutoff, 0))
         rows = self.index.each(JobRow, index, before=before, newest_first=newest_first)
         yield from filter(wanted.admits, takewhile(wanted.reaches, rows) if newest_first else rows)

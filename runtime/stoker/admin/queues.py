@@ -100,11 +100,11 @@ class QueueAdmin(Struct):
     def clear(self, queue: str) -> Iterator[None]:
         """Cancel every job that is waiting on a queue, yielding once for each.
 
-        A message that SQS is delaying is out of reach, and is cancelled when it arrives.
+        A message that is still delayed is out of reach, and is cancelled when it arrives.
         """
         self.registry.check_queue(queue)
         # Waiting for `began` to pass spares every job that is dispatched after the command.
-        earliest, began = self.backend.queues.time()
+        earliest, began = self.backend.clock.bounds()
         self.backend.clock.sleep(began - earliest)
         self.pauses.change(lambda c: replace(c, cleared=c.cleared | {queue: began}))
         yield from self._drain(queue, began)
@@ -136,7 +136,7 @@ class QueueAdmin(Struct):
         # Each cancelled job adds a wake-up. Far more than that, and a producer is keeping pace.
         patience = 2 * queues.depth(queue).waiting + 100
         try:
-            while patience > 0 and (batch := queues.receive(queue, most=10, wait=1, hide=60)):
+            while patience > 0 and (batch := self.dead_letters.receive(queue, wait=1, hide=60)):
                 old = [d for d in batch if d.sent <= began and WAKE_UP not in d.attributes]
                 results = self.backend.parallel(self._cancel, old)
                 errors += [result for result in results if isinstance(result, StackError)]
@@ -162,4 +162,4 @@ class QueueAdmin(Struct):
             self.backend.queues.hide(delivery, 0)
 
     def _until(self, seconds: float | None) -> float:
-        return FOREVER if seconds is None else min(self.backend.queues.time()) + seconds
+        return FOREVER if seconds is None else min(self.backend.clock.bounds()) + seconds

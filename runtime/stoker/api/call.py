@@ -45,7 +45,9 @@ class Call(Dispatchable):
         If the transaction commits, the next tick sends the job. If it does not, there is no job.
         """
         require_tracked(self._connection, self.job, "a transaction item")
-        return self._connection.engine.dispatcher.transaction_item(self.outgoing())
+        items: list[dict[str, Any]] = []
+        self._connection.engine.dispatcher.send_in(items, self.outgoing())
+        return items[0]
 
     def plan(self) -> CallPlan:
         require_tracked(self._connection, self.job, "a workflow or a schedule")

@@ -1,11 +1,16 @@
-"""All that the engine asks of the world. Adapters raise `StackError` when they cannot answer."""
+"""The interface that a back end implements: all that the engine needs from outside its process.
 
-from collections.abc import Callable, Mapping, Sequence
+Any method raises `StackError` if the back end cannot answer. tests/backends/ is the contract.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
+from stoker.backends.limits import Limits
+from stoker.model.row import Listing
 from stoker.telemetry.bus import Telemetry
 
 T = TypeVar("T")
@@ -13,7 +18,7 @@ R = TypeVar("R")
 
 
 class Delivery(Struct, frozen=True, kw_only=True):
-    """One arrival of a message."""
+    """A message as it was received. One message can be delivered many times."""
 
     queue: str
     message_id: str
@@ -25,11 +30,13 @@ class Delivery(Struct, frozen=True, kw_only=True):
     receipt: str | None = None
     """None if no queue made this delivery, as for a task run inline."""
     address: str = ""
-    """The adapter's own name for the queue."""
+    """The back end's own name for the queue."""
     dead_letter_of: str | None = None
 
 
 class Outgoing(Struct, frozen=True, kw_only=True):
+    """A message to be sent."""
+
     body: str
     delay: int = 0
     group: str | None = None
@@ -38,111 +45,193 @@ class Outgoing(Struct, frozen=True, kw_only=True):
 
 
 class Depth(Struct, frozen=True):
+    """Roughly how many messages a queue holds."""
+
     waiting: int
     in_flight: int
     delayed: int
 
 
 class Queues(Protocol):
-    def send(self, queue: str, entries: Sequence[Outgoing]) -> Mapping[int, str]:
-        """Send one legal batch. Returns why each rejected entry was, by its position."""
+    """Named queues, which deliver each message at least once."""
 
-    def receive(self, queue: str, *, most: int, wait: int, hide: int) -> list[Delivery]: ...
+    def send(self, queue: str, entries: Sequence[Outgoing]) -> Mapping[int, str]:
+        """Send one batch within the limits. Returns the reason for each rejection, by position."""
+
+    def receive(self, queue: str, *, most: int, wait: int, hide: int) -> list[Delivery]:
+        """Take up to `most` messages and hide them. Waits up to `wait` seconds for the first."""
 
     def hide(self, delivery: Delivery, seconds: int) -> None:
-        """Make the message come again after this long."""
+        """Have the message delivered again after this long. May raise `StaleReceipt`."""
 
-    def delete(self, delivery: Delivery) -> None: ...
+    def delete(self, delivery: Delivery) -> None:
+        """Acknowledge a delivery, so that its message is not delivered again."""
 
-    def depth(self, queue: str) -> Depth: ...
-
-    def time(self) -> tuple[float, float]:
-        """The earliest and the latest that it can now be, by the clock that dates messages."""
+    def depth(self, queue: str) -> Depth:
+        """Count a queue's messages."""
 
 
 class Record(Struct, frozen=True, kw_only=True):
+    """A serialized row."""
+
     key: str
     version: str
     data: str
-    shelf: str | None = None
-    place: str | None = None
+    listing: Listing | None = None
+    """Where the index lists it. The engine only writes this, so a read may leave it out."""
     expires: int | None = None
+    """When it may be purged. The engine ignores an expired record that is still there."""
     marks: frozenset[str] = frozenset()
 
 
-class Store(Protocol):
-    """Reads by key are consistent. Listings may lag."""
+class Position(NamedTuple):
+    """Where a record sorts in the index: by time, to the microsecond, and then by key."""
 
-    def get(self, key: str) -> Record | None: ...
+    at: float
+    key: str
 
-    def get_many(self, keys: Sequence[str]) -> list[Record]:
-        """Those that exist of up to 100 keys, in any order."""
+    @classmethod
+    def of(cls, listing: Listing, key: str) -> "Position":
+        """The position of a record that has this listing."""
+        return cls(round(listing.at, 6), key)
 
-    def put(self, record: Record, replacing: str | None) -> bool:
-        """Write if the row has that version, or is absent for None.
 
-        The record's own version is accepted too, so repeating a write that landed is harmless.
-        """
+class Query(Struct, frozen=True):
+    """The records of some index partitions that lie strictly between two positions."""
+
+    partitions: Sequence[str]
+    after: Position | None = None
+    before: Position | None = None
+    newest_first: bool = False
+
+
+class Page(Struct, Generic[T], frozen=True):
+    """One part of a long list."""
+
+    items: list[T]
+    cursor: str | None
+    """Pass it back for the next page. None on the last."""
+
+
+class Records(Protocol):
+    """Versioned records, by key. A read sees every write that came before it."""
+
+    def get(self, key: str) -> Record | None:
+        """Read one record."""
+
+    def get_many(self, keys: Sequence[str]) -> Sequence[Record]:
+        """Read the records that exist for these distinct keys, in any order."""
 
     def delete(self, key: str, version: str) -> bool:
-        """Delete if the row has that version. True if it is gone."""
+        """Delete a record if it has that version. True if it is gone."""
 
     def mark(self, key: str, mark: str) -> Record | None:
-        """Add to an existing row's marks, leaving its version. Returns the row as it then is."""
+        """Add to an existing record's marks, and return it. Its version does not change."""
 
-    def places(
-        self, shelf: str, *, after: str, before: str, newest_first: bool, most: int
-    ) -> list[str]:
-        """The places on a shelf that sort strictly between two bounds."""
 
-    def shelves(self, *, after: str | None, most: int) -> list[str]:
-        """Some shelves that have rows, following `after` in the store's own order.
+class Store(Records, Protocol):
+    """Records, and an index that lists them by partition and time. The index may lag."""
 
-        It reads at most `most` entries of the index. Only an empty list marks the end.
+    def put(self, record: Record, replacing: str | None) -> bool:
+        """Write a record if the stored one has that version, or is absent for None.
+
+        The record's own version is accepted too, so repeating a successful write is harmless.
         """
 
-    def as_transaction_item(self, record: Record) -> dict[str, Any]:
-        """The creation of a row, as one item of the caller's own transaction."""
+    def create_in(self, transaction: Any, record: Record) -> None:
+        """Create a record as part of the caller's own transaction, if and when that commits.
+
+        Each back end says what a transaction is: a connection, or a list of pending writes.
+        """
+
+    def list(self, query: Query, *, page_size: int) -> Iterator[Position]:
+        """Every match, in order. It reads `page_size` at a time, as the caller advances."""
+
+    def count(self, query: Query, *, most: int) -> int:
+        """Count the matches, up to `most`."""
+
+    def partitions(self, prefix: str, cursor: str | None) -> Page[str]:
+        """The partitions with this prefix that have records. Pages may be empty, or overlap."""
+
+    def purge(self, now: float) -> int:
+        """Delete some expired records, and say how many. Each tick calls it until it returns 0."""
 
 
 class Blobs(Protocol):
-    def put(self, key: str, data: bytes) -> None: ...
+    """Objects that are too large for a message or a record."""
+
+    def put(self, key: str, data: bytes) -> None:
+        """Store an object."""
 
     def get(self, key: str, *, most: int) -> bytes | None:
-        """At most this many bytes of an object, or None if there is none."""
+        """Read at most this many bytes of an object. None if it does not exist."""
 
     def copy(self, source: str, target: str) -> bool:
-        """Copy an object without downloading it. False if there is none to copy."""
+        """Copy an object without downloading it. False if it does not exist."""
 
-    def delete(self, key: str) -> None: ...
+    def delete(self, key: str) -> None:
+        """Delete an object, if it exists."""
 
     def listing(self, *, after: str, most: int) -> list[tuple[str, float]]:
-        """Keys in order, each with the moment at which it was written."""
+        """List keys in order, each with the time at which it was written."""
 
 
 class Clock(Protocol):
-    def now(self) -> float: ...
+    """A source of time, in seconds since the epoch."""
 
-    def sleep(self, seconds: float) -> None: ...
+    def now(self) -> float:
+        """The current time. It must be cheap."""
+
+    def sleep(self, seconds: float) -> None:
+        """Wait for this long."""
+
+
+class BackendClock(Clock, Protocol):
+    """The back end's time, which dates messages and which all machines must agree on."""
+
+    def synchronize(self) -> None:
+        """Correct `now` if this machine's clock is wrong. It rarely asks, and never raises."""
+
+    def bounds(self) -> tuple[float, float]:
+        """Ask the back end for the earliest and the latest that its time can now be."""
+
+
+Statistic = Literal["sum", "count", "max"]
+
+Measure = tuple[str, Statistic]
+"""The name of a metric, and a statistic of its values."""
+
+Points = Mapping[tuple[str, Measure, int], float]
+"""Statistics by queue, measure and the start of their period. Empty periods are left out."""
+
+
+class Metrics(Protocol):
+    """The metrics that workers have recorded through `Backend.telemetry`."""
+
+    def read(self, queues: Sequence[str], measures: Sequence[Measure], starts: range) -> Points:
+        """Each measure of each queue, over the periods that begin at `starts`."""
 
 
 class Parallel(Protocol):
+    """Makes several requests at once, if that is faster on this back end."""
+
     def __call__(self, action: Callable[[T], R], items: Sequence[T], /) -> list[R]:
         """The results in order. All the work has ended when this returns or raises."""
 
 
 class Backend(Struct, frozen=True, kw_only=True):
+    """One connection to a back end."""
+
+    limits: Limits
     queues: Queues
     store: Store
     blobs: Blobs
-    clock: Clock
+    clock: BackendClock
     telemetry: Telemetry
+    metrics: Metrics
     random: Random
     parallel: Parallel
-    hard_kill: bool
-    """Whether to end the process when a job ignores its timeout."""
-    synchronize_clock: Callable[[], None] = lambda: None
-    """Set `clock` by the back end's. Call it before this machine's time decides anything."""
 
     def token(self) -> str:
+        """A random identifier of 32 hexadecimal digits."""
         return f"{self.random.getrandbits(128):032x}"

@@ -64,7 +64,7 @@ class Session:
     def backend(self) -> Backend:
         """The stack's back end, which logs as it does in production."""
         backend = aws.connect(self.stack)
-        backend.synchronize_clock()
+        backend.clock.synchronize()
         return backend
 
     def connect(self, backend: Backend, options: EngineOptions | None = None) -> Engine:

@@ -1,32 +1,27 @@
-"""Stoker's CloudWatch metrics, read sparingly: each metric asked for is billed."""
+"""The metrics behind the dashboard's charts."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
-from typing import Any
 
 from msgspec import Struct
 
-from stoker.backends.aws import Stack
-from stoker.backends.aws.log import NAMESPACE
-from stoker.backends.base import Clock
+from stoker.backends.base import Clock, Measure, Metrics, Points, Statistic
 from stoker.model.errors import StackError
-from stoker.model.times import DAY, HOUR, MINUTE, to_datetime
-from stoker.storage.index import chunks
+from stoker.model.times import DAY, HOUR, MINUTE
 
 FRESH = MINUTE
-QUERIES_A_CALL = 500
 
-Measure = tuple[str, str]
-"""A metric and a statistic."""
-
+_STATISTICS: tuple[Statistic, ...] = ("sum", "count", "max")
 MEASURES: list[Measure] = [
-    *product(("Succeeded", "Retried", "Failed"), ("Sum",)),
-    *product(("QueueWait", "RunTime"), ("Sum", "SampleCount", "Maximum")),
+    *product(("Succeeded", "Retried", "Failed"), _STATISTICS[:1]),
+    *product(("QueueWait", "RunTime"), _STATISTICS),
 ]
 
 
 class Window(Struct, frozen=True):
+    """The span of time that a chart covers, and the length of each of its periods."""
+
     label: str
     length: int
     period: int
@@ -54,6 +49,8 @@ class Timing(Struct, frozen=True):
 
 
 class Activity(Struct, frozen=True):
+    """What some queues did in a span of time."""
+
     succeeded: float
     retried: float
     failed: float
@@ -62,42 +59,47 @@ class Activity(Struct, frozen=True):
 
 
 class Readings(Struct, frozen=True):
+    """The metrics of one window, or the reason why they could not be read."""
+
     starts: range
-    points: Mapping[tuple[str, Measure, int], float] = {}
-    """By queue, measure and the start of the period."""
+    points: Points = {}
     trouble: str | None = None
 
     def total(self, queues: Sequence[str]) -> Activity:
+        """The activity of these queues over the whole window."""
         return self._activity(queues, self.starts)
 
     def series(self, queues: Sequence[str]) -> list[Activity]:
+        """The activity of these queues in each period."""
         return [self._activity(queues, [start]) for start in self.starts]
 
     def _activity(self, queues: Sequence[str], starts: Iterable[int]) -> Activity:
-        def values(metric: str, statistic: str = "Sum") -> list[float]:
+        def values(metric: str, statistic: Statistic = "sum") -> list[float]:
             keys = product(queues, [(metric, statistic)], starts)
             return [self.points[key] for key in keys if key in self.points]
 
         def timing(metric: str) -> Timing:
-            if not (samples := sum(values(metric, "SampleCount"))):
+            if not (samples := sum(values(metric, "count"))):
                 return Timing(None, None)
-            longest = max(values(metric, "Maximum"), default=0)
+            longest = max(values(metric, "max"), default=0)
             return Timing(sum(values(metric)) / samples / 1000, longest / 1000)
 
         succeeded, retried, failed = (sum(values(m)) for m in ("Succeeded", "Retried", "Failed"))
         return Activity(succeeded, retried, failed, timing("QueueWait"), timing("RunTime"))
 
 
-class Metrics:
-    def __init__(self, stack: Stack, queues: Sequence[str], clock: Clock) -> None:
-        self._stack = stack
+class MetricsCache:
+    """A cache of the back end's metrics, which can be slow or costly to read."""
+
+    def __init__(self, metrics: Metrics, queues: Sequence[str], clock: Clock) -> None:
+        self._metrics = metrics
         self._clock = clock
-        self._asked = {f"m{n}": pair for n, pair in enumerate(product(queues, MEASURES))}
+        self._queues = queues
         self._kept: dict[Window, tuple[float, Readings]] = {}
         self._lock = threading.Lock()
 
     def read(self, window: Window) -> Readings:
-        """At most once a minute, however many tabs ask. A failure is kept for as long."""
+        """Read at most once a minute, however many tabs ask. A failure is cached for as long."""
         with self._lock:
             now, kept = self._clock.now(), self._kept.get(window)
             if kept is None or not 0 <= now - kept[0] < FRESH:
@@ -106,31 +108,6 @@ class Metrics:
 
     def _fetch(self, starts: range) -> Readings:
         try:
-            with self._stack.calling("the metrics"):
-                points = {
-                    (*self._asked[result["Id"]], int(at.timestamp())): value
-                    for result in self._results(starts)
-                    for at, value in zip(result["Timestamps"], result["Values"], strict=True)
-                }
+            return Readings(starts, self._metrics.read(self._queues, MEASURES, starts))
         except StackError as error:
             return Readings(starts, trouble=str(error))
-        return Readings(starts, points)
-
-    def _results(self, starts: range) -> Iterator[Any]:
-        paginator = self._stack.client("cloudwatch").get_paginator("get_metric_data")
-        for names in chunks(self._asked, QUERIES_A_CALL):
-            for page in paginator.paginate(
-                MetricDataQueries=[self._query(name, starts.step) for name in names],
-                StartTime=to_datetime(starts.start),
-                EndTime=to_datetime(starts.stop),
-            ):
-                yield from page["MetricDataResults"]
-
-    def _query(self, name: str, period: int) -> dict[str, Any]:
-        queue, (metric, statistic) = self._asked[name]
-        dimensions = [
-            {"Name": "stack", "Value": self._stack.name},
-            {"Name": "queue", "Value": queue},
-        ]
-        source = {"Namespace": NAMESPACE, "MetricName": metric, "Dimensions": dimensions}
-        return {"Id": name, "MetricStat": {"Metric": source, "Period": period, "Stat": statistic}}

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from flask import abort, current_app, flash, redirect, request, url_for
 from flask.typing import ResponseReturnValue
 
-from stoker.dashboard.metrics import Metrics
+from stoker.dashboard.metrics import MetricsCache
 from stoker.engine import Engine
 from stoker.entry_points import Admin
 from stoker.model.quotas import ID_LENGTH
@@ -18,7 +18,7 @@ _PLACE = re.compile(r"[0-9.]+#[!-\x7f]{1,200}")
 @dataclass(frozen=True)
 class Site:
     engine: Engine
-    metrics: Metrics
+    metrics: MetricsCache
 
 
 def site() -> Site:

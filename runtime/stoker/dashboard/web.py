@@ -7,7 +7,7 @@ from werkzeug.exceptions import HTTPException
 from stoker.backends.aws import Stack
 from stoker.dashboard import formats
 from stoker.dashboard.access import Access, is_admitted
-from stoker.dashboard.metrics import Metrics
+from stoker.dashboard.metrics import MetricsCache
 from stoker.dashboard.pages import batches, failed, jobs, overview, queues, schedules
 from stoker.dashboard.site import Site, back
 from stoker.engine import Engine
@@ -22,7 +22,8 @@ def create(engine: Engine, stack: Stack, token: str) -> Flask:
     web = Flask("stoker.dashboard")
     web.config.update(MAX_CONTENT_LENGTH=FORM_BYTES, MAX_FORM_MEMORY_SIZE=FORM_BYTES)
     clock = engine.clock
-    web.extensions["stoker"] = Site(engine, Metrics(stack, engine.registry.queues, clock))
+    metrics = MetricsCache(engine.admin.metrics, engine.registry.queues, clock)
+    web.extensions["stoker"] = Site(engine, metrics)
 
     web.jinja_options = {"finalize": formats.as_text, "trim_blocks": True, "lstrip_blocks": True}
     web.jinja_env.filters.update(formats.FILTERS)

@@ -5,10 +5,10 @@ from math import ceil
 
 from msgspec import Struct
 
+from stoker.backends.aws.limits import MAX_FIFO_RECEIVES, MAX_RECEIVES, RETENTION
 from stoker.deploy.deployment import Deployment, Function, Mapping, Queue
 from stoker.model.errors import ConfigError
 from stoker.model.names import is_fifo
-from stoker.model.quotas import MAX_FIFO_RECEIVES, MAX_RECEIVES, RETENTION
 from stoker.model.times import MINUTE, rfc3339
 from stoker.process.timeouts import RECORDING
 from stoker.registry import Registry, dead_queue_of

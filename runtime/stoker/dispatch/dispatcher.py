@@ -14,7 +14,7 @@ from stoker.model.job import JobRow
 from stoker.model.names import is_fifo, quote
 from stoker.model.outcome import Outcome
 from stoker.model.plans import CallPlan, Context, WorkflowMetadata
-from stoker.model.quotas import MAX_DELAY, MESSAGE_BYTES, PAYLOAD_BYTES
+from stoker.model.quotas import PAYLOAD_BYTES
 from stoker.model.times import to_datetime
 from stoker.registry import DecodedMessage, FeatureSet, Registry, read
 from stoker.serialization import wire
@@ -71,26 +71,26 @@ class Dispatcher(Struct):
 
     def prepare(self, outgoing: OutgoingCall) -> Prepared:
         if outgoing.call.delay or outgoing.call.at or self.features_of(outgoing):
-            self.backend.synchronize_clock()
+            self.backend.clock.synchronize()
         now = self.backend.clock.now()
         message, queue = outgoing.message(now), outgoing.call.queue
         body = _encode(message)
         if self.needs_row(outgoing) and (prepared := self._park(outgoing, body, now)):
             return prepared
-        if wire.size(body) > MESSAGE_BYTES:
+        if wire.size(body) > self.backend.limits.message_bytes:
             token = self.payloads.upload(JobRow.key(outgoing.id), body)
             body = summarize(message, fingerprint(message.job, message.args), token)
         due = max(message.at, now + outgoing.linger)
         entry = self.publisher.address(queue, body, due, message_group(outgoing.call.group), {})
         return Prepared(outgoing.id, entry, _dispatched(outgoing, message.at))
 
-    def transaction_item(self, outgoing: OutgoingCall) -> dict[str, Any]:
-        """A parked row is a job that will be sent, so writing one is a dispatch."""
-        self.backend.synchronize_clock()
+    def send_in(self, transaction: object, outgoing: OutgoingCall) -> None:
+        """Dispatch in the caller's own transaction, by writing a parked row for a tick to send."""
+        self.backend.clock.synchronize()
         now = self.backend.clock.now()
         body = _encode(outgoing.message(now))
         row = self._parked_row(outgoing, read(self.registry, body), body, now)
-        return self.backend.store.as_transaction_item(self.rows.record(JobRow.key(row.id), row))
+        self.backend.store.create_in(transaction, self.rows.record(JobRow.key(row.id), row))
 
     def features_of(self, outgoing: OutgoingCall) -> list[DispatchFeature]:
         """The features that need the job's row before it is sent. A plain job has none."""
@@ -101,7 +101,7 @@ class Dispatcher(Struct):
         """Whether the call is written to the table, and sent as a wake-up."""
         call = outgoing.call
         return (
-            max(call.delay, call.at - self.backend.clock.now()) > MAX_DELAY
+            max(call.delay, call.at - self.backend.clock.now()) > self.backend.limits.delay
             or call.queue in self.registry.consumers  # Any body there would be mere data.
             or bool(self.features_of(outgoing))
         )

@@ -15,7 +15,6 @@ from stoker.model.row import Row
 from stoker.model.times import DAY, HOUR, MINUTE
 from stoker.process.timeouts import SKEW
 from stoker.registry import Registry
-from stoker.storage.index_keys import partition_of
 from stoker.storage.pauses import ControlsRow, PauseState
 from stoker.storage.rows import Rows
 
@@ -23,7 +22,6 @@ SETTLING = 5 * MINUTE
 """How long after a pause a held job may still appear: workers cache it, and the index lags."""
 
 _NAME = "stack"
-_PAGE = 200
 _PREFIX = held_partition("")
 
 
@@ -84,14 +82,17 @@ class HeldQueues(Struct):
         # A queue that is paused now can gain its first held job, and be renamed, at any moment.
         holding = frozenset(queue for queue in self.registry.queues if controls.holds(queue, now))
         search = known.search or Search(now, holding)
-        while shards := self.backend.store.shelves(after=search.after, most=_PAGE):
-            held = (partition_of(s).removeprefix(_PREFIX) for s in shards if s.startswith(_PREFIX))
-            search = replace(search, queues=search.queues.union(held), after=shards[-1])
+        while True:
+            page = self.backend.store.partitions(_PREFIX, search.after)
+            queues = search.queues.union(name.removeprefix(_PREFIX) for name in page.items)
+            if page.cursor is None:
+                break
+            search = Search(search.began, queues, page.cursor)
             if (written := self.rows.swap(seen, replace(known, search=search))) is None:
                 return
             seen = written
             yield
-        self.rows.swap(seen, HeldQueuesRow(search.queues, searched=search.began))
+        self.rows.swap(seen, HeldQueuesRow(queues, searched=search.began))
 
     def _date_ended_holds(self) -> ControlsRow:
         if 0 in self.pauses.current().hold_ends():

@@ -14,19 +14,18 @@ from stoker.backends.base import Backend
 from stoker.dispatch.held_queues import HeldQueues
 from stoker.dispatch.publisher import OutgoingMessage, Publisher
 from stoker.model.job import PARKED, JobRow, held_partition
-from stoker.model.quotas import MAX_DELAY
 from stoker.model.times import MINUTE
 from stoker.registry import Registry
 from stoker.serialization import wire
-from stoker.storage.index import Index
-from stoker.storage.index_keys import just_after
+from stoker.storage.index import Index, just_after
 from stoker.storage.pauses import PauseState
 from stoker.storage.rows import Rows, Versioned
 from stoker.telemetry.bus import EventBus
 
 HORIZON = 10 * MINUTE
-"""How long before it is due a tick sends a parked job. SQS's delay covers the rest."""
-
+"""How long before it is due a tick sends a parked job. The message's delay covers the rest."""
+SEND_AHEAD = 15 * MINUTE
+"""A job that is due within this time when it is parked is sent at once, without a tick."""
 
 WAKE_UP = "stoker-wake"
 """The message attribute of a wake-up. Not in the body, which on some queues an outsider writes."""
@@ -51,7 +50,7 @@ class Parking(Struct):
 
     def release(self, parked: Sequence[Versioned[JobRow]]) -> int:
         """Send those that SQS can delay for long enough. Whatever fails is left to the ticks."""
-        soon = self.backend.clock.now() + MAX_DELAY
+        soon = self.backend.clock.now() + SEND_AHEAD
         owing = [
             (seen, row)
             for seen in parked

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.backends.base import Clock
+from stoker.backends.limits import Limits
 from stoker.execution.deferrals import cannot_wait
 from stoker.execution.feature import Features, Wait
 from stoker.execution.job import ClaimedJob
@@ -24,6 +25,7 @@ class Admission(Struct):
 
     registry: Registry
     clock: Clock
+    limits: Limits
     features: Features
 
     def admit(self, job: ClaimedJob) -> Claim:
@@ -59,7 +61,7 @@ class Admission(Struct):
     def _wait(self, job: ClaimedJob, wait: Wait) -> Claim:
         incoming, until = job.incoming, wait.until or self.clock.now()
         policy = self.registry.policy(incoming.decoded.definition)
-        if too_long := job.row.give_up(policy, until) or cannot_wait(incoming, until):
+        if too_long := job.row.give_up(policy, until) or cannot_wait(self.limits, incoming, until):
             return Ended(job, too_long)
         reply = None
         if wait.put_away:

@@ -22,7 +22,6 @@ from stoker.model.errors import Contended
 from stoker.model.job import JobRow, Phase
 from stoker.model.names import is_fifo
 from stoker.model.outcome import Outcome, cancelled, crashed, failed
-from stoker.model.quotas import MEMORY
 from stoker.process.timeouts import SKEW, Deadline
 from stoker.registry import Registry
 from stoker.storage.pauses import PauseState
@@ -101,7 +100,8 @@ class Claims(Struct):
         # First, since a process's first request also loads its client, which is not the job's time.
         paused = self._is_paused(incoming)
         now, decoded = self.backend.clock.now(), incoming.decoded
-        row, policy = _current(incoming, found, now), self.registry.policy(decoded.definition)
+        row = _current(incoming, found, now, self.backend.limits.retention)
+        policy = self.registry.policy(decoded.definition)
         lease = deadline.lease(token, policy.timeout, now)
 
         def claimed(row: JobRow) -> ClaimedJob:
@@ -153,8 +153,8 @@ class Claims(Struct):
             return failed("invalid", f"Jobs have dispatched jobs more than max_depth={most} deep.")
         if message.at > now + SKEW and not message.workflow.slot and is_fifo(incoming.queue):
             return failed("invalid", NO_FIFO_DELAY)
-        must_wait = paused or now < row.not_before
-        if must_wait and (outcome := cannot_wait(incoming, max(now, row.not_before))):
+        must_wait, until = paused or now < row.not_before, max(now, row.not_before)
+        if must_wait and (outcome := cannot_wait(self.backend.limits, incoming, until)):
             return outcome
         for feature in self.features.of(incoming.decoded):
             if outcome := feature.precondition(incoming, row):
@@ -162,10 +162,10 @@ class Claims(Struct):
         return None
 
 
-def _current(incoming: IncomingJob, found: JobRow | None, now: float) -> JobRow:
+def _current(incoming: IncomingJob, found: JobRow | None, now: float, retention: float) -> JobRow:
     row = incoming.describe(found)
     # A failed row is kept for longer than its id is. A later message with the id is no duplicate.
-    is_new_call = incoming.seen is None and incoming.delivery.sent > row.finished + MEMORY
+    is_new_call = incoming.seen is None and incoming.delivery.sent > row.finished + retention
     if row.finalized and row.is_in_failed_store and is_new_call:
         return incoming.describe(row.revive(now))
     return row

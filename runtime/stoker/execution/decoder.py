@@ -14,10 +14,8 @@ from stoker.execution.job import IncomingJob, Timer
 from stoker.model.errors import InvalidMessage
 from stoker.model.job import JobRow
 from stoker.model.names import quote
-from stoker.model.quotas import ROW_BODY_BYTES
 from stoker.model.row import StoredText
 from stoker.registry import DecodedMessage, Registry, read, read_foreign, unreadable
-from stoker.serialization import wire
 from stoker.serialization.message import Message
 from stoker.storage.payloads import Payloads
 from stoker.storage.rows import Rows, Versioned
@@ -55,7 +53,7 @@ class Decoder(Struct):
         )
         if token := incoming.workflow.payload:
             summary = read_summary(self.registry, body, decoded.job)
-            stored = StoredText(body if wire.size(body) <= ROW_BODY_BYTES else "", token)
+            stored = StoredText(body if self.payloads.fits_in_row(body) else "", token)
             return replace(incoming, decoded=summary, stored=stored, is_unopened=True)
         return incoming
 

@@ -1,11 +1,10 @@
 """Making a delivery wait: in its queue for a short while, in the table for a long one."""
 
-from math import ceil
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.backends.base import Backend, Delivery
+from stoker.backends.limits import Limits
 from stoker.dispatch.parking import Parking
 from stoker.execution.decoder import Decoder
 from stoker.execution.job import IncomingJob, Reply
@@ -15,13 +14,17 @@ from stoker.model.events import JobDeferred
 from stoker.model.job import JobRow
 from stoker.model.names import is_fifo
 from stoker.model.outcome import Outcome, failed
-from stoker.model.quotas import MAX_AGE, MAX_DELAY, MAX_FIFO_RECEIVES, MAX_HIDE, MAX_RECEIVES
-from stoker.model.times import DAY, to_datetime
+from stoker.model.times import DAY, MINUTE, to_datetime
 from stoker.storage.rows import Rows
 from stoker.telemetry.bus import EventBus
 
+RECHECK = 15 * MINUTE
+"""The longest that a message is hidden when nobody knows how long it has to wait."""
+
 
 class Deferrals(Struct):
+    """Arranges for a job that cannot run now to be delivered again."""
+
     backend: Backend
     rows: Rows
     decoder: Decoder
@@ -39,22 +42,24 @@ class Deferrals(Struct):
         if wait.until:
             return self.until(incoming, wait.until)
         if is_fifo(incoming.queue):
-            return self.hide(incoming.delivery, MAX_DELAY)
+            return self.hide(incoming.delivery, RECHECK)
         return self.park(incoming, held=True)
 
     def after_error(self, delivery: Delivery, error: Exception) -> Reply:
         """Log an error of the engine's own, and have the message come again after a while."""
         self.bus.trouble("handling a delivery", error, delivery.message_id)
         with self.bus.tolerating("putting a delivery off", delivery.message_id):
-            self.hide(delivery, min(10 * delivery.receives, MAX_DELAY))
+            self.hide(delivery, min(10 * delivery.receives, RECHECK))
         return Reply.KEEP
 
     def until(self, incoming: IncomingJob, until: float) -> Reply:
-        delivery = incoming.delivery
+        """Have a job delivered at this time, by its own message if that lasts long enough."""
+        delivery, limits = incoming.delivery, self.backend.limits
         wait = until - self.backend.clock.now()
         if is_fifo(incoming.queue):  # Parking would let the rest of its group go first.
             return self.hide(delivery, wait)
-        if wait > MAX_DELAY or delivery.receives >= MAX_RECEIVES or until > delivery.sent + MAX_AGE:
+        is_too_old = until > delivery.sent + limits.longest_wait
+        if wait > limits.delay or delivery.receives >= limits.receives or is_too_old:
             return self.park(incoming, held=False)
         try:
             return self.hide(delivery, wait)
@@ -63,11 +68,14 @@ class Deferrals(Struct):
             return Reply.KEEP
 
     def hide(self, delivery: Delivery, wait: float) -> Reply:
+        """Have a message delivered again after this long, or as late as the limits allow."""
         if delivery.receipt is not None:
-            self.backend.queues.hide(delivery, min(max(ceil(wait), 0), MAX_HIDE))
+            self.backend.queues.hide(delivery, self.backend.limits.hiding_time(wait))
         return Reply.KEEP
 
     def park(self, incoming: IncomingJob, *, held: bool) -> Reply:
+        """Save a job in its row, so that its message can be deleted and a new one sent later."""
+
         def park(found: JobRow | None) -> JobRow | None:
             row = incoming.describe(found)
             if row.finalized:
@@ -83,15 +91,15 @@ class Deferrals(Struct):
         return Reply.ACKNOWLEDGE
 
 
-def cannot_wait(incoming: IncomingJob, until: float) -> Outcome | None:
+def cannot_wait(limits: Limits, incoming: IncomingJob, until: float) -> Outcome | None:
     """The failure of a FIFO job whose message would not outlast a wait."""
     if not is_fifo(incoming.queue):
         return None
     delivery = incoming.delivery
-    if until > delivery.sent + MAX_AGE:
-        limit = f"more than {MAX_AGE // DAY} days after it was sent"
-    elif delivery.receives >= MAX_FIFO_RECEIVES:
-        limit = f"through more than {MAX_FIFO_RECEIVES} deliveries"
+    if until > delivery.sent + limits.longest_wait:
+        limit = f"more than {limits.longest_wait / DAY:g} days after it was sent"
+    elif delivery.receives >= limits.fifo_receives:
+        limit = f"through more than {limits.fifo_receives} deliveries"
     else:
         return None
     return failed("invalid", f"A job on a FIFO queue cannot wait {limit}.")

@@ -108,7 +108,7 @@ class Finalizer(Struct):
     def _record(self, job: ClaimedJob, outcome: Outcome, ended: float) -> None:
         """With nothing to follow up, this one write also finalizes the job."""
         incoming, has_run = job.incoming, job.row.state == "running"
-        policy = self.registry.policy(incoming.decoded.definition)
+        policy, limits = self.registry.policy(incoming.decoded.definition), self.backend.limits
         chance = self.backend.random.random() if policy.jitter else 0
         try:
             additions = job.persist(lambda: self._store_additions(incoming, outcome))
@@ -119,7 +119,7 @@ class Finalizer(Struct):
             if row.is_finished:  # Cancelled meanwhile, and the first outcome stands.
                 return row.remember(outcome, ended) if has_run else row
             row = replace(row, additions=additions).decide(policy, outcome, ended, chance)
-            if not row.is_finished and (too_long := cannot_wait(incoming, row.not_before)):
+            if not row.is_finished and (too_long := cannot_wait(limits, incoming, row.not_before)):
                 row = replace(row, lease=job.lease).finish(too_long, ended)
             return self.seal(incoming, row) if row.is_finished else row
 

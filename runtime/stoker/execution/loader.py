@@ -17,7 +17,6 @@ from stoker.execution.job import IncomingJob, Reply
 from stoker.model.errors import Contended, StackError
 from stoker.model.job import JobRow, Lease, Phase
 from stoker.model.outcome import Fault, Outcome, crashed
-from stoker.model.quotas import MEMORY
 from stoker.model.row import Row, digest
 from stoker.process.timeouts import Deadline
 from stoker.registry import Registry
@@ -47,8 +46,9 @@ class LoadRow(Row, frozen=True):
     """Those that were no attempt at the job."""
 
     @property
-    def expires(self) -> float:
-        return self.until + MEMORY
+    def retained_from(self) -> float:
+        """The end of the attempt to open the payload."""
+        return self.until
 
 
 class Loader(Struct):
@@ -118,7 +118,7 @@ class Loader(Struct):
 
     def _record_crash(self, incoming: IncomingJob, at: float) -> JobRow:
         policy = self.registry.policy(incoming.decoded.definition)
-        outcome = replace(crashed(policy), fault=_DIED)
+        outcome, limits = replace(crashed(policy), fault=_DIED), self.backend.limits
         before: JobRow | None = None
 
         def crash(found: JobRow | None) -> JobRow | None:
@@ -129,7 +129,7 @@ class Loader(Struct):
                 return row
             before = row.start(Lease("", at), at)
             row = replace(before.decide(policy, outcome, at, 0), lease=None)
-            if not row.is_finished and (too_long := cannot_wait(incoming, row.not_before)):
+            if not row.is_finished and (too_long := cannot_wait(limits, incoming, row.not_before)):
                 row = row.finish(too_long, at)
             return self.finalizer.seal(incoming, row) if row.is_finished else row
 

@@ -150,7 +150,7 @@ class Runner(Struct):
 
         def run() -> Outcome:
             adopt_context(attempt.context)
-            integrations = Integrations(attempt, owns_process=self.backend.hard_kill)
+            integrations = Integrations(attempt, owns_process=self.timeouts.owns_process)
             with self.backend.telemetry.scope(keys | {"context": attempt.context or None}):
                 execution = Execution(scope, integrations, self.timeouts, self.bus, allowed)
                 began = self.backend.clock.now()

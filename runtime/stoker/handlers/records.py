@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from stoker.backends.aws.limits import LIMITS
 from stoker.backends.base import Delivery
 from stoker.model.errors import ConfigError
-from stoker.model.quotas import MEMORY
 
 
 def deliveries(event: Any, queues: tuple[str, ...], stack: str, now: float) -> list[Delivery]:
@@ -48,4 +48,4 @@ def _delivery(
 def _sent(stamp: str | None, now: float) -> float:
     """No real message is older than SQS keeps one, so such a time is a saved event's."""
     sent = int(stamp) / 1000 if stamp else now
-    return sent if now - MEMORY < sent else now
+    return sent if now - LIMITS.message_lifetime < sent else now

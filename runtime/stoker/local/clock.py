@@ -29,6 +29,13 @@ class SkippingClock:
         """Sleep in real time."""
         time.sleep(seconds)
 
+    def synchronize(self) -> None:
+        """Do nothing, since this is the clock that the queues use."""
+
+    def bounds(self) -> tuple[float, float]:
+        """Return the time, allowing for messages being dated in whole milliseconds."""
+        return self.now() - 0.001, self.now() + 0.001
+
     def skip(self, seconds: float) -> None:
         """Move the clock forward for every process that shares it."""
         self._memory[:] = _SKIPPED.pack(self._skipped() + seconds)

@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from stoker.backends.aws.limits import MESSAGE_BYTES
 from stoker.model.errors import ConfigError
 from stoker.model.names import match
-from stoker.model.quotas import MESSAGE_BYTES
 from stoker.serialization import wire
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")

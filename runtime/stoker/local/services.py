@@ -14,9 +14,10 @@ from moto.core.model_instances import reset_model_data
 from msgspec.structs import replace
 
 from stoker.backends import aws
+from stoker.backends.aws.limits import RETENTION
 from stoker.backends.aws.queues import BUCKET_TAG
 from stoker.backends.aws.stack import LOCAL
-from stoker.backends.aws.store import DynamoStore
+from stoker.backends.aws.store import DynamoTable
 from stoker.backends.base import Backend
 from stoker.backends.memory.queues import receive_limit
 from stoker.local import dynamodb, sqs
@@ -26,7 +27,6 @@ from stoker.local.functions import queue_arn
 from stoker.local.server import MOTO_LOCK, MotoApp, serving
 from stoker.model.errors import ConfigError
 from stoker.model.names import is_fifo
-from stoker.model.quotas import RETENTION
 from stoker.registry import DEAD_QUEUES, dead_queue_of
 
 LOOPBACK = "127.0.0.1"
@@ -98,7 +98,7 @@ class Services:
         return f"http://{address}:{self.port}"
 
     def _create(self) -> None:
-        DynamoStore(self.stack).model.create_table(wait=True)
+        DynamoTable(self.stack).model.create_table(wait=True)
         self._cleanup.enter_context(dynamodb.indexed())
         self.stack.client("s3", 30).create_bucket(Bucket=BUCKET)
         for dead in DEAD_QUEUES:

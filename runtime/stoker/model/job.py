@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from stoker.model.names import clip
 from stoker.model.outcome import Fault, Outcome
-from stoker.model.quotas import MEMORY
 from stoker.model.retry import Policy
 from stoker.model.row import Listing, Row, StoredText, blobs_of
 
@@ -136,10 +135,15 @@ class JobRow(Row, frozen=True):
         return Listing(RECENT, self.started or self.finished)
 
     @property
-    def expires(self) -> float | None:
+    def retained_from(self) -> float | None:
         if self.body or self.additions or self.parked is not None:
             return None
-        return max(self.touched, self.lease.until if self.lease else 0) + MEMORY
+        return max(self.touched, self.lease.until if self.lease else 0)
+
+    @property
+    def awaits_message(self) -> bool:
+        """Whether a delivery has yet to run the job, or to finalize it."""
+        return not self.finalized and self.state != "succeeded"
 
     @property
     def blobs(self) -> set[str]:

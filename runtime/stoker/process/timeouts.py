@@ -88,7 +88,7 @@ class Timeouts:
 
     def __init__(self, *, hard_kill: bool, watchdog: Watchdog | None = None) -> None:
         self._watchdog = watchdog
-        self._hard_kill = hard_kill
+        self.owns_process = hard_kill
         self._guarding = False
         self._processes: StartedProcesses | None = None
         self._interrupted = False
@@ -99,7 +99,7 @@ class Timeouts:
 
     def request_replacement(self, reason: str) -> None:
         """Have the process exit once the outcome is recorded. The test harness never exits."""
-        if self._hard_kill:
+        if self.owns_process:
             self.replacement = self.replacement or reason
 
     def limit(self, seconds: float, action: Callable[[], T], before_interrupt: Hook = None) -> T:
@@ -143,7 +143,7 @@ class Timeouts:
             return
         self._guarding = True
         threads, timed_out = threading.enumerate(), False
-        if self._hard_kill:
+        if self.owns_process:
             faulthandler.dump_traceback_later(max(seconds, 0) + HARD_KILL, exit=True, file=_STDERR)
         try:
             self._track_processes()
@@ -156,7 +156,7 @@ class Timeouts:
                 self._clean_up(threads)
             if self._watchdog:
                 self._watchdog(None)
-            if self._hard_kill:
+            if self.owns_process:
                 faulthandler.cancel_dump_traceback_later()
             self._processes, self._interrupted, self._guarding = None, False, False
 
@@ -227,6 +227,6 @@ class Timeouts:
         if self._processes and self._processes.kill():
             # The app may have meant to keep one, such as a browser that it starts on first use.
             self.request_replacement("A job timed out, and its child processes were killed.")
-        if self._hard_kill and has_working_threads(threads_before):
+        if self.owns_process and has_working_threads(threads_before):
             self.left_threads = True
             self.request_replacement("A job timed out and left threads running.")

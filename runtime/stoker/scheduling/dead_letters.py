@@ -12,18 +12,16 @@ from stoker.execution.finalizer import Finalizer
 from stoker.execution.job import IncomingJob
 from stoker.model.job import JobRow
 from stoker.model.outcome import Outcome, failed
-from stoker.registry import Registry, dead_queue_of
+from stoker.registry import Registry
 from stoker.storage.rows import Rows
 from stoker.telemetry.bus import EventBus
 
-DEAD = failed(
-    "dead letter",
-    "SQS gave up on the message, as no worker dealt with it. "
-    "Look in the worker's logs for errors at import, throttling or missing permissions.",
-)
+BATCH = 100
 
 
 class DeadLetters(Struct):
+    """Ends the jobs of messages that will not be run."""
+
     registry: Registry
     backend: Backend
     rows: Rows
@@ -33,15 +31,24 @@ class DeadLetters(Struct):
     bus: EventBus
 
     def collect(self) -> Iterator[int]:
-        """Move dead letters to the failed store, ten at each step."""
-        for queue in dict.fromkeys(map(dead_queue_of, self.registry.queues)):
-            while letters := self.backend.queues.receive(queue, most=10, wait=0, hide=120):
-                buried = 0
+        """Move dead letters to the failed store, one batch at each step."""
+        limits = self.backend.limits
+        if limits.dead_letters is None:
+            return
+        outcome = failed("dead letter", limits.dead_letters.error)
+        for queue in limits.dead_letter_queues(self.registry.queues):
+            while letters := self.receive(queue, wait=0, hide=120):
+                collected = 0
                 for letter in letters:
                     with self.bus.tolerating("collecting a dead letter", letter.message_id):
-                        self.end(letter, DEAD)
-                        buried += 1
-                yield buried
+                        self.end(letter, outcome)
+                        collected += 1
+                yield collected
+
+    def receive(self, queue: str, *, wait: int, hide: int) -> list[Delivery]:
+        """Take a batch of messages to end."""
+        most = min(self.backend.limits.batch_entries, BATCH)
+        return self.backend.queues.receive(queue, most=most, wait=wait, hide=hide)
 
     def end(self, delivery: Delivery, outcome: Outcome) -> bool:
         """Delete a message, first ending its job unless something else will. True if it did."""

@@ -60,6 +60,7 @@ class Maintenance(Struct):
             **{name: feature.maintain() for name, feature in self.features.by_name.items()},
             "dead letters": self.dead_letters.collect(),
             "payloads": self.sweeper.sweep(),
+            "expired rows": self.sweeper.purge(),
         }
         return MaintenanceRun(tasks, self.clock, self.bus)
 

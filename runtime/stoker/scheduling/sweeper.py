@@ -1,4 +1,4 @@
-"""Removing payloads that no message can point to, and no row does."""
+"""Removing expired rows, and the payloads that no message or row can point to."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,6 @@ from msgspec import Struct
 from stoker.backends.base import Backend
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.model.job import JobRow
-from stoker.model.quotas import MEMORY
 from stoker.model.row import Row
 from stoker.model.times import DAY
 from stoker.storage.index import Index
@@ -26,17 +25,25 @@ class SweepRow(Row, frozen=True):
 
 
 class Sweeper(Struct):
+    """Deletes what is no longer needed, a little at each step."""
+
     backend: Backend
     rows: Rows
     index: Index
 
+    def purge(self) -> Iterator[int]:
+        """Have the back end delete expired rows."""
+        while purged := self.backend.store.purge(self.backend.clock.now()):
+            yield purged
+
     def sweep(self) -> Iterator[int]:
-        """Go through the bucket once a day, a page at each step."""
+        """Go through the payloads once a day, a page at each step."""
         seen, now = self.rows.get(SweepRow, "payloads"), self.backend.clock.now()
         while (state := seen.row or SweepRow()).not_before <= now:
             page = self.backend.blobs.listing(after=state.after, most=_PAGE)
             ours = [(key, written) for key, written in page if key.startswith(PREFIX)]
-            removed = self._remove_orphans([key for key, at in ours if at < now - MEMORY])
+            oldest = now - self.backend.limits.message_lifetime
+            removed = self._remove_orphans([key for key, at in ours if at < oldest])
             more = len(ours) == _PAGE
             onward = SweepRow(ours[-1][0]) if more else SweepRow(not_before=now + DAY)
             yield removed

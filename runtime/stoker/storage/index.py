@@ -3,30 +3,23 @@
 A record that this version cannot read is reported and skipped.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from heapq import merge
 from itertools import islice
 from math import inf
-from typing import Generic, TypeVar
+from typing import TypeVar
 
-from msgspec import Struct
-
-from stoker.backends.base import Backend
+from stoker.backends.base import Backend, Page, Position, Query
+from stoker.model.errors import Refused
 from stoker.model.events import Trouble
 from stoker.model.row import Row
 from stoker.model.times import MINUTE
-from stoker.storage.index_keys import FIRST, LAST, key_at, shards, sort_key_of
 from stoker.storage.rows import R, Rows, Versioned
 
 T = TypeVar("T")
 
 _STRIDE = 500
-
-
-class Page(Struct, Generic[T], frozen=True):
-    items: list[T]
-    cursor: str | None
-    """Pass it back for the next page. None on the last."""
+_CURSOR = re.compile(r"([0-9]{1,12}\.[0-9]{6})#(.*)", re.DOTALL)
 
 
 class ScanRow(Row, frozen=True):
@@ -34,16 +27,25 @@ class ScanRow(Row, frozen=True):
 
     kind = "scan"
 
-    after: str = FIRST
+    after: str = ""
+    """A cursor, or empty if the last scan reached the end."""
+
+
+def just_after(at: float) -> str:
+    """The cursor that follows every row listed at this time."""
+    return _cursor(Position(at, "\x7f"))
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """The items in lists of this size, except for the last."""
     iterator = iter(items)
     while chunk := list(islice(iterator, size)):
         yield chunk
 
 
 class Index:
+    """Typed rows, listed by partition in order of time. `before` is always a cursor."""
+
     def __init__(self, backend: Backend, rows: Rows) -> None:
         self._backend = backend
         self._rows = rows
@@ -52,52 +54,62 @@ class Index:
     def page(
         self, kind: type[R], partitions: Sequence[str], *, before: str | None, size: int
     ) -> Page[R]:
-        """The newest rows, in one query a shard and one read for each hundred."""
-        places = self._places(partitions, before or LAST, newest_first=True, stride=size + 1)
-        listed = list(islice(places, size + 1))
+        """The newest rows, in a number of requests that does not depend on how many there are."""
+        query = Query(partitions, before=_position(before), newest_first=True)
+        listed = list(islice(self._backend.store.list(query, page_size=size + 1), size + 1))
         rows = [seen.row for seen in self._read(kind, partitions, listed[:size]) if seen.row]
-        return Page(rows, listed[size - 1] if len(listed) > size else None)
+        return Page(rows, _cursor(listed[size - 1]) if len(listed) > size else None)
 
     def scan(
         self,
         kind: type[R],
         partitions: Sequence[str],
         *,
-        before: str = LAST,
+        before: str | None = None,
         newest_first: bool = False,
     ) -> Iterator[list[Versioned[R]]]:
-        """Every row, some hundreds at a time."""
-        places = self._places(partitions, before, newest_first=newest_first, stride=_STRIDE)
-        return (self._read(kind, partitions, chunk) for chunk in chunks(places, _STRIDE))
+        """Every row, a few hundred at a time."""
+        batches = self._batches(Query(partitions, None, _position(before), newest_first))
+        return (self._read(kind, partitions, batch) for batch in batches)
 
     def scan_resumably(
-        self, name: str, kind: type[R], partitions: Sequence[str], *, before: str = LAST
+        self, name: str, kind: type[R], partitions: Sequence[str], *, before: str | None = None
     ) -> Iterator[list[Versioned[R]]]:
         """The oldest few hundred rows, and then those after where the last such scan stopped.
 
-        So rows that stay on the shelves, such as unreadable ones, cannot use up the time of every
-        scan. The scan after one that reaches the end covers everything again.
+        So rows that stay listed, such as unreadable ones, cannot use up the time of every scan.
+        The scan after one that reaches the end covers everything again.
         """
-        batches = chunks(
-            self._places(partitions, before, newest_first=False, stride=_STRIDE), _STRIDE
-        )
+        batches = self._batches(Query(partitions, before=_position(before)))
         first = next(batches, [])
         yield self._read(kind, partitions, first)
         if len(first) < _STRIDE:
             return
         seen = self._rows.get(ScanRow, name)
-        if seen.row and (after := seen.row.after) > first[-1]:
-            rest = self._places(partitions, before, newest_first=False, stride=_STRIDE, after=after)
-            batches = chunks(rest, _STRIDE)
+        if seen.row and (after := _position(seen.row.after)) and after > first[-1]:
+            batches = self._batches(Query(partitions, after, _position(before)))
         for batch in batches:
             yield self._read(kind, partitions, batch)
-            seen = self._rows.swap(seen, ScanRow(batch[-1])) or self._rows.get(ScanRow, name)
+            reached = ScanRow(_cursor(batch[-1]))
+            seen = self._rows.swap(seen, reached) or self._rows.get(ScanRow, name)
         if seen.row and seen.row != ScanRow():
             self._rows.swap(seen, ScanRow())
 
+    def each(
+        self,
+        kind: type[R],
+        partitions: Sequence[str],
+        *,
+        before: str | None = None,
+        newest_first: bool = False,
+    ) -> Iterator[R]:
+        """Every row, one at a time."""
+        for chunk in self.scan(kind, partitions, before=before, newest_first=newest_first):
+            yield from (seen.row for seen in chunk if seen.row)
+
     def is_empty(self, partitions: Sequence[str]) -> bool:
-        """Whether the index lists nothing on these shelves, readable or not."""
-        return not any(self._places(partitions, LAST, newest_first=False, stride=1))
+        """Whether these partitions list no record, readable or not."""
+        return not self._backend.store.count(Query(partitions), most=1)
 
     def read(self, kind: type[R], keys: Sequence[str]) -> list[Versioned[R]]:
         """The rows with these keys. Unreadable ones are reported, once a minute for each kind."""
@@ -115,50 +127,32 @@ class Index:
         """Whether a record had to be skipped within the last minute."""
         return self._backend.clock.now() < max(self._reported.values(), default=-inf) + MINUTE
 
-    def each(
-        self,
-        kind: type[R],
-        partitions: Sequence[str],
-        *,
-        before: str = LAST,
-        newest_first: bool = False,
-    ) -> Iterator[R]:
-        for chunk in self.scan(kind, partitions, before=before, newest_first=newest_first):
-            yield from (seen.row for seen in chunk if seen.row)
-
-    def _places(
-        self,
-        partitions: Sequence[str],
-        before: str,
-        *,
-        newest_first: bool,
-        stride: int,
-        after: str = FIRST,
-    ) -> Iterator[str]:
-        def query(shard: str, after: str = after, before: str = before) -> list[str]:
-            return self._backend.store.places(
-                shard, after=after, before=before, newest_first=newest_first, most=stride
-            )
-
-        def onward(shard: str, places: list[str]) -> Iterator[str]:
-            yield from places
-            while len(places) == stride:
-                last = places[-1]
-                places = query(shard, before=last) if newest_first else query(shard, after=last)
-                yield from places
-
-        names = [shard for partition in partitions for shard in shards(partition)]
-        firsts = self._backend.parallel(query, names)
-        return merge(*map(onward, names, firsts), reverse=newest_first)
+    def _batches(self, query: Query) -> Iterator[list[Position]]:
+        return chunks(self._backend.store.list(query, page_size=_STRIDE), _STRIDE)
 
     def _read(
-        self, kind: type[R], partitions: Sequence[str], places: list[str]
+        self, kind: type[R], partitions: Sequence[str], listed: list[Position]
     ) -> list[Versioned[R]]:
-        def is_still_at(place: str, seen: Versioned[R]) -> bool:
-            listing = seen.row.listing if seen.row else None
-            if listing is None:
-                return False
-            return listing.partition in partitions and sort_key_of(listing.at, seen.key) == place
+        """The rows that are still where the index listed them."""
+        found = self.read(kind, [position.key for position in listed])
+        return [
+            seen
+            for position, seen in zip(listed, found, strict=True)
+            if seen.row
+            and (listing := seen.row.listing)
+            and listing.partition in partitions
+            and Position.of(listing, seen.key) == position
+        ]
 
-        found = self.read(kind, [key_at(place) for place in places])
-        return [seen for place, seen in zip(places, found, strict=True) if is_still_at(place, seen)]
+
+def _cursor(position: Position) -> str:
+    # `ScanRow` stores this format, and earlier releases compare it as text.
+    return f"{position.at:019.6f}#{position.key}"
+
+
+def _position(cursor: str | None) -> Position | None:
+    if not cursor:
+        return None
+    if not (match := _CURSOR.fullmatch(cursor)):
+        raise Refused("That is not a valid page cursor. Start again from the first page.")
+    return Position(float(match[1]), match[2])

@@ -8,7 +8,7 @@ import re
 
 from stoker.backends.base import Backend
 from stoker.model.job import JobRow
-from stoker.model.quotas import PAYLOAD_BYTES, ROW_BODY_BYTES
+from stoker.model.quotas import PAYLOAD_BYTES
 from stoker.model.row import StoredText
 from stoker.registry import DecodedMessage
 from stoker.serialization import wire
@@ -27,8 +27,12 @@ class Payloads:
         self._backend.blobs.put(f"{PREFIX}{owner}/{token}", text.encode(errors="replace"))
         return token
 
+    def fits_in_row(self, text: str) -> bool:
+        """Whether the back end lets a row hold this text itself."""
+        return wire.size(text) <= self._backend.limits.row_bytes
+
     def keep(self, owner: str, text: str) -> StoredText:
-        if wire.size(text) <= ROW_BODY_BYTES:
+        if self.fits_in_row(text):
             return StoredText(text.encode(errors="replace").decode())
         return StoredText(blob=self.upload(owner, text))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from math import ceil
+from math import ceil, inf
 from typing import Generic, TypeVar
 
 import msgspec
@@ -12,7 +12,6 @@ from msgspec import Struct
 from stoker.backends.base import Backend, Record
 from stoker.model.errors import Contended, StackError
 from stoker.model.row import FORMAT, Row
-from stoker.storage.index_keys import shard_of, sort_key_of
 from stoker.storage.payloads import Payloads
 
 R = TypeVar("R", bound=Row)
@@ -51,8 +50,9 @@ class Rows:
                 return Versioned(record.key, error=error)
 
         unique = list(dict.fromkeys(keys))
-        hundreds = [unique[first : first + 100] for first in range(0, len(unique), 100)]
-        pages = self._backend.parallel(self._backend.store.get_many, hundreds)
+        size = self._backend.limits.keys_per_read
+        reads = [unique[first : first + size] for first in range(0, len(unique), size)]
+        pages = self._backend.parallel(self._backend.store.get_many, reads)
         found = {record.key: decode(record) for page in pages for record in page}
         return [found.get(key) or Versioned(key) for key in keys]
 
@@ -109,19 +109,16 @@ class Rows:
         return self._seen(kind, record) if record else Versioned(kind.key(name))
 
     def record(self, key: str, row: Row, marks: frozenset[str] = frozenset()) -> Record:
-        listing, expires = row.listing, row.expires
-        partition = None
-        if listing:
-            partition = (
-                shard_of(listing.partition, key) if listing.is_sharded else listing.partition
-            )
+        """Serialize a row, under a new version."""
+        limits, expires = self._backend.limits, row.expires
+        if (since := row.retained_from) is not None:
+            expires = since + (limits.message_lifetime if row.awaits_message else limits.retention)
         return Record(
             key=key,
             version=self.new_token(),
             data=msgspec.json.encode(row).decode(),
-            shelf=partition,
-            place=sort_key_of(listing.at, key) if listing else None,
-            expires=None if expires is None else ceil(expires),
+            listing=row.listing,
+            expires=None if expires is None or expires == inf else ceil(expires),
             marks=marks,
         )
 

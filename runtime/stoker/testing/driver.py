@@ -15,15 +15,13 @@ from stoker.api.resources import Resource
 from stoker.backends.base import Outgoing
 from stoker.backends.memory import MemoryStack
 from stoker.dispatch.parking import HORIZON, WAKE_UP, WakeUp
-from stoker.engine import Engine
+from stoker.engine import Engine, EngineOptions
 from stoker.execution.job import Reply
 from stoker.features.limits.waitlist_rows import WAITLISTS
 from stoker.model.job import PARKED, JobRow
 from stoker.model.names import is_fifo
 from stoker.model.times import DAY, MINUTE, Duration, moment, next_minute, seconds, to_datetime
-from stoker.registry import DEAD_QUEUES
 from stoker.serialization import wire
-from stoker.storage.index_keys import shards
 from stoker.storage.pauses import ControlsRow
 from stoker.testing.assertions import Assertions
 
@@ -33,6 +31,8 @@ _Guard = Callable[[], AbstractContextManager[None]]
 START = datetime(2030, 1, 1, tzinfo=UTC)
 VISIBILITY = 12 * MINUTE
 DELIVERIES = 1_000_000
+HOSTED = EngineOptions(hard_kill=False)
+"""A test must not end its process, and pytest uses the same timer as the hard kill."""
 
 
 class Harness(Assertions):
@@ -146,22 +146,22 @@ class Harness(Assertions):
     def _next_waitlist_check(self) -> float:
         """A tick looks at an overdue waitlist each minute."""
         index, now = self.stack.store.index, self.stack.clock.now()
-        places = (place for name in shards(WAITLISTS) for place in index.get(name, ()))
-        checks = (float(place.partition("#")[0]) for place in places)
+        checks = (position.at for position in index[WAITLISTS])
         return min((at if at > now else next_minute(now) for at in checks), default=inf)
 
     def _next_chore(self) -> float:
         stack, now = self.stack, self.stack.clock.now()
-        places = [shard[0] for name in shards(PARKED) if (shard := stack.store.index.get(name))]
-        dead = (stack.queues.queues[name].first() for name in DEAD_QUEUES)
+        parked = stack.store.index[PARKED][:1]
+        dead_queues = stack.backend.limits.dead_letter_queues(self.engine.registry.queues)
+        dead = (stack.queues.queues[name].first() for name in dead_queues)
         record = stack.store.records.get(ControlsRow.key("stack"))
         controls = msgspec.json.decode(record.data, type=ControlsRow) if record else ControlsRow()
         resumptions = [*controls.paused.values(), controls.down_until or 0]
         moments = (
-            *(float(place.partition("#")[0]) - HORIZON + 1 for place in places),
+            *(position.at - HORIZON + 1 for position in parked),
             *(letter.visible for letter in dead if letter),
             *(at for at in resumptions if at > now),
-            self._next_waitlist_check() if places else inf,
+            self._next_waitlist_check() if parked else inf,
         )
         return min(moments, default=inf)
 
@@ -171,7 +171,7 @@ def harness(app: App, *, now: datetime = START) -> Iterator[Harness]:
     """Connect an app to a stack in memory, for the length of a `with` block."""
     connection = connection_of(app)
     stack = MemoryStack(connection.registry.queues, moment(now, "now"))
-    with connection.connected(stack.backend) as engine, ExitStack() as exits:
+    with connection.connected(stack.backend, HOSTED) as engine, ExitStack() as exits:
         yield Harness(engine, stack, exits)
 
 

@@ -24,7 +24,7 @@ exec 9<"$1" 8<&0; shift
 def start_watchdog(backend: Backend) -> Watchdog | None:
     """Watch over this process until it ends or is replaced."""
     # When the first process of a container dies, the kernel kills the rest.
-    if sys.platform != "linux" or not backend.hard_kill or os.getpid() == 1:
+    if sys.platform != "linux" or os.getpid() == 1:
         return None
     state = os.memfd_create("stoker-watchdog")
     reader, writer = os.pipe()

@@ -12,8 +12,11 @@ from greenlet import getcurrent, greenlet
 from msgspec.structs import replace
 
 from stoker import StackError
+from stoker.backends.aws.sharding import ShardedStore
 from stoker.backends.memory import MemoryStack
 from stoker.engine import Engine
+from stoker.testing.driver import HOSTED
+from tests.support.table import put_on_a_table
 
 START = 1_893_456_000.0
 CALL = 0.01
@@ -26,16 +29,16 @@ class Fleet:
 
     def __init__(self, app, *, workers=20, index_lag=0, queue_lag=0, seed=1):
         self.app = app
-        self.stack = MemoryStack(app._registry.queues, START, seed)
+        self.stack = put_on_a_table(MemoryStack(app._registry.queues, START, seed))
         self.stack.telemetry.scope = lambda keys: nullcontext()
-        self.engine = Engine(app._registry, self.stack.backend)
+        self.engine = Engine(app._registry, self.stack.backend, HOSTED)
         """For producers and operators, whose calls take no time."""
         self.calls = Counter()
         self.deliveries = Counter()
         """By job id. Timer messages count under None."""
         self.spans = []
         """When each attempt began and ended, in seconds from the start."""
-        self.versions = [lambda backend: Engine(app._registry, backend)]
+        self.versions = [lambda backend: Engine(app._registry, backend, HOSTED)]
         """What makes the engine of each version that is live. An invocation gets any of them."""
         self.table_outage = (0, 0)
         """From when until when the table fails, in seconds from the start."""
@@ -45,8 +48,11 @@ class Fleet:
         self._hub = getcurrent()
         self._backend = replace(
             self.stack.backend,
-            **{name: _Slow(self, name) for name in ("store", "queues", "blobs")},
-            clock=SimpleNamespace(now=self.stack.clock.now, sleep=self.sleep),
+            **{name: _Slow(self, name) for name in ("queues", "blobs")},
+            store=ShardedStore(_Slow(self, "store"), self._parallel),
+            clock=SimpleNamespace(
+                now=self.stack.clock.now, sleep=self.sleep, synchronize=self.stack.clock.synchronize
+            ),
             parallel=self._parallel,
         )
         if index_lag:
@@ -58,7 +64,7 @@ class Fleet:
         return self.stack.clock.time - START
 
     def connected(self):
-        return self.app._connection.connected(self.stack.backend)
+        return self.app._connection.connected(self.stack.backend, HOSTED)
 
     def work(self, seconds):
         began = self.elapsed

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from stoker import Retry, StackError, Unique, current_attempt
-from stoker.model.quotas import MAX_RECEIVES
+from stoker.backends.aws.limits import MAX_RECEIVES
 from stoker.process.timeouts import Deadline
 from tests.support.meddling import Killed, deliver, drain_through_deaths, intercepting, receive
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
+from stoker.backends.aws.limits import LIMITS
 from stoker.execution.job import LeaseLost, Reply
 from stoker.model.job import JobRow, Phase
-from stoker.model.quotas import MEMORY
 from stoker.process.timeouts import HARD_KILL, SKEW
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import ADMIT, TABLE_PUT, WRITE
@@ -86,7 +86,7 @@ def give_up_at_first_error(real, rows, seen, row, **options):
 @breaks("A finished row outlives its messages", "a job has two outcomes", TABLE_PUT)
 def expire_jobs_early(real, table, record, replacing):
     if record.key.startswith("job:") and record.expires:
-        record = replace(record, expires=record.expires - MEMORY // 2)
+        record = replace(record, expires=record.expires - LIMITS.retention // 2)
     return real(table, record, replacing)
 
 

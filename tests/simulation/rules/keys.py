@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from stoker.model.quotas import MEMORY
+from stoker.backends.aws.limits import LIMITS
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import TABLE_PUT
 
@@ -44,5 +44,5 @@ def always_win(real, *args):
 @breaks("A debounce key is kept after the run", "an old debounced call ran", TABLE_PUT)
 def expire_debounce_keys_early(real, table, record, replacing):
     if record.key.startswith("debounce:"):
-        record = replace(record, expires=record.expires - MEMORY + 5)
+        record = replace(record, expires=record.expires - LIMITS.retention + 5)
     return real(table, record, replacing)

@@ -1,14 +1,14 @@
 """Faults planted in parking, wake-ups and dead letters."""
 
 from msgspec.structs import replace
+from stoker.storage.index_keys import just_after
 
+from stoker.backends.aws.limits import LIMITS
 from stoker.dispatch.parking import WAKE_UP, WakeUp
 from stoker.model.job import PARKED, JobRow
-from stoker.model.quotas import MAX_AGE
 from stoker.model.row import digest
 from stoker.registry import DEAD_QUEUES
 from stoker.serialization import wire
-from stoker.storage.index_keys import just_after
 from stoker.storage.rows import Versioned
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import READ, WRITE
@@ -111,7 +111,7 @@ def wait_as_on_standard_queue(real, queue):
     "stoker.execution.deferrals.Deferrals.until",
 )
 def ignore_message_age(real, waiting, arrival, *args, **options):
-    younger = replace(arrival.delivery, sent=arrival.delivery.sent + MAX_AGE)
+    younger = replace(arrival.delivery, sent=arrival.delivery.sent + LIMITS.longest_wait)
     return real(waiting, replace(arrival, delivery=younger), *args, **options)
 
 

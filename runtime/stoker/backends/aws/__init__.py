@@ -1,13 +1,16 @@
-"""boto3, PynamoDB and Powertools behind the ports. botocore is imported on first use."""
+"""The AWS back end: SQS, DynamoDB, S3 and CloudWatch. botocore is imported on first use."""
 
 from random import SystemRandom
 
 from stoker.backends.aws.blobs import S3Blobs
 from stoker.backends.aws.clock import AwsClock
+from stoker.backends.aws.limits import LIMITS
 from stoker.backends.aws.log import CloudWatchLog
+from stoker.backends.aws.metrics import CloudWatchMetrics
 from stoker.backends.aws.queues import SqsQueues
+from stoker.backends.aws.sharding import ShardedStore
 from stoker.backends.aws.stack import Stack
-from stoker.backends.aws.store import DynamoStore
+from stoker.backends.aws.store import DynamoTable
 from stoker.backends.base import Backend
 from stoker.backends.system import in_threads
 
@@ -15,16 +18,16 @@ __all__ = ["Stack", "connect"]
 
 
 def connect(stack: Stack) -> Backend:
+    """The back end of a stack. No request is made until it is used."""
     queues = SqsQueues(stack)
-    clock = AwsClock(queues.time)
     return Backend(
+        limits=LIMITS,
         queues=queues,
-        store=DynamoStore(stack),
+        store=ShardedStore(DynamoTable(stack), in_threads),
         blobs=S3Blobs(stack, queues.find_bucket),
-        clock=clock,
+        clock=AwsClock(queues.time),
         telemetry=CloudWatchLog(stack.name),
+        metrics=CloudWatchMetrics(stack),
         random=SystemRandom(),  # A seeded generator would be cloned by a fork or a snapshot.
         parallel=in_threads,
-        hard_kill=True,
-        synchronize_clock=clock.synchronize,
     )

@@ -18,7 +18,7 @@ class AwsClock(SystemClock):
     """The system's clock, corrected once `synchronize` has found it to be wrong."""
 
     def __init__(self, aws_time: Callable[[], tuple[float, float]]) -> None:
-        self._aws_time = aws_time
+        self.bounds = aws_time
         self._offset = 0.0
         self._checked = -inf
 
@@ -33,7 +33,7 @@ class AwsClock(SystemClock):
         if "AWS_LAMBDA_FUNCTION_NAME" in os.environ or abs(time.time() - self._checked) < RECHECK:
             return
         with suppress(StackError):  # The call that needs the time will report the outage.
-            earliest, latest = self._aws_time()
+            earliest, latest = self.bounds()
             local = time.time()
             is_right = earliest - TOLERANCE <= local <= latest + TOLERANCE
             self._offset = 0 if is_right else (earliest + latest) / 2 - local

@@ -1,10 +1,10 @@
-"""DynamoDB."""
+"""The requests that Stoker makes to DynamoDB."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from stoker.backends.aws.sharding import StoredItem
 from stoker.backends.aws.stack import Stack
-from stoker.backends.base import Record
 
 if TYPE_CHECKING:
     from stoker.backends.aws.table import Item
@@ -13,7 +13,9 @@ _IS_ABSENT = "attribute_not_exists(pk)"
 _PAST_EVERY_KEY = "\U0010ffff"
 
 
-class DynamoStore:
+class DynamoTable:
+    """The stack's table. `sharding.Table` describes these operations."""
+
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
         self._bound: tuple[object, type[Item]] | None = None
@@ -27,7 +29,7 @@ class DynamoStore:
             self._bound = client, model_for(self._stack.name, client)
         return self._bound[1]
 
-    def get(self, key: str) -> Record | None:
+    def get(self, key: str) -> StoredItem | None:
         with self._stack.calling("the table"):
             model = self.model
             try:
@@ -35,11 +37,11 @@ class DynamoStore:
             except model.DoesNotExist:
                 return None
 
-    def get_many(self, keys: Sequence[str]) -> list[Record]:
+    def get_many(self, keys: Sequence[str]) -> list[StoredItem]:
         with self._stack.calling("the table"):
             return [item.record() for item in self.model.batch_get(keys, consistent_read=True)]
 
-    def put(self, record: Record, replacing: str | None) -> bool:
+    def put(self, record: StoredItem, replacing: str | None) -> bool:
         # Every job writes twice, and a model and a condition object would add a tenth to its CPU.
         condition, versions = _IS_ABSENT, {":own": {"S": record.version}}
         if replacing:
@@ -56,7 +58,7 @@ class DynamoStore:
             condition = (model.version == version) | model.key.does_not_exist()
             return _passes(lambda: model(key).delete(condition))
 
-    def mark(self, key: str, mark: str) -> Record | None:
+    def mark(self, key: str, mark: str) -> StoredItem | None:
         with self._stack.calling("the table"):
             model = self.model
             item = model(key)
@@ -87,15 +89,15 @@ class DynamoStore:
             items = self.model.shelves.scan(limit=most, last_evaluated_key=key)
             return list(dict.fromkeys(item.shelf for item in items))
 
-    def as_transaction_item(self, record: Record) -> dict[str, Any]:
+    def as_transaction_item(self, record: StoredItem) -> dict[str, Any]:
         return {"Put": self._put_request(record, _IS_ABSENT)}
 
-    def _put_request(self, record: Record, condition: str) -> dict[str, Any]:
+    def _put_request(self, record: StoredItem, condition: str) -> dict[str, Any]:
         item = attributes_of(record)
         return {"TableName": self._stack.name, "Item": item, "ConditionExpression": condition}
 
 
-def attributes_of(record: Record) -> dict[str, dict[str, Any]]:
+def attributes_of(record: StoredItem) -> dict[str, dict[str, Any]]:
     """A record as DynamoDB takes it, and as `Item` reads it back."""
     attributes = (
         ("pk", "S", record.key),

@@ -6,7 +6,7 @@ from pynamodb.attributes import NumberAttribute, UnicodeAttribute, UnicodeSetAtt
 from pynamodb.indexes import GlobalSecondaryIndex, KeysOnlyProjection
 from pynamodb.models import Model
 
-from stoker.backends.base import Record
+from stoker.backends.aws.sharding import StoredItem
 
 
 class ShelfIndex(GlobalSecondaryIndex["Item"]):  # type: ignore[no-untyped-call]
@@ -29,8 +29,9 @@ class Item(Model):
 
     shelves = ShelfIndex()
 
-    def record(self) -> Record:
-        return Record(
+    def record(self) -> StoredItem:
+        """The item as a plain value."""
+        return StoredItem(
             key=self.key,
             version=self.version,
             data=self.data,

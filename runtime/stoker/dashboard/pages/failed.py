@@ -12,7 +12,7 @@ from stoker.dashboard.pages.jobs import SEARCHED, narrowing, render_list
 from stoker.dashboard.site import admin, back, cursor, ticked
 from stoker.model.errors import Refused
 from stoker.model.job import JobRow
-from stoker.storage.index_keys import just_after
+from stoker.storage.index import just_after
 
 routes = Blueprint("failed", __name__)
 

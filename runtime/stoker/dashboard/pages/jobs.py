@@ -11,9 +11,11 @@ from stoker.dashboard.site import admin, cursor, done, engine, given
 from stoker.model.errors import Refused
 from stoker.model.job import State
 from stoker.model.names import quote
-from stoker.model.quotas import ROW_BODY_BYTES
 
 routes = Blueprint("jobs", __name__)
+
+SHOWN_BYTES = 32 * 1024
+"""How much of a message is shown."""
 
 PAGE = 50
 SEARCHED = 200
@@ -49,8 +51,8 @@ def listing() -> str:
 @routes.get("/job")
 def show() -> str:
     job = admin().jobs.require(request.args["id"])
-    body = admin().jobs.body(job, most=ROW_BODY_BYTES + 1)
-    is_clipped = body is not None and len(body.encode()) > ROW_BODY_BYTES
+    body = admin().jobs.body(job, most=SHOWN_BYTES + 1)
+    is_clipped = body is not None and len(body.encode()) > SHOWN_BYTES
     has_next = admin().has_next_link(job)
     return render_template("job.html", job=job, body=body, is_clipped=is_clipped, has_next=has_next)
 

@@ -56,8 +56,8 @@ class WaiterRow(Row, frozen=True):
 
     @property
     def listing(self) -> Listing:
-        # One partition, so that the head of a waitlist costs one query.
-        return Listing(waitlist_partition(self.waitlist), self.since, is_sharded=False)
+        """On its waitlist, in the order in which the jobs became due."""
+        return Listing(waitlist_partition(self.waitlist), self.since)
 
     @property
     def expires(self) -> float:

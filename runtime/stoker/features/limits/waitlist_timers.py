@@ -7,15 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.backends.base import Backend
-from stoker.dispatch.parking import HORIZON, WAKE_UP, WakeUp
+from stoker.dispatch.parking import HORIZON, SEND_AHEAD, WAKE_UP, WakeUp
 from stoker.dispatch.publisher import Publisher
 from stoker.features.limits.waitlist_rows import LOOK_AHEAD, WAITLISTS, WaitlistRow
 from stoker.model.names import is_fifo
-from stoker.model.quotas import MAX_DELAY
 from stoker.model.times import MINUTE
 from stoker.serialization import wire
-from stoker.storage.index import Index
-from stoker.storage.index_keys import just_after
+from stoker.storage.index import Index, just_after
 from stoker.storage.rows import Rows
 
 INDEX_LAG = 2
@@ -102,7 +100,7 @@ def _plan(row: WaitlistRow, opening: float, now: float, *, can_send: bool) -> Wa
         check_at, wanted = now // MINUTE * MINUTE, row.joined + INDEX_LAG + 1
         if wanted <= now + 1:
             return replace(row, check_at=check_at)
-    elif opening > now + MAX_DELAY:
+    elif opening > now + SEND_AHEAD:
         return replace(row, check_at=opening - HORIZON)
     else:
         check_at, wanted = inf, opening - LOOK_AHEAD + 1

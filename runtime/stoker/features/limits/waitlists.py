@@ -7,12 +7,13 @@ and kept like any other. A FIFO job keeps its message instead, which holds its p
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from itertools import islice
 from math import ceil, inf
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend, Delivery
+from stoker.backends.base import Backend, Delivery, Query
 from stoker.dispatch.parking import HORIZON, Parking
 from stoker.execution.decoder import Decoder
 from stoker.execution.deferrals import Deferrals
@@ -33,11 +34,9 @@ from stoker.features.workflows.batches import batch_stop
 from stoker.model.errors import StaleReceipt
 from stoker.model.job import JobRow
 from stoker.model.names import is_fifo
-from stoker.model.quotas import MEMORY
 from stoker.model.times import DAY, HOUR, MINUTE
 from stoker.registry import Registry
 from stoker.storage.index import chunks
-from stoker.storage.index_keys import FIRST, LAST, key_at
 from stoker.storage.pauses import PauseState
 from stoker.storage.rows import Rows, Versioned
 from stoker.telemetry.bus import EventBus
@@ -107,7 +106,7 @@ class Waitlists(Struct):
             blocked.waitlist,
             since=row.due,
             filled_keys=blocked.filled_keys,
-            keep_until=fallback + MEMORY,
+            keep_until=fallback + self.backend.limits.retention,
             receipt=receipt,
             membership=incoming.workflow.membership,
             even_in_maintenance=bool(schedule and schedule.even_in_maintenance),
@@ -164,25 +163,23 @@ class Waitlists(Struct):
 
     def _look(self, name: str) -> tuple[float, Route | None] | None:
         """Returns when to look again and by which queue, or None if the waitlist is empty."""
-        partition, after, route = waitlist_partition(name), FIRST, None
+        partition, after, route = waitlist_partition(name), None, None
         for size in PAGES:
-            places = self.backend.store.places(
-                partition, after=after, before=LAST, newest_first=False, most=size
-            )
-            if not places:
-                return None if after == FIRST else (inf, route)
-            entries = self._read(name, places)
+            listing = self.backend.store.list(Query([partition], after), page_size=size)
+            if not (listed := list(islice(listing, size))):
+                return (inf, route) if after else None
+            entries = self._read(name, [position.key for position in listed])
             route = self._route(entries[0].job) if entries else route
             if (opening := self._serve(name, entries)) is not None:
                 return opening, route
-            if len(places) < size:
+            if len(listed) < size:
                 return inf, route
-            after = places[-1]
+            after = listed[-1]
         return self.backend.clock.now(), route
 
-    def _read(self, name: str, places: list[str]) -> list[_Entry]:
-        """The jobs at these places that still wait. The entries of the others are dropped."""
-        found = self.rows.get_many(WaiterRow, [key_at(place) for place in places])
+    def _read(self, name: str, keys: list[str]) -> list[_Entry]:
+        """The jobs of these waiters that still wait. The entries of the others are dropped."""
+        found = self.rows.get_many(WaiterRow, keys)
         waiters = [(seen, seen.row) for seen in found if seen.row and seen.row.waitlist == name]
         jobs = self.rows.get_many(JobRow, [JobRow.key(waiter.job_id) for _, waiter in waiters])
         entries, gone = [], [seen for seen in found if seen.row is None and seen.version]
@@ -311,7 +308,9 @@ class Waitlists(Struct):
         fallback = self._fallback(seen.row, max(now - seen.row.due, HOUR))
         if waiter.row is None or fallback <= now + HORIZON:
             return None
-        self.rows.swap(waiter, replace(waiter.row, keep_until=fallback + MEMORY))
+        self.rows.swap(
+            waiter, replace(waiter.row, keep_until=fallback + self.backend.limits.retention)
+        )
         self.rows.swap(seen, replace(seen.row, parked=fallback))
         return waiter.row.waitlist
 

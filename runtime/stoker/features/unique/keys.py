@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.backends.base import Clock
+from stoker.backends.limits import Limits
 from stoker.dispatch.feature import Verdict
 from stoker.features.unique.rules import Debounce, DebounceRow, Unique, UniqueRow
 from stoker.model.errors import InvalidMessage
@@ -27,6 +28,7 @@ _INSTANT = 1e-5
 class Keys(Struct):
     registry: Registry
     clock: Clock
+    limits: Limits
     rows: Rows
 
     def take(
@@ -94,7 +96,7 @@ class Keys(Struct):
                 return None
             if key and key.holder != row.id:
                 holder = self.rows.get(JobRow, key.holder).row
-                if key.is_held_by(holder, unique, now):
+                if key.is_held_by(holder, unique, now, self.limits.message_lifetime):
                     return None
             return UniqueRow(row.id, row.generation, unique.for_ and now + unique.for_)
 

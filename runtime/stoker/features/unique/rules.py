@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from stoker.model.errors import ConfigError
 from stoker.model.job import JobRow
-from stoker.model.quotas import MEMORY
 from stoker.model.row import Row
 from stoker.model.rule import Rule
 from stoker.model.times import Duration, seconds
@@ -62,14 +61,17 @@ class UniqueRow(Row, frozen=True):
     def names(self, job: JobRow) -> bool:
         return (self.holder, self.generation) == (job.id, job.generation)
 
-    def is_held_by(self, holder: JobRow | None, unique: Unique, now: float) -> bool:
+    def is_held_by(
+        self, holder: JobRow | None, unique: Unique, now: float, lifetime: float
+    ) -> bool:
+        """Whether the job still holds the key. No message of its own outlives `lifetime`."""
         if holder is None or not self.names(holder):
             return False
         if unique.until == "started" and holder.tries:
             return False
         if holder.state == "cancelled":
             return holder.is_leased(now)  # Cancelling does not stop an attempt under way.
-        message_can_exist = holder.parked is not None or now < holder.touched + MEMORY
+        message_can_exist = holder.parked is not None or now < holder.touched + lifetime
         return not holder.is_finished and message_can_exist
 
 
@@ -95,8 +97,9 @@ class DebounceRow(Row, frozen=True):
     """Of any call that has come. One with a long delay must still find that it was replaced."""
 
     @property
-    def expires(self) -> float | None:
-        return self.last_due + MEMORY
+    def retained_from(self) -> float:
+        """When the last call is due."""
+        return self.last_due
 
     def is_older(self, sent: float) -> bool:
         return not self.bursts or self.bursts[-1].sent < sent

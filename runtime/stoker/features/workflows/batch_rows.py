@@ -13,7 +13,6 @@ from msgspec.structs import astuple
 from stoker.model.job import State
 from stoker.model.plans import BatchPlan, Context, Membership, Plan, WorkflowMetadata
 from stoker.model.progress import BatchState
-from stoker.model.quotas import MEMORY
 from stoker.model.row import Listing, Row, StoredText, blobs_of, digest
 from stoker.model.times import MINUTE
 
@@ -82,8 +81,9 @@ class NodeRow(Row, frozen=True):
         return Listing(nodes_partition(self.batch), 0)
 
     @property
-    def expires(self) -> float | None:
-        return self.closed + MEMORY if self.closed else None
+    def retained_from(self) -> float | None:
+        """When it was closed."""
+        return self.closed or None
 
 
 def grow(
@@ -169,8 +169,9 @@ class BatchRow(Row, frozen=True):
         return Listing(BATCHES, self.created)
 
     @property
-    def expires(self) -> float | None:
-        return None if self.continuation else self.finished + MEMORY
+    def retained_from(self) -> float | None:
+        """When it finished, unless it still has work to send."""
+        return None if self.continuation else self.finished
 
     @property
     def blobs(self) -> set[str]:

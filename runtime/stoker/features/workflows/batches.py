@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from stoker.backends.base import Backend
+from stoker.backends.base import Backend, Page
 from stoker.features.workflows.batch_rows import (
     BATCHES,
     SENDING_TIME,
@@ -26,8 +26,7 @@ from stoker.model.plans import Membership
 from stoker.model.progress import BatchState, Progress
 from stoker.model.quotas import WORKFLOW_NESTING
 from stoker.model.row import StoredText
-from stoker.storage.index import Index, Page
-from stoker.storage.index_keys import just_after
+from stoker.storage.index import Index, just_after
 from stoker.storage.payloads import Payloads
 from stoker.storage.rows import Rows
 

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from stoker.backends.base import Clock
+from stoker.backends.limits import Limits
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.features.workflows.rows import NextLinkRow, WorkflowIdRow, keep_until
 from stoker.model.job import JobRow
 from stoker.model.plans import Plan
-from stoker.model.quotas import CHAIN_LINKS, MEMORY
+from stoker.model.quotas import CHAIN_LINKS
 from stoker.model.row import digest
 from stoker.storage.rows import Rows
 
@@ -55,6 +56,7 @@ class Chains(Struct):
     """Records the trail of a chain, and follows it."""
 
     clock: Clock
+    limits: Limits
     rows: Rows
 
     def record_next(self, link_id: str, next_id: str, rest: Sequence[Plan]) -> None:
@@ -80,7 +82,8 @@ class Chains(Struct):
         if link.row is not None:
             return link
         # No message lives this long, so the link has run and its row has expired.
-        is_forgotten = link.sent is not None and self.clock.now() > link.sent + MEMORY
+        oldest = self.clock.now() - self.limits.message_lifetime
+        is_forgotten = link.sent is not None and link.sent < oldest
         return None if is_forgotten or link.left is None else link
 
     def next_id(self, link: ChainLink) -> str:

@@ -52,4 +52,4 @@ class WorkflowsFeature(Feature):
         """A member that has only reported saves a write: a duplicate would just report again."""
         workflow, row = claimed.incoming.workflow, claimed.row
         is_last = workflow.membership is not None and not workflow.rest
-        return is_last and row.state == "succeeded" and row.expires is not None
+        return is_last and row.state == "succeeded" and row.retained_from is not None

@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.backends.base import Clock
+from stoker.backends.limits import Limits
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.features.workflows.chains import Chains, is_placeholder
 from stoker.features.workflows.rows import WorkflowIdRow, keep_until, workflow_fingerprint
@@ -12,7 +13,6 @@ from stoker.model.errors import InvalidCall
 from stoker.model.job import JobRow
 from stoker.model.names import quote
 from stoker.model.plans import BatchPlan, Context, Plan, WorkflowMetadata
-from stoker.model.quotas import MEMORY
 from stoker.model.row import digest
 from stoker.storage.rows import Rows
 
@@ -21,6 +21,7 @@ class WorkflowIds(Struct):
     """Remembers which workflow each chosen id stands for."""
 
     clock: Clock
+    limits: Limits
     rows: Rows
     chains: Chains
     workflows: Workflows
@@ -39,7 +40,7 @@ class WorkflowIds(Struct):
         )
 
         def reserve(found: WorkflowIdRow | None) -> WorkflowIdRow:
-            if found and (now < found.created + MEMORY or self.chains.reached(name)):
+            if found and (now < found.created + self.limits.retention or self.chains.reached(name)):
                 _require_same(name, found, wanted)
                 return found
             self._require_unused(name, plan)
@@ -60,7 +61,7 @@ class WorkflowIds(Struct):
 
     def _was_just_reserved(self, name: str) -> bool:
         found = self.rows.get(WorkflowIdRow, name).row
-        return found is not None and self.clock.now() < found.created + MEMORY
+        return found is not None and self.clock.now() < found.created + self.limits.retention
 
 
 def _require_same(name: str, found: WorkflowIdRow, wanted: WorkflowIdRow) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from stoker.model.plans import CallPlan, ChainPlan, Plan
-from stoker.model.quotas import MEMORY
 from stoker.model.row import Row, digest
 from stoker.model.times import DAY
 from stoker.serialization.message import fingerprint
@@ -29,8 +28,9 @@ class PositionRow(Row, frozen=True):
         return self.first + len(self.ahead)
 
     @property
-    def expires(self) -> float:
-        return self.saved + MEMORY
+    def retained_from(self) -> float:
+        """When it was last saved."""
+        return self.saved
 
 
 class WorkflowIdRow(Row, frozen=True):
