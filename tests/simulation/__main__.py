@@ -7,7 +7,8 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from tests.simulation.run import Run, in_miniature, sweep
+from tests.simulation.patches import patched_engine
+from tests.simulation.run import Run, sweep
 
 STEP = 250
 
@@ -39,7 +40,7 @@ def main():
 
 
 def tell(seed):
-    with in_miniature():
+    with patched_engine():
         run = Run(seed, tracing=True).play()
     print(run.story())
     return bool(run.world.violation)

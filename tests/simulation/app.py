@@ -18,6 +18,7 @@ from stoker import (
     throttle_exceptions,
     without_overlapping,
 )
+from stoker.api.app import connection_of
 from stoker.model.times import DAY, HOUR
 
 TIMEOUT, TRIES = 20, 3
@@ -66,7 +67,7 @@ PERIODS = {("rated", "guarded"): PER, ("hourly",): HOUR}
 leftover = ContextVar("leftover", default=None)
 
 
-class Stage:
+class Active:
     run = None
 
 
@@ -83,7 +84,7 @@ def connect():
 
 
 def perform(tag: str, key: str = "", padding: str = "") -> None:
-    run, attempt = Stage.run, current_attempt()
+    run, attempt = Active.run, current_attempt()
     process, call = run.current, run.oracle.calls[tag]
     run.world.require(padding == call.padding, "a job got other arguments", tag)
     _check_scope(run.world, process, call, attempt)
@@ -102,8 +103,8 @@ def consume(tag: str) -> None:
 
 
 def hook(failure, tag, key="", padding=""):
-    process = Stage.run.current
-    Stage.run.oracle.hook_started(failure)
+    process = Active.run.current
+    Active.run.oracle.hook_started(failure)
     process.sleep(1)
 
 
@@ -128,12 +129,12 @@ def _act(process, step):
 
 
 def _check_scope(world, process, call, attempt):
-    last = getattr(process, "connection", None)
-    process.connection = process.version.connection.get()
+    last = getattr(process, "resource", None)
+    process.resource = process.version.resource.get()
     is_clean = (
         leftover.get() is None
         and not (last and last["open"])
-        and process.connection["attempt"] is attempt
+        and process.resource["attempt"] is attempt
         and process.log_keys["job_id"] == attempt.job_id
         and "leftover" not in process.log_keys
         and attempt.context == call.context
@@ -155,7 +156,9 @@ class Version:
             timeout=TIMEOUT,
             retry=Retry(tries=TRIES, backoff=BACKOFF),
         )
-        self.connection = app.resource()(connect)
+        self.connection = connection_of(app)
+        self.registry = self.connection.registry
+        self.resource = app.resource()(connect)
         self.jobs = {"consumer": app.job(consume, name="consumer", consumes="inbox.fifo")}
         for kind, options in OPTIONS.items():
             names = (
@@ -169,9 +172,9 @@ class Version:
 # A unique or debounce key belongs to its job's name, so those jobs keep theirs.
 KEYLESS = [kind for kind in OPTIONS if not kind.startswith(("unique", "debounced"))]
 FIRST, SECOND = Version("mail"), Version("post", renamed=KEYLESS)
-QUEUES = (*FIRST.app.registry.queues, SECOND.mail)
+QUEUES = (*FIRST.registry.queues, SECOND.mail)
 
 
 def version():
     """The version that the calling process runs."""
-    return Stage.run.current.version if Stage.run.current else FIRST
+    return Active.run.current.version if Active.run.current else FIRST

@@ -7,14 +7,16 @@ import msgspec
 from msgspec.structs import asdict
 
 from stoker.admin.jobs import Filter
+from stoker.backends.aws.sharding import ShardedStore
 from stoker.backends.base import Backend
 from stoker.backends.memory import MemoryTelemetry, in_turn
-from stoker.engine import Engine
+from stoker.engine import Engine, EngineOptions
 from stoker.execution.job import HOOK_STARTS
 from stoker.features.limits.rules import LimitRow
 from stoker.model.times import DAY
 from tests.simulation import app
 from tests.simulation.model import GOES_ON, Call
+from tests.simulation.patches import LIMITS
 
 PERMANENT = ("controls:", "scheduler:", "sweep:", "held-queues:", "scan:")
 LONGEST_MEMORY = 200 * DAY
@@ -24,19 +26,20 @@ LONGEST_MEMORY = 200 * DAY
 def audit(run):
     oracle, world = run.oracle, run.world
     run.faults.lag = 0
-    ports = Backend(
+    backend = Backend(
+        limits=LIMITS,
         queues=run.queues,
-        store=run.table,
+        store=ShardedStore(run.table, in_turn),
         blobs=run.bucket,
         clock=world,
-        telemetry=MemoryTelemetry(),
+        telemetry=MemoryTelemetry(world),
+        metrics=None,
         random=world.random,
         parallel=in_turn,
-        hard_kill=False,
     )
-    engine = Engine(run.version.app.registry, ports)
-    failed = {row.id: row for row in engine.jobs.each(Filter(state="failed"))}
-    bodies = {job_id: engine.jobs.body(row) or "" for job_id, row in failed.items()}
+    engine = Engine(run.version.registry, backend, EngineOptions(hard_kill=False))
+    failed = {row.id: row for row in engine.admin.jobs.each(Filter(state="failed"))}
+    bodies = {job_id: engine.admin.jobs.body(row) or "" for job_id, row in failed.items()}
     for job in oracle.jobs.values():
         _audit_job(oracle, job, bodies)
     for call in oracle.calls.values():
@@ -142,14 +145,14 @@ def _audit_litter(run, engine, failed):
     """With the failures forgotten and time for expiry, the table and the bucket are empty."""
     world = run.world
     for job_id in failed:
-        engine.jobs.forget(job_id)
+        engine.admin.jobs.forget(job_id)
     world.time += DAY
-    engine.batches.prune(world.time)
+    engine.admin.batches.prune(world.time)
     world.time += LONGEST_MEMORY
     run.table.expire(share=1)
     if run.bucket.objects:
         world.saw("swept payload")
-        engine.maintenance.tasks().work()
+        engine.scheduler.maintain()
     rows = [
         key
         for key, record in run.table.records.items()

@@ -25,10 +25,10 @@ STORM_CALLS = 800
 class Faults:
     """Each run has only some kinds, so that the rare ones are not drowned by the rest."""
 
-    def __init__(self, world):
-        self.world = world
-        share = world.pick(0.25, 0.5, 0.9) if world.chance(0.95) else 0
-        self.kinds = [kind for kind in FAULTS if world.chance(share)]
+    def __init__(self, world, odds, *, has_others):
+        self.world, self._odds = world, odds
+        share = world.pick(0.25, 0.5, 0.9) if has_others and world.chance(0.95) else 0
+        self.kinds = [kind for kind in FAULTS if kind in odds or world.chance(share)]
         self.left = world.pick(2, 5, 10, 20)
         self.struck = 0
         self.last_trouble = 0
@@ -54,7 +54,8 @@ class Faults:
         return None
 
     def strikes(self, kind, probability):
-        return kind in self.kinds and self._is_due(probability) and self._strike(kind)
+        is_due = kind in self.kinds and self._is_due(self._odds.get(kind, probability))
+        return is_due and self._strike(kind)
 
     def _is_due(self, probability):
         in_storm = self.struck < self.left and self.calls < STORM_CALLS

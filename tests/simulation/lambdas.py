@@ -41,7 +41,7 @@ class Platform:
         process = idle.pop() if idle else Process(self.run, role)
 
         def done(invocation):
-            if process.engine.timeouts.replacement:
+            if process.engine.executor.replacement:
                 self.world.saw("replaced process")
             elif not process.dead:
                 idle.append(process)
@@ -77,11 +77,11 @@ class Platform:
             minute = (max(upcoming, world.time) // MINUTE + 1) * MINUTE
             world.at(minute + world.random.uniform(0, MINUTE), self.every_minute)
 
-    def do_chores(self):
+    def maintain(self):
         """A tick's chores can come at any moment of its minute."""
         self.invoke(
             "scheduler",
-            lambda process, _: process.engine.maintenance.tasks().work(),
+            lambda process, _: process.engine.scheduler.maintain(),
             limit=self._scheduler_limit,
         )
 

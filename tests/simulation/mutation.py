@@ -6,7 +6,8 @@ from pkgutil import resolve_name
 from unittest.mock import patch
 
 from stoker.model.job import JobRow
-from tests.simulation.app import Stage
+from tests.simulation.app import Active
+from tests.simulation.scenarios import Scenario
 
 MUTATIONS = []
 
@@ -19,6 +20,8 @@ class Mutation:
     violation: str
     target: str
     wrapper: object
+    scenario: Scenario | None = None
+    """Where to look for the violation, if few other runs depend on the rule."""
     calls: int = 0
 
     def is_shown_by(self, violation):
@@ -48,17 +51,17 @@ class Mutation:
             yield mismatches
 
 
-def breaks(rule, violation, target):
+def breaks(rule, violation, target, scenario=None):
     """Register a wrapper around the function with the dotted name `target`."""
 
     def register(wrapper):
-        MUTATIONS.append(Mutation(rule, violation, target, wrapper))
+        MUTATIONS.append(Mutation(rule, violation, target, wrapper, scenario))
         return wrapper
 
     return register
 
 
-def breaks_writes(rule, violation):
+def breaks_writes(rule, violation, scenario=None):
     """Register a function that alters job rows as they are written.
 
     It gets the row as it was read, or None, and the new row. It returns another row, or None to
@@ -66,7 +69,7 @@ def breaks_writes(rule, violation):
     """
 
     def register(alter):
-        @breaks(rule, violation, "stoker.storage.rows.Rows.swap")
+        @breaks(rule, violation, "stoker.storage.rows.Rows.swap", scenario)
         def swap(real, rows, seen, row, **options):
             altered = alter(seen.row, row) if isinstance(row, JobRow) else None
             return real(rows, seen, altered or row, **options)
@@ -78,4 +81,4 @@ def breaks_writes(rule, violation):
 
 def process():
     """The simulated process that made the call."""
-    return Stage.run.current
+    return Active.run.current

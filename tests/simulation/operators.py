@@ -7,6 +7,7 @@ from math import inf
 from stoker import Refused
 from stoker.model.times import DAY
 from stoker.storage.pauses import FRESH
+from tests.simulation.app import version
 from tests.simulation.model import Chain
 
 
@@ -15,16 +16,16 @@ class Operator:
         self.run, self.world, self.oracle = run, run.world, run.oracle
         self.has_acted = False
         self.schedule = None
-        self.cancels = run.world.chance(0.3)
-        self.deploys = run.world.chance(0.1)
-        self._retries_left = run.world.pick(0, 2, 4)
+        self.cancels = not run.is_only_scenario and run.world.chance(0.3)
+        self.deploys = not run.is_only_scenario and run.world.chance(0.1)
+        self.retries_left = run.world.pick(0, 2, 4)
 
     def plan(self):
         world = self.world
         odds = {
             self.cancel: 0.7 * self.cancels,
             self._cancel_batch: 0.2,
-            self._pause: 0.4 if self.deploys else 0.1,
+            self.pause: 0.4 if self.deploys else 0.1,
             self._down: 0.4 if self.deploys else 0.05,
             self._clear: 0.05,
             self.run.deploy: 0.4 * self.deploys,
@@ -36,11 +37,11 @@ class Operator:
 
     def notice_failure(self, job):
         world = self.world
-        if self._retries_left and world.chance(0.8):
+        if self.retries_left and world.chance(0.8):
             delay = world.pick(0, 0.2, 3, 3, 30, 30, 20 * DAY)
             for _ in range(world.pick(1, 1, 2)):
                 world.after(delay, partial(self.retry, job))
-            self._retries_left -= 1
+            self.retries_left -= 1
             if job.call.kind.startswith("unique"):
                 world.after(max(delay - 2, 0), partial(self.run.producers.rival, job.call))
 
@@ -51,11 +52,11 @@ class Operator:
 
     def retry(self, job):
         job.retries += 1
-        self._act(f"retries {job}", lambda engine: engine.jobs.retry(job.id))
+        self._act(f"retries {job}", lambda admin: admin.jobs.retry(job.id))
 
     def cancel(self, job=None):
-        def cancel(engine):
-            engine.jobs.cancel(job.id)
+        def cancel(admin):
+            admin.jobs.cancel(job.id)
             job.cancelled = min(job.cancelled, self.world.time)
 
         if job := job or (self.oracle.jobs and self.world.pick(*self.oracle.jobs.values())):
@@ -65,10 +66,20 @@ class Operator:
                     chain.ask_to_cancel(job.call)
             self._act(f"cancels {job}", cancel)
 
+    def pause(self, queue=None):
+        """Pause a queue for a while."""
+        queue = queue or self._busy_queue()
+
+        def resume(admin):
+            if queue in version().registry.queues:  # A renamed queue loses its pause.
+                admin.queues.resume(queue)
+
+        self._hold("pause", queue, lambda admin: admin.queues.pause(queue), resume)
+
     def _cancel_chain(self, chain):
-        def cancel(engine):
+        def cancel(admin):
             try:
-                engine.jobs.cancel(chain.id)
+                admin.jobs.cancel(chain.id)
             except Refused as refusal:
                 if chain.outcomes():
                     return
@@ -88,8 +99,8 @@ class Operator:
         self._act(f"cancels the chain {chain.id}", cancel)
 
     def _cancel_batch(self):
-        def cancel(engine):
-            engine.batches.cancel(batch.row.id)
+        def cancel(admin):
+            admin.batches.cancel(batch.row.id)
             batch.cancelled = self.world.time
 
         if known := [batch for batch in self.oracle.batches.values() if batch.row]:
@@ -100,23 +111,17 @@ class Operator:
     def _clear(self):
         queue = self._busy_queue()
         self.oracle.cleared.add(queue)
-        self._act(f"clears {queue}", lambda engine: list(engine.queues.clear(queue)))
-
-    def _pause(self):
-        queue = self._busy_queue()
-
-        def resume(engine):
-            if queue in engine.registry.queues:  # A renamed queue's pause goes with its name.
-                engine.queues.resume(queue)
-
-        self._hold("pause", queue, lambda engine: engine.queues.pause(queue), resume)
+        self._act(f"clears {queue}", lambda admin: list(admin.queues.clear(queue)))
 
     def _down(self):
-        self._hold("maintenance", None, lambda e: e.queues.down(), lambda e: e.queues.up())
+        self._hold("maintenance", None, lambda a: a.queues.down(), lambda a: a.queues.up())
 
     def _pause_schedule(self):
         name = self.schedule
-        pause, resume = lambda e: e.schedules.pause(name), lambda e: e.schedules.resume(name)
+        pause, resume = (
+            lambda a: a.schedules.pause(name),
+            lambda a: a.schedules.resume(name),
+        )
         self._hold("schedule pause", name, pause, resume)
 
     def _hold(self, feature, subject, begin, end):
@@ -144,13 +149,13 @@ class Operator:
     def _busy_queue(self):
         used = [call.queue for call in self.oracle.calls.values() if not call.is_loose]
         queue = self.world.pick("default", *used)
-        return queue if queue in self.run.version.app.registry.queues else "default"
+        return queue if queue in self.run.version.registry.queues else "default"
 
     def _act(self, what, action, then=None):
         def act(process, budget):
             process.note(what)
             with suppress(Refused):
-                action(process.engine)
+                action(process.engine.admin)
 
         self.has_acted = True
         self.run.platform.invoke("operator", act, then)

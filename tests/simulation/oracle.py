@@ -55,7 +55,7 @@ class Oracle:
             if other is not job and (other.call.kind, other.call.key) == (call.kind, call.key)
         ]
 
-    def witness(self, process, job_id, message):
+    def on_message(self, process, job_id, message):
         call, slot = self.calls.get(message.args.get("tag")), message.workflow.slot
         if call and not call.is_loose:
             self.expect(job_id, call, slot and slot.at)

@@ -11,7 +11,7 @@ from stoker import JobTimeout, StackError
 from stoker.engine import Engine
 from stoker.model.errors import Contended
 from stoker.process.timeouts import HARD_KILL, Deadline
-from tests.simulation.ports import ports_of
+from tests.simulation.backend import backend_of
 from tests.support.meddling import Killed
 
 MOST_CALLS = 30_000
@@ -49,10 +49,11 @@ class Process:
         self.invocation = None
         self.log_keys = {}
         self.version = run.version
-        self.engine = engine = Engine(self.version.app.registry, ports_of(self))
+        self.backend = backend_of(self)
+        self.engine = Engine(self.version.registry, self.backend)
         # The real alarm uses signals, which belong to the whole interpreter.
-        engine.timeouts.limit, engine.timeouts.hard_kill = self._limit, self._hard_kill
-        engine.bus.witness = lambda job_id, message: run.oracle.witness(self, job_id, message)
+        self._timeouts = timeouts = self.engine._timeouts
+        timeouts.limit, timeouts.hard_kill = self._limit, self._hard_kill
         self._context = Context()
         self._greenlet = None
         self._alarm_at = self._ends_at = inf
@@ -83,6 +84,13 @@ class Process:
     def now(self):
         return self.world.time + self.skew
 
+    def synchronize(self):
+        """Do nothing: the skew is what remains after a clock has been corrected."""
+
+    def bounds(self):
+        """Ask SQS for its time."""
+        return self.call("queues", "queues.time", self.world.bounds)
+
     def sleep(self, seconds):
         world = self.world
         if self.dead:  # Unwinding runs `finally` blocks, which a killed process never would.
@@ -99,7 +107,7 @@ class Process:
             self.die("is killed at its time limit")
         if wake >= self._alarm_at:
             self._fired, self._alarm_at = self._fired + 1, self._alarm_at + 1
-            self.engine.timeouts.request_replacement("A timeout interrupted the app's code.")
+            self._timeouts.request_replacement("A timeout interrupted the app's code.")
             raise JobTimeout
 
     def call(self, service, what, action, *, writes=False):
@@ -179,7 +187,7 @@ class Process:
             self._perform(f"(late) {what}", action)
 
     def _resume(self):
-        self.run.current, self.version.app.connection._engine = self, self.engine
+        self.run.current, self.version.connection._engine = self, self.engine
         self._greenlet.switch()
 
     def _limit(self, seconds, action, before_interrupt=None):

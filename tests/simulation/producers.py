@@ -35,23 +35,42 @@ class Producers:
             acts.append(self._rush)
             if world.chance(0.4):  # A lost wake-up is easiest to tell from a slow one in calm.
                 self.run.faults.left = 0
-        if world.chance(0.015):
-            self.run.platform.slow_down()
-            if world.chance(0.5):
-                acts.append(self._crowd)
-            else:
-                self._backlog()
-        elif world.chance(0.12):
+        if not self.oracle.slots.schedules and not self.run.faults.send_time and world.chance(0.12):
             self.run.operator.schedule = self.workload.schedule().tag
         span = pick(0.1, 5, 40)
         for number, act in enumerate(acts):
             world.after(world.random.uniform(0, span), partial(act, {"request": number}))
 
+    def send(self, call):
+        """Dispatch one call from a producer process."""
+        self._dispatch([call], lambda calls: calls[0].dispatch(), "dispatch")
+
+    def send_workflow(self, workflow, context):
+        options = {"id": f"workflow-{context['request']}"} if self.world.chance(0.4) else {}
+        first_version = self.run.version
+
+        def send():
+            workflow.id = workflow.bind(**options).dispatch()
+            self.whole.append(workflow)
+            self.run.operator.notice_dispatch(workflow)
+
+        def resend():
+            if version() is first_version:  # With its jobs renamed, it is another workflow.
+                self.world.saw("same workflow id again")
+                send()
+
+        def again(invocation):
+            if options and self.world.chance(0.4 if invocation.completed else 0.8):
+                delay = self.world.pick(0, 3, 30, 1_000)
+                self.world.after(delay, partial(self._produce, resend, context))
+
+        self._produce(send, context, again)
+
     def rival(self, other):
         """Send a call with the same key as one that is about to be retried."""
         call = self.workload.call({}, other.kind)
         call.key = other.key
-        self._dispatch([call], lambda calls: calls[0].dispatch(), "dispatch")
+        self.send(call)
 
     def _bursts(self, context):
         """Fill a rate's window, and come back just as its first start leaves it."""
@@ -64,13 +83,12 @@ class Producers:
         if self.world.chance(0.3):
             holder = self.workload.call(context, kind)
             holder.script = ["crash"]
-            self._dispatch([holder], lambda calls: calls[0].dispatch(), "dispatch")
+            self.send(holder)
         for _ in range(5):
             self.world.after(self.world.random.uniform(0, 3), partial(self._single, context, kind))
 
     def _single(self, context, kind=None):
-        call = self.workload.maybe_poison(self.workload.call(context, kind))
-        self._dispatch([call], lambda calls: calls[0].dispatch(), "dispatch")
+        self.send(self.workload.maybe_poison(self.workload.call(context, kind)))
 
     def _parent(self, context):
         self._dispatch([self.workload.parent(context)], lambda c: c[0].dispatch(), "job from a job")
@@ -82,7 +100,7 @@ class Producers:
     def _item(self, context):
         def commit(calls):
             item = calls[0].transaction_item()["Put"]
-            self.run.current.engine.backend.store.put(item, None)
+            self.run.current.backend.store.table.put(item, None)
 
         call = self.workload.call(context)
         self._dispatch([call], commit, "transaction item", is_direct=False)
@@ -122,39 +140,10 @@ class Producers:
         self.world.saw("unreadable message")
 
     def _chain(self, context):
-        self._workflow(self.workload.chain(context), context)
+        self.send_workflow(self.workload.chain(context), context)
 
     def _batch(self, context):
-        self._workflow(self.workload.batch(context), context)
-
-    def _crowd(self, context):
-        self._workflow(self.workload.crowd(context), context)
-        self.world.saw("more members than one function can send")
-
-    def _backlog(self):
-        self.run.platform.tick_outage = self.workload.backlog()
-        self.world.saw("more slots than one function can send")
-
-    def _workflow(self, workflow, context):
-        options = {"id": f"workflow-{context['request']}"} if self.world.chance(0.4) else {}
-        first_version = self.run.version
-
-        def send():
-            workflow.id = workflow.bind(**options).dispatch()
-            self.whole.append(workflow)
-            self.run.operator.notice_dispatch(workflow)
-
-        def resend():
-            if version() is first_version:  # With its jobs renamed, it is another workflow.
-                self.world.saw("same workflow id again")
-                send()
-
-        def again(invocation):
-            if options and self.world.chance(0.4 if invocation.completed else 0.8):
-                delay = self.world.pick(0, 3, 30, 1_000)
-                self.world.after(delay, partial(self._produce, resend, context))
-
-        self._produce(send, context, again)
+        self.send_workflow(self.workload.batch(context), context)
 
     def _dispatch(self, calls, send, feature, *, is_direct=True):
         jobs = [self.oracle.expect(f"id-{call.tag[1:-1]}", call) for call in calls]

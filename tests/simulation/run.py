@@ -2,51 +2,31 @@
 
 import re
 from collections import Counter
-from contextlib import ExitStack, contextmanager
-from unittest.mock import patch
 
 from greenlet import getcurrent
 
 from stoker.backends.memory.storage import MemoryBlobs
-from tests.simulation.app import FIRST, SECOND, Stage
+from tests.simulation.app import FIRST, SECOND, Active
 from tests.simulation.audit import audit
 from tests.simulation.faults import Faults
 from tests.simulation.lambdas import Platform
 from tests.simulation.operators import Operator
 from tests.simulation.oracle import Oracle
+from tests.simulation.patches import patched_engine
 from tests.simulation.producers import Producers
+from tests.simulation.scenarios import scenario_of
 from tests.simulation.services import Queues, Table
 from tests.simulation.world import World
-
-SMALL = {
-    "stoker.features.workflows.batch_rows.FAN_OUT": 2,
-    "stoker.dispatch.bulk.WINDOW_CALLS": 2,
-    "stoker.scheduling.catch_up.ROUND": 2,
-    "stoker.features.workflows.fan_out.NODES_PER_ROUND": 2,
-    "stoker.features.workflows.fan_out.WINDOW_CALLS": 2,
-    "stoker.dispatch.held_queues._PAGE": 2,
-    "stoker.storage.index_keys.SHARDS": 2,
-    "stoker.storage.payloads.ROW_BODY_BYTES": 900,
-    "stoker.dispatch.dispatcher.MESSAGE_BYTES": 2_500,
-    "stoker.storage.index._STRIDE": 2,
-    "stoker.features.workflows.workflows.CLIMB": 2,
-}
-
-
-@contextmanager
-def in_miniature():
-    """Shrink the engine's sizes, so that a handful of jobs reach what takes thousands."""
-    with ExitStack() as patches:
-        for name, value in SMALL.items():
-            patches.enter_context(patch(name, value))
-        yield
 
 
 class Run:
     def __init__(self, seed, *, tracing=False):
         self.seed, self.version, self.hub = seed, FIRST, getcurrent()
         self.world = World(seed, tracing=tracing)
-        self.faults = Faults(self.world)
+        self.scenario = scenario = scenario_of(seed)
+        self.is_only_scenario = scenario is not None and self.world.chance(0.6)
+        odds = scenario.odds if scenario else {}
+        self.faults = Faults(self.world, odds, has_others=not self.is_only_scenario)
         self.oracle = Oracle(self)
         self.table, self.queues, self.bucket = Table(self), Queues(self), MemoryBlobs(self.world)
         self.down_until = Counter()
@@ -56,9 +36,12 @@ class Run:
         self.producers = Producers(self)
 
     def play(self):
-        world, Stage.run = self.world, self
-        self.producers.plan()
-        self.operator.plan()
+        world, Active.run = self.world, self
+        if self.scenario:
+            self.scenario.plan(self)
+        if not self.is_only_scenario:
+            self.producers.plan()
+            self.operator.plan()
         world.after(world.random.uniform(0, 60), self.platform.every_minute)
         try:
             world.run()
@@ -89,13 +72,14 @@ class Run:
         if invocation.delivery and world.chance(0.5):
             self.queues.redeliver(invocation.delivery)
         if world.chance(0.5):
-            self.platform.do_chores()
+            self.platform.maintain()
         if job and self.operator.cancels and world.chance(0.3):
             self.operator.cancel(job)
 
     def story(self):
         """The trace, with each job under its tag and each other long id cut short."""
         lines = [f"Seed {self.seed}, with: {', '.join(self.faults.kinds) or 'no faults'}"]
+        lines += [f"  Scenario: {self.scenario.plan.__doc__}"] if self.scenario else []
         lines += [
             f"  {call.tag} is {call.kind} on {call.queue}, key={call.key!r} delay={call.delay}"
             for call in self.oracle.calls.values()
@@ -114,7 +98,7 @@ class Run:
 def sweep(seeds):
     """How often each thing happened in these runs, and the violation of each that had one."""
     counts, failures = Counter(), {}
-    with in_miniature():
+    with patched_engine():
         for seed in seeds:
             run = Run(seed).play()
             counts.update(run.world.counts, calls=run.faults.calls, jobs=len(run.oracle.jobs))
@@ -125,7 +109,7 @@ def sweep(seeds):
 
 def first_to_catch(mutation, seeds):
     """The first seed that shows a planted fault's violation, or None."""
-    with in_miniature(), mutation.applied() as mismatches:
+    with patched_engine(), mutation.applied() as mismatches:
         for seed in seeds:
             violation = Run(seed).play().world.violation
             if mismatches:

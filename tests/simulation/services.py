@@ -7,20 +7,20 @@ import msgspec
 
 from stoker.backends.aws.limits import RETENTION
 from stoker.backends.memory.queues import MemoryQueues
-from stoker.backends.memory.storage import MemoryStore
 from stoker.model.names import is_fifo
 from stoker.model.times import DAY
 from stoker.registry import DEAD_QUEUES
 from tests.simulation.app import QUEUES
+from tests.support.table import MemoryTable
 
 
-class Table(MemoryStore):
+class Table(MemoryTable):
     """Its index lags, and the oracle sees each write as it lands."""
 
     def __init__(self, run):
         super().__init__()
         self._run = run
-        self._listed = MemoryStore()
+        self._listed = MemoryTable()
         self._unlisted = deque()
 
     def put(self, record, replacing):

@@ -21,7 +21,7 @@ class Ending(Every):
 
 class Slots:
     def __init__(self, oracle):
-        self.schedules = FIRST.app.registry.schedules = SECOND.app.registry.schedules = {}
+        self.schedules = FIRST.registry.schedules = SECOND.registry.schedules = {}
         self._oracle, self._world = oracle, oracle.world
         self._state = None
         self._first_minute = None

@@ -8,21 +8,13 @@ import pytest
 from tests.simulation.app import FIRST
 from tests.simulation.faults import FAULTS
 from tests.simulation.mutation import Mutation
+from tests.simulation.patches import patched_engine
 from tests.simulation.rules import MUTATIONS
-from tests.simulation.run import Run, first_to_catch, in_miniature, sweep
+from tests.simulation.run import Run, first_to_catch, sweep
 from tests.simulation.workload import SETBACKS
 
 SEEDS = 3_000
-SEARCH = 20_000
-RARELY_NEEDED = {
-    "A worker whose write is refused does not acknowledge": 0,
-    "A woken job stays parked until its wake-up is sent": 2_800,
-    "Ticks wake a waitlist whose holder died": 600,
-    "Un-parking keeps not_before": 1_200,
-    "A claim never un-parks": 9_300,
-    "A dead letter of an earlier generation is only deleted": 1_400,
-}
-"""Rules that the default seeds may not test, each with the seed at which its search begins."""
+SCENARIO_SEEDS = 300
 ROOT = Path(__file__).parents[2]
 
 FEATURES = [
@@ -77,11 +69,10 @@ def test_a_seed_tells_the_same_story_in_any_interpreter():
 
 @pytest.mark.parametrize("mutation", MUTATIONS, ids=lambda mutation: mutation.rule)
 def test_breaking_a_rule_is_caught(mutation):
-    first = RARELY_NEEDED.get(mutation.rule)
-    seeds = range(SEEDS) if first is None else range(first, first + SEARCH)
+    seeds = mutation.scenario.seeds(SCENARIO_SEEDS) if mutation.scenario else range(SEEDS)
     seed = first_to_catch(mutation, seeds)
     assert seed is not None, f"No seed of {len(seeds):,} showed that {mutation.violation}."
-    with in_miniature():
+    with patched_engine():
         assert Run(seed).play().world.violation is None
 
 

@@ -46,26 +46,31 @@ class Workload:
             call.delay = world.pick(8, 40, 1_000, HOUR, 20 * DAY)
         return call
 
+    def trivial(self, context, kind="plain", *, batch=None):
+        """A small call on a standard queue, which succeeds at once."""
+        call = self.call(context, kind, batch=batch)
+        call.queue, call.group, call.padding, call.delay = self._queue, None, "", 0
+        call.script, call.duration = [], 0.01
+        return call
+
     def maybe_poison(self, call):
         """Only for a call that travels in no other call's message."""
         if call.kind != "consumer" and self.world.chance(self._poison):
             call.padding = POISON
         return call
 
-    def crowd(self, context):
+    def large_batch(self, context):
         """A batch whose one member adds more members than a brief function can send."""
         batch = self._empty_batch(context, None)
         batch.members.append(adder := self.call(context, "plain", batch=batch))
-        adder.additions = [
-            self._trivial(self.call(context, "plain", batch=batch)) for _ in range(CROWD)
-        ]
+        adder.additions = [self.trivial(context, batch=batch) for _ in range(CROWD)]
         for added in adder.additions:
             added.allowed = lambda: "succeeded" in adder.outcomes()
         return batch
 
     def backlog(self):
         """A schedule that will have more slots to catch up than a brief function can send."""
-        call = self._trivial(self.call({}, "plain"))
+        call = self.trivial({})
         call.queue = "default"
         self.oracle.slots.add(call, every=60, lasting=60 * (CROWD + 4), missed="all", overlap=True)
         return 60 * (CROWD + 3)
@@ -143,11 +148,6 @@ class Workload:
             call.additions = [self._member(context, batch) for _ in range(self.world.pick(1, 1, 3))]
             for added in call.additions:
                 added.allowed = lambda: "succeeded" in call.outcomes()
-        return call
-
-    def _trivial(self, call):
-        call.queue, call.group, call.padding, call.delay = self._queue, None, "", 0
-        call.script, call.duration = [], 0.01
         return call
 
     def _nests(self, depth):

@@ -24,6 +24,13 @@ class World:
     def sleep(self, seconds):
         """The services answer at once. Only a process waits."""
 
+    def synchronize(self):
+        """Do nothing, since this clock is the true one."""
+
+    def bounds(self):
+        """The earliest and the latest that the time can be."""
+        return self.time, self.time
+
     def at(self, moment, action):
         heappush(self.agenda, (max(moment, self.time), next(self._order), action))
 

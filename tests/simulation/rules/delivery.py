@@ -8,6 +8,7 @@ from stoker.backends.aws.limits import LIMITS
 from stoker.execution.job import LeaseLost, Reply
 from stoker.model.job import JobRow, Phase
 from stoker.process.timeouts import HARD_KILL, SKEW
+from tests.simulation import scenarios
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import ADMIT, TABLE_PUT, WRITE
 
@@ -54,6 +55,7 @@ def ignore_lease(real, row, now):
     "An attempt's time allows for the hard kill and for clock skew",
     "an attempt outlasted its lease",
     "stoker.process.timeouts.Deadline.allowance",
+    scenarios.stalled_worker,
 )
 def allow_whole_lease(real, budget, timeout, lease, now):
     longer = lease and replace(lease, until=lease.until + HARD_KILL + SKEW)
@@ -64,6 +66,7 @@ def allow_whole_lease(real, budget, timeout, lease, now):
     "A worker whose write is refused does not acknowledge",
     "a job was lost",
     "stoker.execution.executor.Executor.execute",
+    scenarios.stalled_worker,
 )
 def acknowledge_lost_lease(real, *args, **options):
     reply = real(*args, **options)

@@ -18,7 +18,7 @@ def drop_unsent_job(real, parking, parked):
     sent = real(parking, parked)
     if process().role == "producer" and process().invocation.errors:
         for seen in parked:
-            process().engine.rows.drop(seen)
+            process().engine.admin.jobs.rows.drop(seen)
     return sent
 
 

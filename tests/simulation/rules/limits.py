@@ -6,6 +6,7 @@ from stoker.execution.job import Reply
 from stoker.features.limits.limiter import Permits
 from stoker.features.limits.rules import LimitRow
 from stoker.model.job import JobRow
+from tests.simulation import scenarios
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import WRITE
 
@@ -45,13 +46,23 @@ def ignore_timers(real, waitlists, timer, delivery):
     return Reply.ACKNOWLEDGE
 
 
-@breaks("Ticks wake a waitlist whose holder died", IDLE, f"{WAITLISTS}.maintain")
+@breaks(
+    "Ticks wake a waitlist whose holder died",
+    IDLE,
+    f"{WAITLISTS}.maintain",
+    scenarios.dead_permit_holder,
+)
 def skip_waitlists(real, waitlists):
     rows = (job.row for job in process().run.oracle.jobs.values())
     return iter(()) if any(row and row.is_waitlisted for row in rows) else real(waitlists)
 
 
-@breaks("A woken job stays parked until its wake-up is sent", "a job was lost", WRITE)
+@breaks(
+    "A woken job stays parked until its wake-up is sent",
+    "a job was lost",
+    WRITE,
+    scenarios.rejected_sends,
+)
 def wake_without_parking(real, rows, seen, row, **options):
     if isinstance(seen.row, JobRow) and seen.row.is_waitlisted and row.is_woken:
         written = real(rows, seen, replace(row, parked=None), **options)

@@ -3,11 +3,12 @@
 from msgspec.structs import replace
 
 from stoker.model.job import JobRow
+from tests.simulation import scenarios
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import READ, REVIVE, WRITE
 
 
-@breaks("A manual retry is one swap to parked", "a job was lost", WRITE)
+@breaks("A manual retry is one swap to parked", "a job was lost", WRITE, scenarios.rejected_sends)
 def retry_without_parking(real, rows, seen, row, **options):
     if isinstance(seen.row, JobRow) and row.generation > seen.row.generation:
         written = real(rows, seen, replace(row, parked=None), **options)
@@ -57,6 +58,7 @@ def overwrite_cancellation(before, row):
     "A finished row is due at once",
     "a cancellation was slow to be followed up",
     "stoker.model.job.JobRow.finish",
+    scenarios.cancelled_long_delay,
 )
 def keep_due_time(real, row, *args):
     return replace(real(row, *args), parked=row.parked)

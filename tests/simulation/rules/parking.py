@@ -1,7 +1,6 @@
 """Faults planted in parking, wake-ups and dead letters."""
 
 from msgspec.structs import replace
-from stoker.storage.index_keys import just_after
 
 from stoker.backends.aws.limits import LIMITS
 from stoker.dispatch.parking import WAKE_UP, WakeUp
@@ -10,6 +9,7 @@ from stoker.model.row import digest
 from stoker.registry import DEAD_QUEUES
 from stoker.serialization import wire
 from stoker.storage.rows import Versioned
+from tests.simulation import scenarios
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import READ, WRITE
 from tests.simulation.services import job_id_of
@@ -27,7 +27,7 @@ def unparks(before, row):
 @breaks_writes("A job is stored before its message is acknowledged", "a job was lost")
 def acknowledge_first(before, row):
     if parks(before, row) and (delivery := process().invocation.delivery):
-        process().engine.backend.queues.delete(delivery)
+        process().backend.queues.delete(delivery)
 
 
 @breaks("A row is un-parked only at the version held before sending", "a job was lost", WRITE)
@@ -38,12 +38,17 @@ def unpark_any_version(real, rows, seen, row, **options):
     return written
 
 
-@breaks_writes("Un-parking keeps not_before", "a job ran early")
+@breaks_writes("Un-parking keeps not_before", "a job ran early", scenarios.duplicate_during_backoff)
 def forget_not_before(before, row):
     return unparks(before, row) and replace(row, not_before=0)
 
 
-@breaks("A claim never un-parks", "a job was lost", "stoker.execution.job.ClaimedJob.__init__")
+@breaks(
+    "A claim never un-parks",
+    "a job was lost",
+    "stoker.execution.job.ClaimedJob.__init__",
+    scenarios.duplicate_of_held_job,
+)
 def unpark_at_claim(real, hold, *args, **options):
     real(hold, *args, **options)
     hold.row = replace(hold.row, parked=None, held=False)
@@ -82,7 +87,7 @@ def send_nothing_when_refused(real, sender, outbound):
 )
 def list_from_last_minute(real, table, shelf, *, after, **bounds):
     if shelf.startswith(PARKED):
-        after = max(after, just_after(process().now() - 60))
+        after = max(after, f"{process().now() - 60:019.6f}")
     return real(table, shelf, after=after, **bounds)
 
 
@@ -119,6 +124,7 @@ def ignore_message_age(real, waiting, arrival, *args, **options):
     "A dead letter of an earlier generation is only deleted",
     "a job failed without cause",
     "tests.simulation.services.Queues.receive",
+    scenarios.dead_letters,
 )
 def pass_for_latest_generation(real, queues, queue, **options):
     def as_latest(letter):
@@ -132,7 +138,12 @@ def pass_for_latest_generation(real, queues, queue, **options):
     return list(map(as_latest, deliveries)) if queue in DEAD_QUEUES else deliveries
 
 
-@breaks("A dead letter does not fail a job that is leased", "a job failed without cause", READ)
+@breaks(
+    "A dead letter does not fail a job that is leased",
+    "a job failed without cause",
+    READ,
+    scenarios.dead_letters,
+)
 def hide_lease_from_ticks(real, rows, kind, name):
     seen = real(rows, kind, name)
     if process().role == "scheduler" and isinstance(seen.row, JobRow):
@@ -140,7 +151,11 @@ def hide_lease_from_ticks(real, rows, kind, name):
     return seen
 
 
-@breaks_writes("An unsettled job is parked before its dead letter is deleted", "a job was lost")
+@breaks_writes(
+    "An unsettled job is parked before its dead letter is deleted",
+    "a job was lost",
+    scenarios.dead_letters,
+)
 def leave_unsettled_job_unparked(before, row):
     is_dead_letter = process().role == "scheduler" and before and parks(before, row)
     return is_dead_letter and replace(row, parked=None)

@@ -1,5 +1,6 @@
 """Faults planted in the sending of slots."""
 
+from tests.simulation import scenarios
 from tests.simulation.mutation import breaks, process
 
 
@@ -16,6 +17,7 @@ def derive_id_from_tick(real, schedule, slot):
     "A watermark moves only past slots that were sent",
     "a slot was lost",
     "stoker.dispatch.bulk.Bulk.send",
+    scenarios.rejected_sends,
 )
 def ignore_unsent_slots(real, *args, **options):
     unsent = real(*args, **options)
@@ -26,6 +28,7 @@ def ignore_unsent_slots(real, *args, **options):
     "Late slots are sent in rounds, and a tick stops between them",
     "the work never ends",
     "stoker.scheduling.catch_up.CatchUp._take_round",
+    scenarios.long_catch_up,
 )
 def take_every_slot(real, catch_up):
     while slots := list(real(catch_up)):

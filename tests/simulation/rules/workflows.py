@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from stoker.model.job import JobRow
+from tests.simulation import scenarios
 from tests.simulation.mutation import breaks, process
 from tests.simulation.rules.targets import FOLLOW, TABLE_PUT, WRITE
 
@@ -34,7 +35,12 @@ def ignore_generation(real, workflows, row, *args):
     return real(workflows, replace(row, generation=0), *args)
 
 
-@breaks("A long follow-up resumes from its saved position", "the work never ends", TABLE_PUT)
+@breaks(
+    "A long follow-up resumes from its saved position",
+    "the work never ends",
+    TABLE_PUT,
+    scenarios.large_fan_out,
+)
 def lose_positions(real, table, record, replacing):
     return record.key.startswith("position:") or real(table, record, replacing)
 

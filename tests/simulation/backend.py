@@ -3,35 +3,37 @@
 from contextlib import contextmanager
 from functools import partial
 
+from stoker.backends.aws.sharding import ShardedStore
 from stoker.backends.base import Backend
 from stoker.model.errors import StaleReceipt
 from tests.simulation.model import POISON
+from tests.simulation.patches import LIMITS
 
 WRITES = {"put", "delete", "mark", "send", "hide", "copy"}
 
 
 class Remote:
+    """A service whose every method is a request of the process."""
+
     def __init__(self, process, name, service):
         self._process, self._name, self._service = process, name, service
 
     def __getattr__(self, method):
-        action = getattr(self._service, method)
         if method == "as_transaction_item":
-            return action
+            return self._service.as_transaction_item
+        return vars(self).setdefault(method, partial(self._request, method))
 
-        def call(*args, **options):
-            what = method
-            if self._process.world.trace is not None:
-                what = f"{self._name}.{method} {' '.join(map(_brief, args))}"
-            request = partial(action, *args, **options)
-            return self._process.call(self._name, what, request, writes=method in WRITES)
-
-        return call
+    def _request(self, method, *args, **options):
+        what = method
+        if self._process.world.trace is not None:
+            what = f"{self._name}.{method} {' '.join(map(_brief, args))}"
+        action = partial(getattr(self._service, method), *args, **options)
+        return self._process.call(self._name, what, action, writes=method in WRITES)
 
 
 class RemoteBlobs(Remote):
     def get(self, key, **options):
-        data, process = self.__getattr__("get")(key, **options), self._process
+        data, process = self._request("get", key, **options), self._process
         if data and POISON in (payload := data.decode()):
             process.run.oracle.poisoned(process, payload)
             process.die("runs out of memory")
@@ -40,8 +42,8 @@ class RemoteBlobs(Remote):
 
 class RemoteQueues(Remote):
     def send(self, queue, entries):
-        process, send = self._process, self.__getattr__("send")
-        is_known = queue in process.version.app.registry.queues
+        process, send = self._process, partial(self._request, "send")
+        is_known = queue in process.version.registry.queues
         process.world.require(is_known, "a job was sent to a queue that is gone", queue)
         if seconds := process.run.faults.send_time * len(entries):
             process.sleep(seconds)
@@ -60,7 +62,7 @@ class RemoteQueues(Remote):
         if self._process.run.faults.strikes("stale receipt", 0.2):
             self._process.note("FAULT stale receipt")
             raise StaleReceipt("stale receipt")
-        self.__getattr__("hide")(delivery, seconds)
+        self._request("hide", delivery, seconds)
 
 
 class Logs:
@@ -81,7 +83,7 @@ class Logs:
             self._process.log_keys = outer
 
 
-def ports_of(process):
+def backend_of(process):
     run, random = process.run, process.world.random
 
     def in_any_order(action, items):
@@ -92,14 +94,15 @@ def ports_of(process):
         return [results[position] for position in range(len(items))]
 
     return Backend(
+        limits=LIMITS,
         queues=RemoteQueues(process, "queues", run.queues),
-        store=Remote(process, "table", run.table),
+        store=ShardedStore(Remote(process, "table", run.table), in_any_order),
         blobs=RemoteBlobs(process, "bucket", run.bucket),
         clock=process,
         telemetry=Logs(process),
+        metrics=None,
         random=random,
         parallel=in_any_order,
-        hard_kill=True,
     )
 
 

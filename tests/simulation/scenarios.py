@@ -1,0 +1,130 @@
+"""Situations that random work seldom reaches, though a rule of the protocol exists for each.
+
+Of every hundred seeds, each scenario has one. Some of its runs have nothing but the scenario, and
+the others add the usual random work, operators and faults.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from stoker.model.times import DAY
+
+PERIOD = 100
+SCENARIOS = []
+
+
+@dataclass(eq=False)
+class Scenario:
+    """Some work to plan, and the faults that go with it."""
+
+    plan: Callable
+    odds: dict
+    """The probability of each fault, at each moment when it can strike."""
+
+    def seeds(self, count):
+        """The first seeds that run this scenario."""
+        return range(SCENARIOS.index(self), count * PERIOD, PERIOD)
+
+
+def scenario_of(seed):
+    """The scenario of a seed. Most seeds have none."""
+    return SCENARIOS[seed % PERIOD] if seed % PERIOD < len(SCENARIOS) else None
+
+
+def scenario(odds=None):
+    """Register a function that plans a scenario's work."""
+
+    def register(plan):
+        SCENARIOS.append(Scenario(plan, odds or {}))
+        return SCENARIOS[-1]
+
+    return register
+
+
+@scenario({"stall before a start": 0.6})
+def stalled_worker(run):
+    """A worker stalls until its lease is almost over, or until another has taken the job."""
+    for script in ([], [], ["ignore the timeout"]):
+        _send(run, "plain", script)
+
+
+@scenario()
+def dead_permit_holder(run):
+    """Jobs wait for a limit whose holder has died, so only a tick can wake them in time."""
+    _send(run, "exclusive", ["crash"], duration=8)
+    for _ in range(2):
+        _send(run, "exclusive", after=4)
+
+
+@scenario({"rejected entry": 0.3})
+def rejected_sends(run):
+    """SQS rejects the messages for waiting jobs, manual retries and slots."""
+    run.operator.retries_left = 2
+    run.operator.schedule = run.producers.workload.schedule().tag
+    for script in ([], [], ["fail"]):
+        _send(run, "exclusive", script, duration=8)
+
+
+@scenario()
+def cancelled_long_delay(run):
+    """An operator cancels a job that is parked for weeks."""
+    call = _send(run, "plain", delay=20 * DAY)
+    run.world.after(10, lambda: run.operator.cancel(call.jobs[0]))
+
+
+@scenario({"stale receipt": 0.8, "duplicate in flight": 0.8})
+def duplicate_during_backoff(run):
+    """A job is parked for its backoff and sent again, and its first message returns early."""
+    for _ in range(2):
+        _send(run, "plain", ["raise", "raise"])
+
+
+@scenario({"duplicate after deletion": 0.3})
+def duplicate_of_held_job(run):
+    """A pause ends, and a held job's deleted message returns before a tick has sent a new one."""
+    run.operator.pause("default")
+    for _ in range(4):
+        _send(run, "plain", ["raise"], after=15)
+
+
+@scenario({"dead letter": 0.4, "duplicate in flight": 0.6, "duplicate after deletion": 0.8})
+def dead_letters(run):
+    """Dead letters are collected while their jobs run, and again after a manual retry."""
+    run.operator.retries_left = 4
+    for _ in range(3):
+        _send(run, "plain", ["raise", "raise"], duration=18)
+    for moment in range(5, 180, 12):
+        run.world.after(moment, run.platform.maintain)
+
+
+@scenario()
+def steady_debounced_calls(run):
+    """Debounced calls come too often for their wait to pass, so `max_wait` ends it."""
+    for number in range(6):
+        _send(run, "debounced with max_wait", after=number * run.world.random.uniform(7, 10))
+
+
+@scenario()
+def large_fan_out(run):
+    """A job adds more members to its batch than one function has time to send."""
+    run.platform.slow_down()
+    context = {"request": "large"}
+    run.producers.send_workflow(run.producers.workload.large_batch(context), context)
+    run.world.saw("more members than one function can send")
+
+
+@scenario()
+def long_catch_up(run):
+    """Ticks stop until a schedule has more late slots than one function has time to send."""
+    run.platform.slow_down()
+    run.platform.tick_outage = run.producers.workload.backlog()
+    run.world.saw("more slots than one function can send")
+
+
+def _send(run, kind, script=(), *, after=0, duration=0.01, delay=0):
+    call = run.producers.workload.trivial({}, kind)
+    call.queue, call.key = "default", "a"
+    call.script, call.duration, call.delay = list(script), duration, delay
+    run.world.after(after, partial(run.producers.send, call))
+    return call
