@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from stoker import Retry
 from stoker.events import JobFailed
-from stoker.telemetry.frames import stack_frames
+from stoker.model.tracebacks import stack_frames
 from stoker.telemetry.log import line_for
 
 DJANGO_APP = """

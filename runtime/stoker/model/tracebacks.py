@@ -1,5 +1,8 @@
 """Describing the app's exceptions, whatever their classes do, within a size limit.
 
+`format_traceback` makes the traceback that is stored with a job. `stack_frames` makes the shorter
+list in a log line, which reads no source files and shows no messages.
+
 The standard library's formatter fails on an exception whose `__getattr__` raises, and cannot
 shorten a traceback without losing the frames that matter.
 """
@@ -7,9 +10,10 @@ shorten a traceback without losing the frames that matter.
 import os
 import sysconfig
 import traceback
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from textwrap import indent
 from traceback import FrameSummary, StackSummary
@@ -24,6 +28,12 @@ _STOKER = Path(__file__).parents[1]
 _CAUSE = "\nThe above exception was the direct cause of the following exception:\n\n"
 _CONTEXT = "\nDuring handling of the above exception, another exception occurred:\n\n"
 _MOST_EXCEPTIONS = 50
+
+OUTERMOST, INNERMOST = 4, 8
+"""The frames that a log line keeps from each end of each package's part of a stack."""
+MOST_RELATED = 10
+"""The most causes and group members that a log line shows."""
+_MOST_EXAMINED = 1_000
 
 
 class _Detail(NamedTuple):
@@ -73,14 +83,6 @@ def frames_of(exception: BaseException) -> list[FrameSummary]:
     return [frame for frame in stack if not Path(frame.filename).is_relative_to(_STOKER)] or stack
 
 
-def predecessor_of(exception: BaseException) -> tuple[BaseException | None, bool]:
-    """The previous exception in a chain, and whether it is the cause rather than the context."""
-    cause = _attribute(exception, "__cause__")
-    if cause is not None or _attribute(exception, "__suppress_context__"):
-        return cause, True
-    return _attribute(exception, "__context__"), False
-
-
 def prepend_frames(member: BaseException, group: BaseException) -> None:
     """Make a member's traceback start with the frames that its group passed through.
 
@@ -119,6 +121,19 @@ def format_traceback(exception: BaseException, length: int) -> str:
     return clip(text, length)
 
 
+def stack_frames(exception: BaseException) -> list[str]:
+    """List where an exception was raised, and then each of its causes and group members.
+
+    The list never includes an exception's text, which can quote a job's arguments.
+    """
+    related = dict.fromkeys(
+        (f"{relation} {type(other).__name__}", *_logged_frames(other))
+        for relation, other in islice(_related(exception), _MOST_EXAMINED)
+    )
+    shown = islice(related, MOST_RELATED)
+    return [*_logged_frames(exception), *(entry for section in shown for entry in section)]
+
+
 @cache
 def _bundled_packages() -> frozenset[str]:
     """The libraries in a bundle. They share a folder with the app, so read their metadata."""
@@ -132,6 +147,14 @@ def _attribute(exception: BaseException, name: str) -> Any:
     return getattr(BaseException, name).__get__(exception)
 
 
+def _predecessor_of(exception: BaseException) -> tuple[BaseException | None, bool]:
+    """The previous exception in a chain, and whether it is the cause rather than the context."""
+    cause = _attribute(exception, "__cause__")
+    if cause is not None or _attribute(exception, "__suppress_context__"):
+        return cause, True
+    return _attribute(exception, "__context__"), False
+
+
 def _format_chain(last: BaseException, detail: _Detail, seen: set[int]) -> Iterator[str]:
     chain: list[tuple[BaseException, str]] = []
     exception: BaseException | None = last
@@ -139,7 +162,7 @@ def _format_chain(last: BaseException, detail: _Detail, seen: set[int]) -> Itera
     while exception is not None and id(exception) not in seen:
         seen.add(id(exception))
         chain.append((exception, separator))
-        exception, is_cause = predecessor_of(exception)
+        exception, is_cause = _predecessor_of(exception)
         separator = _CAUSE if is_cause else _CONTEXT
     for part in _ends(chain[::-1], detail.exceptions // 2):
         if isinstance(part, int):
@@ -188,3 +211,42 @@ def _ends(items: Sequence[T], keep: int) -> list[T | int]:
     if (omitted := len(items) - 2 * keep) <= 0:
         return list(items)
     return [*items[:keep], omitted, *items[keep + omitted :]]
+
+
+def _logged_frames(exception: BaseException) -> list[str]:
+    """Limit each package's frames separately, so that no library can crowd out the app.
+
+    A path cannot tell the two apart: in a bundle, libraries are in the same directory as the app.
+    """
+    stack = [
+        (str(frame.f_globals.get("__name__")), frame.f_code, line)
+        for frame, line in traceback.walk_tb(exception.__traceback__)
+    ]
+    stack = [entry for entry in stack if not entry[0].startswith("stoker.")] or stack
+    packages = [module.partition(".")[0] for module, _, _ in stack]
+    total, seen = Counter(packages), Counter[str]()
+    frames = []
+    for package, (_, code, line) in zip(packages, stack, strict=True):
+        seen[package] += 1
+        if seen[package] <= OUTERMOST or seen[package] > total[package] - INNERMOST:
+            frames.append(f"{code.co_filename}:{line} in {code.co_name}")
+        elif seen[package] == OUTERMOST + 1:
+            omitted = total[package] - OUTERMOST - INNERMOST
+            frames.append(f"({omitted} more in {package})")
+    return frames
+
+
+def _related(exception: BaseException) -> Iterator[tuple[str, BaseException]]:
+    """Walk the causes and group members, nearest first."""
+    seen, pending = {id(exception)}, deque([exception])
+    while pending:
+        current = pending.popleft()
+        earlier, is_cause = _predecessor_of(current)
+        related = [("caused by" if is_cause else "while handling", earlier)]
+        if isinstance(current, BaseExceptionGroup):
+            related += [("containing", member) for member in current.exceptions]
+        for relation, other in related:
+            if other is not None and id(other) not in seen:
+                seen.add(id(other))
+                pending.append(other)
+                yield relation, other

@@ -10,9 +10,10 @@ from stoker.model.errors import ConfigError, Violation
 from stoker.serialization import hints
 
 Schema = dict[str, Any]
+_Test = Callable[[Any, Any], bool]
 
 # By the attribute that holds the bound: the test, its wording, and its JSON Schema keyword.
-_BOUNDS: dict[str, tuple[Callable[[Any, Any], bool], str, str]] = {
+_BOUNDS: dict[str, tuple[_Test, str, str]] = {
     "gt": (operator.gt, "be greater than", "exclusiveMinimum"),
     "ge": (operator.ge, "be at least", "minimum"),
     "lt": (operator.lt, "be less than", "exclusiveMaximum"),
@@ -88,9 +89,7 @@ def _standard_constraint(base: Any, item: Any) -> Constraint | None:
     raise ConfigError(f"Stoker cannot enforce the constraint {type(item).__name__}")
 
 
-def _bound(
-    test: Callable[[Any, Any], bool], bound: Any, problem: str, schema: Schema
-) -> Constraint:
+def _bound(test: _Test, bound: Any, problem: str, schema: Schema) -> Constraint:
     def apply(value: Any) -> Any:
         if value is not None and not test(value, bound):
             raise Violation(problem)
@@ -143,9 +142,7 @@ def _pydantic_constraint(base: Any, metadata: list[object]) -> Constraint:
     except PydanticUserError:  # A validator need not have a schema.
         whole = {}
     parts = [] if outline is bytes else [whole, *whole.get("anyOf", ())]
-    return Constraint(
-        apply, {key: v for part in parts for key, v in part.items() if key in _KEYWORDS}
-    )
+    return Constraint(apply, {k: v for part in parts for k, v in part.items() if k in _KEYWORDS})
 
 
 def _outline(hint: Any) -> Any:

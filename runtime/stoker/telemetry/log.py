@@ -16,7 +16,7 @@ from msgspec import Struct, structs
 
 from stoker.model import events
 from stoker.model.errors import JobTimeout, StokerError
-from stoker.telemetry.frames import stack_frames
+from stoker.model.tracebacks import stack_frames
 from stoker.telemetry.isolation import Isolation
 from stoker.telemetry.output import Output
 

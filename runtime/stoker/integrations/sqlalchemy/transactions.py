@@ -78,9 +78,7 @@ class _Watcher:
         joined: dict[SessionTransactionState, None] = {}
         self._joined.set(joined)
         yield
-        send_each(
-            [send for state in list(joined) if state.is_open for send in state.stop_waiting()]
-        )
+        send_each([send for one in list(joined) if one.is_open for send in one.stop_waiting()])
 
     def _created(self, session: Session, transaction: SessionTransaction) -> None:
         if transaction.parent is None:
@@ -103,20 +101,16 @@ class _Watcher:
             self._enter(state)
             state.note_statement(connection, statement)
 
-    def _executing(self, orm_state: ORMExecuteState) -> None:
-        is_reload = orm_state.is_select and (
-            orm_state.is_column_load or orm_state.is_relationship_load
-        )
-        if self._join(orm_state.session, using=not is_reload) is None and not is_reload:
-            self._queried.add(orm_state.session)  # Its transaction is about to begin.
+    def _executing(self, query: ORMExecuteState) -> None:
+        is_reload = query.is_select and (query.is_column_load or query.is_relationship_load)
+        if self._join(query.session, using=not is_reload) is None and not is_reload:
+            self._queried.add(query.session)  # Its transaction is about to begin.
 
     def _touched(self, session: Session, *_: object) -> None:
         self._join(session, using=True)
 
-    def _discarded(self, session: Session, orm_state: InstanceState[Any]) -> None:
-        if (orm_state.modified or not orm_state.has_identity) and (
-            state := self._states.get(session)
-        ):
+    def _discarded(self, session: Session, row: InstanceState[Any]) -> None:
+        if (row.modified or not row.has_identity) and (state := self._states.get(session)):
             state.has_changes = True
 
     def _committing(self, session: Session) -> None:
