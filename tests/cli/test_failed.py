@@ -173,9 +173,9 @@ def test_an_interrupted_retry_of_ten_thousand_loses_none(stoker, jobs, flaky, br
 
 def test_a_bulk_change_does_not_hold_the_rows_it_has_done(jobs):
     stock(jobs, 3_000)
-    desk = jobs.engine.admin.jobs
-    ours = [tracemalloc.Filter(True, "*/engine/jobs.py"), tracemalloc.Filter(True, "*/shelves.py")]
-    retried, held = desk.retry_each(desk.each(Filter(state="failed"))), []
+    admin = jobs.engine.admin.jobs
+    ours = [tracemalloc.Filter(True, file) for file in ("*/admin/jobs.py", "*/storage/index.py")]
+    retried, held = admin.retry_each(admin.each(Filter(state="failed"))), []
     tracemalloc.start()
     try:
         for number, _ in enumerate(retried):
