@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from stoker.model.callables import innermost
 from stoker.model.errors import ConfigError, InvalidMessage, UnknownName
 from stoker.model.events import Event
-from stoker.model.names import is_fifo, match, quote, suggest
+from stoker.model.names import match, quote, suggest
 from stoker.model.plans import NO_WORKFLOW, WorkflowMetadata
 from stoker.model.retry import Policy, Retry
 from stoker.model.row import digest
@@ -27,8 +27,6 @@ from stoker.serialization import message as messages
 from stoker.serialization.message import Message, fingerprint
 from stoker.serialization.signature import Arguments, Signature
 from stoker.serialization.workflow_checks import check_workflow
-
-DEAD_QUEUES = ("dead", "dead.fifo")
 
 T = TypeVar("T")
 F = TypeVar("F", covariant=True)
@@ -173,11 +171,6 @@ class Registry:
             return queue
         routed = self.route(job, self.find(job))
         return routed if routed in self.queues else self.queues[0]
-
-
-def dead_queue_of(queue: str) -> str:
-    """The name of a queue's dead-letter queue."""
-    return "dead.fifo" if is_fifo(queue) else "dead"
 
 
 def _explain_clash(first: JobDefinition, second: JobDefinition) -> str:

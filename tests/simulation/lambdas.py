@@ -2,12 +2,12 @@
 
 from math import inf
 
+from stoker.backends.aws.queue_names import DEAD_QUEUES
 from stoker.dispatch.parking import HORIZON
 from stoker.execution.job import Reply
 from stoker.features.limits.waitlist_rows import WAITLISTS
 from stoker.model.job import PARKED
 from stoker.model.times import DAY, MINUTE
-from stoker.registry import DEAD_QUEUES
 from tests.simulation.app import QUEUES
 from tests.simulation.process import Process
 from tests.simulation.services import job_id_of

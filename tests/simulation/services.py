@@ -6,10 +6,10 @@ from copy import copy
 import msgspec
 
 from stoker.backends.aws.limits import RETENTION
+from stoker.backends.aws.queue_names import DEAD_QUEUES
 from stoker.backends.memory.queues import MemoryQueues
 from stoker.model.names import is_fifo
 from stoker.model.times import DAY
-from stoker.registry import DEAD_QUEUES
 from tests.simulation.app import QUEUES
 from tests.support.table import MemoryTable
 

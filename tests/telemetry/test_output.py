@@ -25,8 +25,8 @@ if "--fail" in sys.argv:  # A failure is stored, so it needs a table.
     from stoker.backends.aws.log import CloudWatchLog
     from stoker.backends.memory import MemoryStack
     stack = MemoryStack(["default"], time.time())
-    ports = replace(stack.backend, telemetry=CloudWatchLog("shop"))
-    connection = app.connection.connected(ports)
+    backend = replace(stack.backend, telemetry=CloudWatchLog("shop"))
+    connection = app._connection.connected(backend)
     connection.__enter__()
 
 for number, code in enumerate(json.loads(sys.argv[1])):

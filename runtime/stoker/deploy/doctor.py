@@ -6,12 +6,13 @@ from math import ceil
 from msgspec import Struct
 
 from stoker.backends.aws.limits import MAX_FIFO_RECEIVES, MAX_RECEIVES, RETENTION
+from stoker.backends.aws.queue_names import dead_queue_of
 from stoker.deploy.deployment import Deployment, Function, Mapping, Queue
 from stoker.model.errors import ConfigError
 from stoker.model.names import is_fifo
 from stoker.model.times import MINUTE, rfc3339
 from stoker.process.timeouts import RECORDING
-from stoker.registry import Registry, dead_queue_of
+from stoker.registry import Registry
 from stoker.scheduling.state import SILENCE
 
 QUEUE_HANDLER = "functions.worker.handler"

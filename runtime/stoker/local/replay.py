@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from stoker.backends.aws.queue_names import DEAD_QUEUES
 from stoker.backends.base import Delivery
 from stoker.local import mapping, moto_state, protocol
 from stoker.local.container import Container, ContainerConfig, InvocationFailed, Note
@@ -17,7 +18,6 @@ from stoker.local.protocol import Identity
 from stoker.model.errors import ConfigError
 from stoker.model.names import suggest
 from stoker.model.times import DAY
-from stoker.registry import DEAD_QUEUES
 from stoker.storage.index import chunks
 
 MAX_DELIVERIES = 2_000

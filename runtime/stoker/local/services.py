@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from stoker.backends import aws
 from stoker.backends.aws.limits import RETENTION
+from stoker.backends.aws.queue_names import DEAD_QUEUES, dead_queue_of
 from stoker.backends.aws.queues import BUCKET_TAG
 from stoker.backends.aws.stack import LOCAL
 from stoker.backends.aws.store import DynamoTable
@@ -27,7 +28,6 @@ from stoker.local.functions import queue_arn
 from stoker.local.server import MOTO_LOCK, MotoApp, serving
 from stoker.model.errors import ConfigError
 from stoker.model.names import is_fifo
-from stoker.registry import DEAD_QUEUES, dead_queue_of
 
 LOOPBACK = "127.0.0.1"
 BUCKET = "local-payloads"

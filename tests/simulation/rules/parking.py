@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from stoker.backends.aws.limits import LIMITS
+from stoker.backends.aws.queue_names import DEAD_QUEUES
 from stoker.dispatch.parking import WAKE_UP, WakeUp
 from stoker.model.job import PARKED, JobRow
 from stoker.model.row import digest
-from stoker.registry import DEAD_QUEUES
 from stoker.serialization import wire
 from stoker.storage.rows import Versioned
 from tests.simulation import scenarios

@@ -1,8 +1,8 @@
 """The quotas of SQS and DynamoDB, and the limits that the AWS back end declares because of them."""
 
+from stoker.backends.aws.queue_names import dead_queue_of
 from stoker.backends.limits import DeadLettering, Limits
 from stoker.model.times import DAY, HOUR, MINUTE
-from stoker.registry import dead_queue_of
 
 MESSAGE_BYTES = 1024 * 1024
 BATCH_ENTRIES = 10

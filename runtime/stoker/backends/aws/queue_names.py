@@ -1,10 +1,11 @@
-"""The names that SQS allows for an app's queues."""
+"""The names that SQS allows for an app's queues, and the names of the dead-letter queues."""
 
 import re
 
 from stoker.model.errors import ConfigError
-from stoker.registry import DEAD_QUEUES
+from stoker.model.names import is_fifo
 
+DEAD_QUEUES = ("dead", "dead.fifo")
 _QUEUE_NAME = re.compile(r"[A-Za-z0-9_-]{1,70}(\.fifo)?")
 
 
@@ -17,3 +18,8 @@ def check_queue_name(name: str) -> None:
             f"{name!r} is not a valid queue name. Use up to 70 letters, digits, hyphens and "
             "underscores, and end a FIFO queue's name with .fifo."
         )
+
+
+def dead_queue_of(queue: str) -> str:
+    """The name of a queue's dead-letter queue."""
+    return "dead.fifo" if is_fifo(queue) else "dead"

@@ -6,12 +6,12 @@ from functools import partial
 from itertools import count
 
 from stoker.backends.aws.limits import BATCH_ENTRIES, MAX_DELAY, MESSAGE_BYTES, RETENTION
+from stoker.backends.aws.queue_names import DEAD_QUEUES, dead_queue_of
 from stoker.backends.base import Clock, Delivery, Depth, Outgoing
 from stoker.backends.memory.queue_model import MemoryQueue, QueuedMessage
 from stoker.model.errors import StackError, StaleReceipt
 from stoker.model.names import is_fifo
 from stoker.model.times import HOUR
-from stoker.registry import DEAD_QUEUES, dead_queue_of
 from stoker.serialization import wire
 
 MAX_RECEIVE_COUNT = 100
