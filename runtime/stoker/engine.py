@@ -1,4 +1,4 @@
-"""Wires the engine together. Lambda, resident workers and the test harness all run this one."""
+"""Wires the engine together. Handlers, resident workers and the test harness all run this one."""
 
 from msgspec import Struct
 

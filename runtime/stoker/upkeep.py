@@ -1,4 +1,4 @@
-"""Monitoring and pruning, each scheduled in one line."""
+"""Ready-made schedules that monitor queues and delete old failed jobs."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from stoker.model.times import Duration, count, seconds
 
 __all__ = ["monitor_queues", "prune_failed"]
 
-_STINT = 30
+_PRUNE_SECONDS = 30
 """How long one job prunes before it hands the rest to another."""
 
 
@@ -22,7 +22,15 @@ def monitor_queues(
     cron: str = "*/5 * * * *",
     name: str = "stoker.monitor",
 ) -> None:
-    """Raise `QueueBusy` for each of these queues, or of all, that has too many waiting."""
+    """Add a schedule that emits `QueueBusy` for each queue with too many jobs waiting.
+
+    Args:
+        app: The app to add the schedule to.
+        max_waiting: How many jobs may wait on a queue before it counts as busy.
+        queues: The queues to check. By default, all of the app's.
+        cron: When to check.
+        name: The name of the schedule and of its job.
+    """
     most = count(max_waiting, "max_waiting")
     names = [queues] if isinstance(queues, str) else queues
     watched = [connection_of(app).registry.check_queue(name) for name in names]
@@ -38,17 +46,24 @@ def monitor_queues(
 def prune_failed(
     app: App, older_than: Duration, *, cron: str = "@daily", name: str = "stoker.prune"
 ) -> None:
-    """Delete the failed jobs and the ended batches which are older than this."""
+    """Add a schedule that deletes old failed jobs and old finished batches.
+
+    Args:
+        app: The app to add the schedule to.
+        older_than: How long to keep them, in seconds or as a `timedelta`.
+        cron: When to delete them.
+        name: The name of the schedule and of its job.
+    """
     age = seconds(older_than, "older_than", positive=True)
 
     # The age is no argument, so that no message can ask for more to be deleted.
-    @app.job(name=name, queue=_plain_queue(app), timeout=2 * _STINT)
+    @app.job(name=name, queue=_plain_queue(app), timeout=2 * _PRUNE_SECONDS)
     def prune() -> None:
         admin = connection_of(app).engine.admin
         jobs, began = admin.jobs, admin.now()
         cutoff = max(began - age, 0)
         for _ in jobs.forget_each(jobs.each(Filter(state="failed", finished_before=cutoff))):
-            if admin.now() > began + _STINT:
+            if admin.now() > began + _PRUNE_SECONDS:
                 prune.dispatch()
                 return
         admin.batches.prune(cutoff)
@@ -57,7 +72,7 @@ def prune_failed(
 
 
 def _plain_queue(app: App) -> str:
-    """`default`, or else the first queue that takes any job, those of Lambda before the rest."""
+    """The first queue that takes any job, preferring `default`, then non-resident ones."""
     registry = connection_of(app).registry
     fit = [
         queue for queue in registry.queues if not (is_fifo(queue) or queue in registry.consumers)

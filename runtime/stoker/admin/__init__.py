@@ -1,1 +1,1 @@
-"""What an operator can see and do: all that the command and the dashboard call."""
+"""What an operator can see and do: everything that the CLI and the dashboard call."""

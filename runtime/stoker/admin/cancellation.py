@@ -57,7 +57,7 @@ class Cancellation(Struct):
         return None if is_placeholder(row) and self.rows.get(BatchRow, link.id).row else row
 
     def _cancel_job(self, placeholder: JobRow, reason: str) -> JobRow:
-        """An id with no row may be a message that is yet to arrive, so it is recorded too."""
+        """Cancel a job. An id with no row is recorded too, as its message may yet arrive."""
         seen = self.rows.update(
             JobRow,
             placeholder.id,
@@ -68,10 +68,10 @@ class Cancellation(Struct):
         return seen.row
 
     def _unrecorded_next(self, link: ChainLink, reason: str) -> ChainLink | None:
-        """Look past a link that has ended, and after which no other is on record.
+        """Look past a finished link that has no recorded successor.
 
-        A worker may be about to record the next link, or be of a release that records none. So
-        that link's id is cancelled as a precaution, in a row that is not listed.
+        A worker may be about to record the next link, or may be running a version that records
+        none. So that link's id is cancelled as a precaution, in a row that is not listed.
         """
         if not link.may_have_next:
             return None
@@ -86,7 +86,7 @@ class Cancellation(Struct):
         return is_running and not self._is_in_chain(link)
 
     def _is_in_chain(self, link: ChainLink) -> bool:
-        """Whether a row shows that a chain has yet to go on from it."""
+        """Whether a row shows that its chain has more links to run."""
         if isinstance(link.row, BatchRow):
             workflow = (
                 link.row.continuation

@@ -1,4 +1,4 @@
-"""What an operator can see of schedules, and do to them."""
+"""Inspecting, pausing and resuming schedules."""
 
 from itertools import takewhile
 
@@ -13,13 +13,15 @@ from stoker.model.schedule import Schedule
 from stoker.model.times import DAY, HOUR, MINUTE
 from stoker.registry import Registry
 from stoker.scheduling.slots import STATE
-from stoker.scheduling.state import Past, SchedulerRow
+from stoker.scheduling.state import SILENCE, Past, SchedulerRow
 from stoker.storage.index import Index
 from stoker.storage.pauses import PauseState
 from stoker.storage.rows import Rows
 
 
 class ScheduleStatus(Struct, frozen=True, kw_only=True):
+    """A schedule, with its last, next and missed slots."""
+
     schedule: Schedule
     next_slot: int | None
     last_slot: int | None = None
@@ -31,6 +33,8 @@ class ScheduleStatus(Struct, frozen=True, kw_only=True):
 
 
 class ScheduleAdmin(Struct):
+    """Shows and controls the app's schedules."""
+
     registry: Registry
     clock: Clock
     rows: Rows
@@ -38,6 +42,7 @@ class ScheduleAdmin(Struct):
     pauses: PauseState
 
     def status(self) -> list[ScheduleStatus]:
+        """The status of every schedule."""
         state = self.rows.get(SchedulerRow, STATE).row
         paused = self.pauses.current(fresh=True).paused_schedules
         schedules = list(self.registry.schedules.values())
@@ -60,31 +65,38 @@ class ScheduleAdmin(Struct):
         ]
 
     def forecast(self) -> list[ScheduleStatus]:
-        """What the app alone can tell, with no call to its stack."""
+        """Each schedule's next slot only, which needs no call to the back end."""
         schedules = self.registry.schedules.values()
         return [ScheduleStatus(schedule=s, next_slot=self._next_slot(s)) for s in schedules]
 
     def last_tick(self) -> float | None:
+        """When the scheduler last ran, or None if it never has."""
         state = self.rows.get(SchedulerRow, STATE).row
         return state.last_tick if state else None
 
+    def is_silent(self, last_tick: float | None) -> bool:
+        """Whether the last tick is so old that the scheduler is probably not running."""
+        return last_tick is None or self.clock.now() - last_tick > SILENCE
+
     def require(self, name: str) -> Schedule:
+        """The schedule with this name. Raises `Refused` if there is none."""
         known = self.registry.schedules
         if (found := match(name, known)) is None:
             raise Refused(f"There is no schedule {quote(name)}.{suggest(name, known)}")
         return known[found]
 
     def pause(self, name: str) -> None:
-        """Its slots count as missed when it is resumed."""
+        """Pause a schedule. The slots that pass count as missed when it is resumed."""
         named = {self.require(name).name}
         self.pauses.change(lambda c: replace(c, paused_schedules=c.paused_schedules | named))
 
     def resume(self, name: str) -> None:
+        """Resume a paused schedule."""
         named = {self.require(name).name}
         self.pauses.change(lambda c: replace(c, paused_schedules=c.paused_schedules - named))
 
     def _so_far(self, schedule: Schedule, past: Past) -> Past:
-        """Slots are sent up to two minutes early, and the last run is the last that has come."""
+        """Leave out the slots that have been sent early, by up to two minutes."""
         now = self.clock.now()
         if past.sent <= now:
             return past

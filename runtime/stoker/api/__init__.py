@@ -1,1 +1,1 @@
-"""The names that users build with."""
+"""The public API: apps, jobs, calls, workflows and resources."""

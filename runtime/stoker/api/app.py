@@ -46,6 +46,20 @@ class _ResourceDecorator(Protocol):
 
 
 class App:
+    """A set of jobs, with their queues, schedules, resources, middleware and listeners.
+
+    Creating an app makes no network call. It connects to its stack on first use.
+
+    Args:
+        queues: The names of the app's queues. A name that ends in `.fifo` is a FIFO queue.
+        resident: The queues that are served by `stoker work` and have no function of their own.
+        routes: Maps glob patterns of job names to queues, for jobs that name no queue.
+        max_depth: The limit on jobs that dispatch jobs that dispatch jobs, which stops a runaway
+            loop.
+        timeout: The default timeout of a job, in seconds or as a `timedelta`.
+        retry: The default retry settings of a job.
+    """
+
     def __init__(
         self,
         queues: Iterable[str] = ("default",),
@@ -71,24 +85,39 @@ class App:
     @overload
     def job(self, /, **options: Unpack[JobOptions]) -> Callable[[Callable[P, R]], Job[P, R]]: ...
     def job(self, function: Any = None, /, **options: Unpack[JobOptions]) -> Any:
-        """Make a function a job."""
+        """Define a job, with `@app.job` or `@app.job(...)`.
+
+        The function may be sync or async. Its arguments are serialized as JSON and validated
+        against its type hints. See `JobOptions` for the options.
+
+        Raises:
+            ConfigError: An option is invalid, or the name is already in use.
+        """
         if function is None:
             return partial(self.job, **options)
         return Job(self._connection, definitions.define_job(self._registry, function, options))
 
     def resource(self, *mistake: Never, scope: Lifetime = "job") -> _ResourceDecorator:
-        """Make a function a resource, closed after each attempt or kept by the container."""
+        """Define a resource, with `@app.resource(scope=...)` on a function that creates it.
+
+        With `scope="job"`, it is closed after each attempt. With `scope="container"`, it is kept
+        for the life of the process.
+        """
         if mistake:
             raise ConfigError('Write @app.resource(scope="job") or (scope="container").')
         return cast(_ResourceDecorator, partial(Resource, scope=scope))
 
     def middleware(self, function: M) -> M:
-        """Wrap every attempt in a generator, which gets the `Attempt` and yields once."""
+        """Add middleware that wraps every attempt of every job.
+
+        Middleware is a generator function that takes the `Attempt` and yields once, which is when
+        the job runs.
+        """
         self._registry.middleware.append(definitions.check_middleware(function))
         return function
 
     def on(self, kind: type[E]) -> Callable[[Callable[[E], R]], Callable[[E], R]]:
-        """Call a function with each event of this class, or of a subclass."""
+        """Register a listener for a class from `stoker.events`, and for its subclasses."""
         if not (isinstance(kind, type) and issubclass(kind, Event)):
             raise ConfigError("@app.on takes a class from stoker.events, such as JobFailed.")
 
@@ -113,12 +142,24 @@ class App:
         when: Callable[[], object] | None = None,
         even_in_maintenance: bool = False,
     ) -> None:
-        """Make one job of a call at each slot of a cron expression or an interval."""
+        """Run a call on a schedule. Each slot of the schedule produces one job.
+
+        Args:
+            name: The schedule's name, which must be unique in the app.
+            call: What to run, such as `job.bind()`.
+            cron: A cron expression. Give this or `every`.
+            tz: The time zone of the cron expression.
+            every: An interval, counted from the Unix epoch.
+            missed: Which missed slots to run late: `"latest"`, `"all"`, or `"skip"` for none.
+            overlap: If false, skip a slot while an earlier job of this schedule is unfinished.
+            inline: Run the job in the scheduler's own process, without waiting in its queue.
+            when: A function that is called for each slot. The slot runs only if it returns true.
+            even_in_maintenance: Run the schedule while the app is down for maintenance too.
+        """
         with definitions.naming(f"The schedule {name!r}"):
             if not isinstance(call, Call):
-                raise ConfigError(
-                    f"it takes a call, such as job.bind(), not {type(call).__name__}."
-                )
+                kind = type(call).__name__
+                raise ConfigError(f"it takes a call, such as job.bind(), not {kind}.")
             timetable = definitions.timetable_of(cron, tz, every)
             schedule = Schedule(
                 name, call.plan(), timetable, missed, overlap, inline, when, even_in_maintenance
@@ -126,7 +167,10 @@ class App:
             definitions.add_schedule(self._registry, schedule)
 
     def call(self, job: str, /, **arguments: Any) -> Call:
-        """A call by name, for a producer that does not import the job. The worker checks it."""
+        """Make a call by the job's name, for a producer that does not import the job.
+
+        If this app does not define the job, the worker validates the arguments.
+        """
         if not isinstance(job, str) or not 0 < len(job) <= definitions.NAME_LENGTH:
             raise InvalidCall(f"A job's name is 1 to {definitions.NAME_LENGTH} characters of text.")
         if known := self._registry.find(job):
@@ -140,13 +184,22 @@ class App:
         return Call(self._connection, job, encoded, Options())
 
     def dispatch_many(self, calls: Iterable[Dispatchable]) -> int:
-        """Send calls, chains and batches, and return how many. `DispatchError` lists any unsent."""
+        """Dispatch any number of calls, chains and batches, and return how many there were.
+
+        Calls are sent in bulk, and `calls` may be a generator.
+
+        Raises:
+            DispatchError: Some were not sent. Its `unsent` attribute lists them.
+        """
         return dispatch_many(self._connection, calls)
 
     def chain(self, *links: Dispatchable, catch: Call | None = None, id: Id | None = None) -> Chain:
-        """Calls and batches that run one after another, until one fails.
+        """Make a chain: calls and batches that run one after another, until one fails.
 
-        With an `id`, dispatching the same chain again does not run it again.
+        Args:
+            links: The calls and batches, in order.
+            catch: A call to run if a link fails.
+            id: Makes dispatch idempotent: dispatching the same chain again does not run it again.
         """
         return Chain(self._connection, links, catch, id)
 
@@ -161,35 +214,54 @@ class App:
         name: str = "",
         id: Id | None = None,
     ) -> Batch:
-        """Calls and chains that run side by side, with callbacks for the whole.
+        """Make a batch: calls and chains that run in parallel, with callbacks for the whole.
 
-        With an `id`, dispatching the same batch again sends only the members that are missing.
+        Args:
+            members: The calls and chains.
+            then: A call to run when the batch has succeeded.
+            catch: A call to run at the first failure.
+            finally_: A call to run when the batch has finished, whatever the outcome.
+            allow_failures: If false, a failure cancels the members that have not started.
+            name: A name to show in the command line and the dashboard.
+            id: Makes dispatch idempotent: dispatching again sends only the missing members.
         """
-        return Batch(
-            self._connection,
-            members,
-            then=then,
-            catch=catch,
-            finally_=finally_,
-            allow_failures=allow_failures,
-            name=name,
-            id=id,
-        )
+        callbacks = {"then": then, "catch": catch, "finally_": finally_}
+        return Batch(self._connection, members, name, allow_failures, id, **callbacks)
 
     def after_commit(self) -> AfterCommit:
-        """Hold the dispatches made inside until a clean exit, and drop them on an exception."""
+        """Return a context manager that holds back the dispatches made inside it.
+
+        They are sent when the block ends normally, and dropped if it raises. It works with both
+        `with` and `async with`.
+        """
         return AfterCommit(self._connection.blocks)
 
     def cancel(self, job_id: Id) -> None:
-        """Keep a job from starting again, or stop a chain at whichever link it has reached."""
+        """Cancel a job, or stop a chain at whichever link it has reached.
+
+        An attempt that is already running is not interrupted, but the job does not start again.
+
+        Raises:
+            Refused: The job has already finished, or the id is a batch's.
+        """
         self._connection.engine.admin.jobs.cancel(plain_text(job_id))
 
     def cancel_batch(self, batch_id: Id) -> None:
-        """Cancel the members of a batch that have yet to run."""
+        """Cancel the members of a batch that have not run yet. Its `finally_` call still runs.
+
+        Raises:
+            Refused: There is no such batch, or it has already finished.
+        """
         self._connection.engine.admin.batches.cancel(plain_text(batch_id))
 
     def progress(self, batch_id: Id) -> Progress:
-        """A batch's state, and how many of its members have ended in each way."""
+        """Return a batch's state, and how many of its members have each outcome.
+
+        The counts can lag until the batch has finished.
+
+        Raises:
+            Refused: There is no such batch.
+        """
         return self._connection.engine.admin.batches.progress(plain_text(batch_id))
 
 

@@ -1,4 +1,4 @@
-"""Dispatching from an iterable, which may be long, and may raise halfway."""
+"""Dispatching from an iterable, which may be long and may raise partway through."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -8,17 +8,17 @@ from typing import cast
 from stoker.api.call import Call, call_of
 from stoker.api.connection import Connection
 from stoker.api.dispatchable import Dispatchable, DispatchError
-from stoker.api.workflows import Workflow
+from stoker.api.workflows import Workflow, not_a_call
 from stoker.dispatch.bulk import Blocked
 from stoker.dispatch.dispatcher import OutgoingCall
-from stoker.model.errors import InvalidCall, StackError, StokerError
+from stoker.model.errors import StackError, StokerError
 
 OUTAGE = 10
 """After this many chains or batches in a row could not be sent, the rest are not tried."""
 
 
 class _Source:
-    """Ends where the user's iterable raises, so that the calls before are still accounted for."""
+    """Iterates over the user's calls, and saves an error so that earlier calls are still sent."""
 
     def __init__(self, calls: Iterable[Dispatchable]) -> None:
         self.count = 0
@@ -29,8 +29,7 @@ class _Source:
         try:
             for call in self._calls:
                 if not isinstance(call, Call | Workflow):
-                    kind = type(call).__name__
-                    raise InvalidCall(f"Expected a call, such as job.bind(), but got {kind}.")
+                    raise not_a_call(call)
                 yield call.outgoing()
                 self.count += 1
         except Exception as error:
@@ -38,6 +37,7 @@ class _Source:
 
 
 def dispatch_many(connection: Connection, calls: Iterable[Dispatchable]) -> int:
+    """Dispatch calls and workflows in bulk, and return how many there were."""
     source = _Source(calls)
 
     def send(outgoing_calls: Iterable[OutgoingCall | Workflow]) -> None:

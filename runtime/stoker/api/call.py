@@ -18,13 +18,20 @@ from stoker.model.times import MINUTE
 
 
 class Call(Dispatchable):
+    """A job together with its arguments, ready to dispatch. Make one with `Job.bind`.
+
+    Attributes:
+        job: The job's name.
+        args: The arguments as JSON values, without defaults.
+        queue: The queue that the call will be sent to.
+    """
+
     def __init__(
         self, connection: Connection, job: str, args: dict[str, Any], options: Options
     ) -> None:
         self.job = job
         self.args = args
-        """The arguments as JSON, without defaults."""
-        self._connection = connection
+        self._connection, self._defer = connection, connection.defer
         self._options = options
         self._definition = definition = connection.registry.find(job)
         self.queue = options.queue or connection.registry.route(job, definition)
@@ -35,14 +42,15 @@ class Call(Dispatchable):
             raise InvalidCall(f"{job}: {NO_FIFO_DELAY}")
 
     def using(self, **options: Unpack[Using]) -> "Call":
+        """Return a copy of this call with other dispatch options. See `Using`."""
         if options.get("id") is not None:
             require_tracked(self._connection, self.job, "an id")
         return Call(self._connection, self.job, self.args, self._options.using(options))
 
     def transaction_item(self) -> dict[str, Any]:
-        """This call as one item for DynamoDB's `transact_write_items`.
+        """Return this call as one item for DynamoDB's `transact_write_items`.
 
-        If the transaction commits, the next tick sends the job. If it does not, there is no job.
+        If the transaction commits, the next tick sends the job. Otherwise no job exists.
         """
         require_tracked(self._connection, self.job, "a transaction item")
         items: list[dict[str, Any]] = []
@@ -50,12 +58,14 @@ class Call(Dispatchable):
         return items[0]
 
     def plan(self) -> CallPlan:
+        """Describe this call as a part of a workflow or a schedule. For Stoker's own use."""
         require_tracked(self._connection, self.job, "a workflow or a schedule")
         if self._options.id is not None:
             raise InvalidCall(f"{self.job}: a call in a workflow or a schedule takes no id.")
         return self._plan()
 
     def outgoing(self) -> OutgoingCall:
+        """Fix the id, context and depth that this call is sent with. For Stoker's own use."""
         engine, options = self._connection.engine, self._options
         wait = max(options.delay, options.at and options.at - engine.clock.now())
         name = options.id or engine.dispatcher.new_id()
@@ -66,15 +76,15 @@ class Call(Dispatchable):
         """Calls are equal if they name the same job with the same arguments."""
         if not isinstance(other, Call):
             return NotImplemented
-        return self._meaning() == other._meaning()
+        return self._identity() == other._identity()
 
     def __hash__(self) -> int:
-        return hash(self._meaning()[0])
+        return hash(self._identity()[0])
 
     def __repr__(self) -> str:
         return f"<Call {self.job}({', '.join(self.args)})>"
 
-    def _meaning(self) -> tuple[str, dict[str, Any]]:
+    def _identity(self) -> tuple[str, dict[str, Any]]:
         if self._definition is None:
             return self.job, self.args
         signature = self._definition.signature
@@ -92,9 +102,6 @@ class Call(Dispatchable):
         options = self._options
         return CallPlan(self.job, self.args, self.queue, options.group, options.delay, options.at)
 
-    def _defer(self, send: Callable[[], str]) -> bool:
-        return self._connection.defer(send)
-
     def _prepare(self) -> tuple[str, Callable[[], str]]:
         outgoing = self.outgoing()
         return outgoing.id, partial(self._send, outgoing)
@@ -107,18 +114,24 @@ class Call(Dispatchable):
 
 
 def call_of(connection: Connection, outgoing: OutgoingCall) -> Call:
+    """Rebuild a call that was not sent, keeping its id and context."""
     plan = outgoing.call
     options = Options(plan.queue, plan.delay, plan.at, outgoing.id, plan.group, outgoing.context)
     return Call(connection, plan.job, plan.args, options)
 
 
 def workflow_from_here(wait: float = 0) -> WorkflowMetadata:
-    """A job that dispatches adds to the depth, unless it waits long enough to be no runaway."""
+    """The workflow metadata of a dispatch made by the running code.
+
+    A dispatch from inside a job is one level deeper, unless it is delayed by a minute or more,
+    which is too slow to be a runaway loop.
+    """
     scope = current_scope()
     return WorkflowMetadata(scope.depth + (wait < MINUTE)) if scope else WorkflowMetadata()
 
 
 def require_tracked(connection: Connection, job: str, feature: str) -> None:
+    """Raise `InvalidCall` if the job has `track=False`, since this feature needs its record."""
     definition = connection.registry.find(job)
     if definition and not definition.track:
         raise InvalidCall(f"{job} has track=False, so it has no row, and {feature} needs one.")

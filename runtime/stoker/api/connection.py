@@ -1,4 +1,4 @@
-"""An app's connection to its stack, and the holding back of dispatches until a commit."""
+"""An app's connection to its back end, and the transactions that hold back its dispatches."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +14,8 @@ Deferrer = Callable[[], Iterable[Transaction]]
 
 
 class Connection:
+    """Gives an app's registry and engine to Stoker's own packages."""
+
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
         self.deferrers: list[Deferrer] = []
@@ -23,6 +25,7 @@ class Connection:
 
     @property
     def engine(self) -> Engine:
+        """The engine, which connects to the default back end on first use."""
         if self._engine is None:
             engine = Engine(self.registry, aws.connect(aws.Stack.from_environment()))
             self._engine = self._engine or engine
@@ -30,6 +33,7 @@ class Connection:
 
     @contextmanager
     def connected(self, backend: Backend, options: EngineOptions | None = None) -> Iterator[Engine]:
+        """Connect the app to this back end for the length of a `with` block."""
         previous, self._engine = self._engine, Engine(self.registry, backend, options)
         try:
             yield self._engine
@@ -37,11 +41,11 @@ class Connection:
             self._engine = previous
 
     def transactions(self) -> list[Transaction]:
-        """All that a dispatch made here would wait for."""
+        """The open transactions that a dispatch made here would wait for."""
         return [*self.blocks.open(), *(one for deferrer in self.deferrers for one in deferrer())]
 
     def defer(self, send: Send) -> bool:
-        """Hand a send to the transactions that are open. False if none is."""
+        """Hand a send to the open transactions. Returns False if there is none."""
         held = Held(send)
         for transaction in self.transactions():
             transaction.hold(held)

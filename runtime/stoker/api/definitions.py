@@ -1,4 +1,4 @@
-"""Checking jobs and schedules as they are defined, so that a mistake stops the import."""
+"""Validating jobs and schedules as they are defined, so that a mistake fails at import."""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +24,21 @@ NAME_LENGTH = 200
 
 
 class JobOptions(TypedDict, total=False):
+    """The options of `App.job`.
+
+    Attributes:
+        name: The name that messages use for the job. By default, the function's name.
+        aliases: Former names, so that messages sent before a rename still run.
+        queue: The job's queue. By default, the first matching route's, or else `"default"`.
+        timeout: How long one attempt may run, in seconds or as a `timedelta`.
+        retry: Retry settings that override the app's.
+        middleware: Middleware and limits, such as `rate_limit`, for this job alone.
+        unique: A key template or a `Unique`. While a job holds the key, others are skipped.
+        debounce: A `Debounce`. Of several calls with one key, only the last runs.
+        consumes: A queue whose every message body is passed to this job as its one argument.
+        track: If false, the job runs without a record, so duplicates are not detected.
+    """
+
     name: str
     aliases: Sequence[str]
     queue: str
@@ -38,6 +53,7 @@ class JobOptions(TypedDict, total=False):
 
 @contextmanager
 def naming(subject: str) -> Iterator[None]:
+    """Prefix any validation error raised inside with what was being defined."""
     try:
         yield
     except (ConfigError, InvalidCall) as error:
@@ -48,6 +64,7 @@ def naming(subject: str) -> Iterator[None]:
 def define_job(
     registry: Registry, function: Callable[..., Any], options: JobOptions
 ) -> JobDefinition:
+    """Validate a job and add it to the registry."""
     if not callable(function):
         raise ConfigError(f"@app.job takes options by keyword, such as name={function!r}.")
     name = options.get("name") or getattr(function, "__name__", "")
@@ -82,6 +99,7 @@ def define_job(
 
 
 def check_middleware(middleware: Middleware) -> Middleware:
+    """Return the generator function behind some middleware, or raise `ConfigError`."""
     # `unwrap` lets a function be used that is already a context manager elsewhere.
     function: Middleware = inspect.unwrap(middleware, stop=inspect.isgeneratorfunction)
     if not inspect.isgeneratorfunction(function):
@@ -91,6 +109,7 @@ def check_middleware(middleware: Middleware) -> Middleware:
 
 
 def timetable_of(cron: str | None, tz: str, every: Duration | None) -> Timetable:
+    """The timetable for a cron expression or an interval. Exactly one must be given."""
     if cron is not None and every is None:
         return Cron(cron, tz)
     if cron is not None or every is None:
@@ -101,6 +120,7 @@ def timetable_of(cron: str | None, tz: str, every: Duration | None) -> Timetable
 
 
 def add_schedule(registry: Registry, schedule: Schedule) -> None:
+    """Validate a schedule and add it to the registry."""
     _check_name(schedule.name)
     if schedule.name in registry.schedules:
         raise ConfigError("two schedules have this name, or its module was imported twice.")

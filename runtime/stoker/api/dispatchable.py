@@ -8,15 +8,22 @@ from stoker.model.plans import Plan
 
 
 class Dispatchable(ABC):
-    """A call, a chain or a batch."""
+    """Something that can be dispatched: a `Call`, a `Chain` or a `Batch`."""
+
+    _defer: Callable[[Callable[[], str]], bool]
+    """Hands a send to the open transactions. Returns False if there is none."""
 
     def dispatch(self) -> str:
-        """Send it, or hold it for the transaction that is open. Returns its id."""
+        """Enqueue it, and return its id. Inside a transaction, it is sent after the commit.
+
+        Raises:
+            DispatchError: It could not be sent, or was sent only in part.
+        """
         name, send = self._prepare()
         return name if self._defer(send) else send()
 
     async def dispatch_async(self) -> str:
-        """`dispatch`, without blocking the event loop."""
+        """Do the same as `dispatch`, without blocking the event loop."""
         import asyncio
 
         name, send = self._prepare()
@@ -24,21 +31,18 @@ class Dispatchable(ABC):
 
     @abstractmethod
     def plan(self) -> Plan:
-        """This, as a part of a workflow or a schedule."""
+        """Describe it as a part of a workflow or a schedule. For Stoker's own use."""
 
     @abstractmethod
     def _prepare(self) -> tuple[str, Callable[[], str]]:
         """Fix the id, the context and the depth now, for a send that may come later."""
 
-    @abstractmethod
-    def _defer(self, send: Callable[[], str]) -> bool:
-        """Hand a send to the transactions that are open. False if none is."""
-
 
 class DispatchError(StackError):
-    """Some calls, chains or batches were not sent, or only in part. `unsent` lists them.
+    """Some calls, chains or batches were not sent, or were sent only in part.
 
-    Each keeps its id, so dispatching it again cannot double it.
+    Attributes:
+        unsent: What was not sent. Each keeps its id, so dispatching it again is safe.
     """
 
     def __init__(self, message: str, unsent: Sequence[Dispatchable] = ()) -> None:

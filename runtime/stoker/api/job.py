@@ -1,4 +1,4 @@
-"""A function that can be sent to run elsewhere."""
+"""A function that can be dispatched to run in a worker."""
 
 from collections.abc import Callable
 from copy import copy
@@ -21,6 +21,14 @@ H = TypeVar("H")
 
 
 class Job(Generic[P, R]):
+    """A function that can be dispatched to run in a worker. Define one with `@app.job`.
+
+    Calling a job directly runs the function in the current process.
+
+    Attributes:
+        name: The name that messages use for the job.
+    """
+
     def __init__(self, connection: Connection, definition: JobDefinition) -> None:
         update_wrapper(self, definition.function, updated=())
         self.name = definition.name
@@ -29,7 +37,7 @@ class Job(Generic[P, R]):
         self._options = Options()
 
     def using(self, /, **options: Unpack[Using]) -> Self:
-        """A copy that sends with these options."""
+        """Return a copy of this job that dispatches with these options. See `Using`."""
         if options.get("id") is not None:
             require_tracked(self._connection, self.name, "an id")
         job = copy(self)
@@ -37,7 +45,11 @@ class Job(Generic[P, R]):
         return job
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call:
-        """Check these arguments and freeze them."""
+        """Validate and serialize these arguments, and return a call that is ready to dispatch.
+
+        Raises:
+            InvalidCall: The arguments do not match the function's signature or type hints.
+        """
         definition = self._definition
         encoded = definition.signature.encode(args, kwargs)
         if definition.rules:
@@ -50,17 +62,27 @@ class Job(Generic[P, R]):
         return Call(self._connection, self.name, encoded, self._options)
 
     def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        """Send a call, and return the job's id."""
+        """Enqueue the job with these arguments, and return its id.
+
+        Inside a transaction, it is sent after the commit.
+
+        Raises:
+            InvalidCall: The arguments do not match the function's signature or type hints.
+            DispatchError: The job could not be sent.
+        """
         return self.bind(*args, **kwargs).dispatch()
 
     async def dispatch_async(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        """`dispatch`, without blocking the event loop."""
+        """Do the same as `dispatch`, without blocking the event loop."""
         return await self.bind(*args, **kwargs).dispatch_async()
 
     def on_failure(
         self, hook: Callable[Concatenate[Failure, P], H]
     ) -> Callable[Concatenate[Failure, P], H]:
-        """Run a function, with the job's arguments, once the job has failed for good."""
+        """Register a function to run when the job has failed and will not be retried.
+
+        It takes a `Failure`, followed by the job's arguments. A job can have one such hook.
+        """
         if self._definition.on_failure is not None:
             raise ConfigError(f"{self.name} has a failure hook already.")
         callables.refuse_generator(hook, f"The failure hook of {self.name}")
@@ -76,7 +98,7 @@ class Job(Generic[P, R]):
         return hook
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Run the body here and now, with its resources, but no timeout, retry or middleware."""
+        """Run the function directly, with its resources but no timeout, retry or middleware."""
         function = self._definition.function
         if callables.is_async(function):
             return cast(R, self._call_async(args, kwargs))

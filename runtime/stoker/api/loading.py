@@ -26,6 +26,7 @@ def project(start: Path | None = None) -> tuple[Path, dict[str, Any]]:
 
 
 def app_reference(given: str | None = None, start: Path | None = None) -> str:
+    """The app's `MODULE:ATTR`: the one given, or else from the environment or the project."""
     reference = given or os.environ.get("STOKER_APP") or project(start)[1].get("app")
     if not reference:
         raise ConfigError(
@@ -36,6 +37,7 @@ def app_reference(given: str | None = None, start: Path | None = None) -> str:
 
 
 def load_app(given: str | None = None, start: Path | None = None) -> App:
+    """Import the app that `app_reference` names."""
     module_name, _, attribute = app_reference(given, start).partition(":")
     for folder in (project(start)[0], start or Path.cwd()):
         if str(folder) not in sys.path:

@@ -18,6 +18,16 @@ Id = str | int | UUID
 
 
 class Using(TypedDict, total=False):
+    """The options of `Job.using` and `Call.using`.
+
+    Attributes:
+        queue: The queue to send to, instead of the job's own.
+        delay: How long to wait before the job runs, in seconds or as a `timedelta`.
+        at: The earliest time to run the job. It needs a time zone, and excludes `delay`.
+        id: The job's id. Dispatching the same call with the same id runs it only once.
+        group: The message group. A FIFO queue runs the jobs of each group in order.
+    """
+
     queue: str
     delay: Duration | None
     at: datetime | None
@@ -26,6 +36,8 @@ class Using(TypedDict, total=False):
 
 
 class Options(Struct, frozen=True):
+    """The validated dispatch options of a call."""
+
     queue: str | None = None
     delay: float = 0
     at: float = 0
@@ -35,6 +47,7 @@ class Options(Struct, frozen=True):
     """That of its first dispatch, for a call that was not sent."""
 
     def using(self, given: Using) -> "Options":
+        """Return a copy with the given options applied. Raises `InvalidCall` for a bad one."""
         for name in given.keys() - Using.__annotations__.keys():
             raise InvalidCall(f"There is no option {name!r}.{suggest(name, Using.__annotations__)}")
         options, delay, at = self, given.get("delay"), given.get("at")

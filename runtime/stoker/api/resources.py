@@ -1,4 +1,4 @@
-"""Things that jobs borrow, such as a connection."""
+"""Resources: objects that jobs use and Stoker opens and closes, such as a connection."""
 
 import inspect
 import sys
@@ -34,7 +34,11 @@ class _AsyncSlot:
 
 
 class Resource(Generic[T]):
-    """Made on first use, by a function that returns it, or yields it and then closes it."""
+    """A value that jobs use, such as a database connection. Define one with `@app.resource`.
+
+    It is created on first use, by a function that either returns it, or yields it and then closes
+    it.
+    """
 
     def __init__(self, factory: Callable[[], Any], scope: Lifetime) -> None:
         self.name = getattr(factory, "__name__", "a resource")
@@ -49,7 +53,11 @@ class Resource(Generic[T]):
             raise ConfigError(f"{self.name}: scope is 'job' or 'container', not {scope!r}.")
 
     def get(self) -> T:
-        """The value, which is made now if this is its first use."""
+        """Return the value, creating it if this is its first use.
+
+        Raises:
+            StokerError: The resource is async, or it has `scope="job"` and no job is running.
+        """
         if self._is_async:
             raise StokerError(f"{self.name} is async: use `await {self.name}.get_async()`.")
         with self._lock:
@@ -64,7 +72,7 @@ class Resource(Generic[T]):
             return cast(T, scope.resources[self])
 
     async def get_async(self) -> T:
-        """`get`, for a resource that an `async def` function makes."""
+        """Do the same as `get`, for a resource that is created by an `async def` function."""
         if not self._is_async:
             return self.get()
         slot = self._container_slot() if self._scope == "container" else self._job_slot()
@@ -81,7 +89,7 @@ class Resource(Generic[T]):
         return cast(_AsyncSlot, scope.resources[self])
 
     def _container_slot(self) -> _AsyncSlot:
-        """A worker has one loop. A test or a server that calls jobs directly can have others."""
+        """One slot for each event loop, as a test or a server may call jobs on several."""
         import asyncio
 
         loop = asyncio.get_running_loop()

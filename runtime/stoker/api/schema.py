@@ -1,4 +1,4 @@
-"""JSON Schema for messages and arguments, in their plain spelling. A worker accepts more."""
+"""JSON Schema for messages and arguments in their canonical form. A worker accepts more."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -41,7 +41,7 @@ _POINTER: Schema = {"required": ["stoker"], "properties": {"stoker": {"required"
 
 
 def message_schema(registry: Registry) -> Schema:
-    """Any message for this app. Each job's arguments are under `$defs`, as `NAME.args`."""
+    """The schema of any message for this app, with each job's arguments in `$defs/NAME.args`."""
     jobs = list(registry.jobs.values())
     arguments, types = _describe(jobs)
     names = [name for job in jobs for name in (job.name, *job.aliases)]
@@ -59,7 +59,7 @@ def message_schema(registry: Registry) -> Schema:
 
 
 def arguments_schema(job: JobDefinition) -> Schema:
-    """The `args` of one job's messages."""
+    """The schema of the `args` in one job's messages."""
     arguments, types = _describe([job])
     return {"$schema": DIALECT, **arguments[job.name], **({"$defs": types} if types else {})}
 
@@ -120,7 +120,7 @@ def _with_default(schema: Schema, parameter: Parameter) -> Schema:
 
 
 def _closed(schema: Schema) -> Schema:
-    """A worker refuses a field that a type does not have, whatever the type's library would do."""
+    """Forbid unknown fields, which a worker rejects even if the type's own library would not."""
     if "$defs" in schema:
         schema = schema | {"$defs": {name: _closed(part) for name, part in schema["$defs"].items()}}
     return {"additionalProperties": False} | schema if "properties" in schema else schema
@@ -131,7 +131,7 @@ def _reference(name: str) -> str:
 
 
 class _Models:
-    """Pydantic's own schemas. Each keeps its parts to itself, so that no two names can clash."""
+    """Collects Pydantic's schemas. Each keeps its own `$defs`, so that names cannot clash."""
 
     def __init__(self) -> None:
         self.types: dict[str, Schema] = {}

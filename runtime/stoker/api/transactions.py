@@ -19,7 +19,7 @@ _log = logging.getLogger("stoker.transactions")
 
 
 class Held:
-    """One dispatch, and a count of those who have yet to let it go. Its maker is the first."""
+    """A dispatch that is held back, with a count of its holders. Its creator is the first."""
 
     def __init__(self, send: Send) -> None:
         self.send = send
@@ -29,11 +29,12 @@ class Held:
         self._lock = threading.Lock()
 
     def take(self) -> None:
+        """Add a holder."""
         with self._lock:
             self._holders += 1
 
     def let_go(self) -> bool:
-        """True for the last holder, who must send it."""
+        """Remove a holder. Returns True for the last one, which must send the dispatch."""
         with self._lock:
             self._holders -= 1
             return self._holders == 0
@@ -49,27 +50,32 @@ class Transaction:
 
     @property
     def is_open(self) -> bool:
+        """Whether it can still hold dispatches."""
         # A forked child has a copy of its parent's transaction, which nobody will commit.
         return bool(self._levels) and self._pid == os.getpid()
 
     @property
     def in_savepoint(self) -> bool:
+        """Whether a savepoint is open in it."""
         return len(self._levels) > 1
 
     def hold(self, held: Held) -> None:
+        """Hold a dispatch back until this transaction commits."""
         with self._lock:
             if self._levels:
                 held.take()
                 self._levels[-1].append(held)
 
     def begin_level(self) -> None:
+        """Begin a savepoint."""
         with self._lock:
             self._levels.append([])
 
     def commit(self, *, stored: bool = True) -> list[Send]:
-        """End the innermost level, and return what is now to be sent.
+        """Commit the innermost level, and return the dispatches that can now be sent.
 
-        `stored` says that a database keeps some of it, which makes a later drop worth a warning.
+        `stored` says that a database committed too, in which case dropping one of these dispatches
+        later logs a warning.
         """
         with self._lock:
             level = self._levels.pop()
@@ -81,7 +87,7 @@ class Transaction:
         return [held.send for held in level if held.let_go()]
 
     def roll_back(self, surprise: str | None = None) -> None:
-        """End the innermost level. `surprise` is the reason, if the user's code did not ask."""
+        """Drop the innermost level. `surprise` is the reason, if the user did not ask for it."""
         with self._lock:
             dropped = [held for held in self._levels.pop() if not held.is_dropped]
         for held in dropped:
@@ -103,18 +109,24 @@ class TransactionStack(Generic[T]):
         self._entered: ContextVar[tuple[T, ...]] = ContextVar("stoker.transactions", default=())
 
     def open(self) -> list[T]:
+        """Those that are still open, outermost first."""
         return [transaction for transaction in self._entered.get() if transaction.is_open]
 
     def enter(self, transaction: T) -> None:
+        """Note that the running code is in this transaction."""
         if transaction not in self._entered.get():
             self._entered.set((*self.open(), transaction))
 
     def leave_all(self) -> None:
+        """Note that the running code is in no transaction."""
         self._entered.set(())
 
 
 class AfterCommit:
-    """For `with` and `async with`. As a decorator, it could hold nothing in an `async def`."""
+    """The context manager of `App.after_commit`.
+
+    It is deliberately not a decorator, which would hold nothing back in an `async def`.
+    """
 
     def __init__(self, blocks: TransactionStack[Transaction]) -> None:
         self._blocks = blocks
@@ -145,7 +157,7 @@ class AfterCommit:
 
 
 def send_each(sends: Sequence[Send]) -> None:
-    """The commit has happened, so one send that fails must not cost the others."""
+    """Send every dispatch of a committed transaction, even if some of them fail."""
     errors: list[Exception] = []
     for send in sends:
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from itertools import islice
-from typing import Self
+from typing import Any, Self
 
 from stoker.api.call import Call, workflow_from_here
 from stoker.api.connection import Connection
@@ -21,24 +21,25 @@ EMPTY_LINKS = 10
 
 
 class Workflow(Dispatchable):
-    """A chain or a batch."""
+    """The base of `Chain` and `Batch`."""
 
-    def __init__(self, link: Connection, plan: Plan, id: Id | None) -> None:
+    def __init__(self, connection: Connection, plan: Plan, id: Id | None) -> None:
         if _depth(plan) > WORKFLOW_NESTING:
             raise InvalidCall(f"Chains and batches nest at most {WORKFLOW_NESTING} deep.")
-        self._connection = link
+        self._connection, self._defer = connection, connection.defer
         self._plan = plan
         self._chosen_id = as_text("id", id)
         self._dispatch: tuple[str, WorkflowMetadata, Context] | None = None
         """The id, the depth and the context of a dispatch that is held, or was not sent whole."""
 
     def plan(self) -> Plan:
+        """Describe it as a part of another workflow. For Stoker's own use."""
         if self._chosen_id or self._dispatch:
             raise InvalidCall("A chain or a batch within another takes no id.")
         return self._plan
 
     def outgoing(self) -> Self:
-        """A copy with its id and its context fixed, so that sending it again cannot double it."""
+        """Copy it with its id and context fixed, so that resending is safe. For Stoker's use."""
         fixed = copy(self)
         fixed._dispatch = self._dispatch or (
             self._chosen_id or self._connection.engine.dispatcher.new_id(),
@@ -48,11 +49,8 @@ class Workflow(Dispatchable):
         return fixed
 
     def send(self) -> str:
-        """Send it now, whatever transaction is open. Returns its id."""
+        """Send it now, ignoring open transactions, and return its id. For Stoker's own use."""
         return self._prepare()[1]()
-
-    def _defer(self, send: Callable[[], str]) -> bool:
-        return self._connection.defer(send)
 
     def _prepare(self) -> tuple[str, Callable[[], str]]:
         fixed, dispatcher = self.outgoing(), self._connection.engine.dispatcher
@@ -72,14 +70,17 @@ class Workflow(Dispatchable):
 
 
 class Chain(Workflow):
-    """Links that run one after another. Its id is that of its first link."""
+    """Calls and batches that run one after another. Make one with `App.chain`.
+
+    A chain's id is that of its first link.
+    """
 
     def __init__(
         self,
-        link: Connection,
+        connection: Connection,
         links: Iterable[Dispatchable],
         catch: Call | None,
-        id: Id | None = None,
+        id: Id | None,
     ) -> None:
         plans: list[Plan] = []
         for plan in map(plan_of, links):
@@ -88,44 +89,40 @@ class Chain(Workflow):
             plans += plan.links if isinstance(plan, ChainPlan) else [plan]
         if not 0 < len(plans) <= CHAIN_LINKS:
             raise InvalidCall(f"A chain has 1 to {CHAIN_LINKS:,} links, not {len(plans):,}.")
-        super().__init__(
-            link, ChainPlan(tuple(_with_relays(plans, link)), _callback("catch", catch)), id
-        )
+        chain = ChainPlan(tuple(_with_relays(plans, connection)), _callback("catch", catch))
+        super().__init__(connection, chain, id)
 
 
 class Batch(Workflow):
-    """Members that run side by side, with callbacks for the whole."""
+    """Calls and chains that run in parallel, with callbacks. Make one with `App.batch`."""
 
     def __init__(
         self,
-        link: Connection,
+        connection: Connection,
         members: Iterable[Dispatchable],
-        *,
-        then: Call | None,
-        catch: Call | None,
-        finally_: Call | None,
-        allow_failures: bool,
         name: str,
-        id: Id | None = None,
+        allow_failures: bool,
+        id: Id | None,
+        **callbacks: Call | None,
     ) -> None:
         plans = tuple(map(plan_of, islice(members, BATCH_MEMBERS + 1)))
         if len(plans) > BATCH_MEMBERS:
             raise InvalidCall(f"A batch has at most {BATCH_MEMBERS:,} members.")
-        plan = BatchPlan(
-            plans,
-            name=clip(str(name), 200),
-            allow_failures=bool(allow_failures),
-            then=_callback("then", then),
-            catch=_callback("catch", catch),
-            finally_=_callback("finally_", finally_),
-        )
-        super().__init__(link, plan, id)
+        planned: dict[str, Any] = {role: _callback(role, call) for role, call in callbacks.items()}
+        plan = BatchPlan(plans, clip(str(name), 200), bool(allow_failures), **planned)
+        super().__init__(connection, plan, id)
 
 
 def plan_of(step: Dispatchable) -> Plan:
+    """The plan of a link or a member. Raises `InvalidCall` for anything else."""
     if not isinstance(step, Dispatchable):
-        raise InvalidCall(f"Expected a call, such as job.bind(), but got {type(step).__name__}.")
+        raise not_a_call(step)
     return step.plan()
+
+
+def not_a_call(value: object) -> InvalidCall:
+    """The error for something that was given in place of a call, a chain or a batch."""
+    return InvalidCall(f"Expected a call, such as job.bind(), but got {type(value).__name__}.")
 
 
 def _callback(name: str, call: Call | None) -> CallPlan | None:
@@ -134,13 +131,13 @@ def _callback(name: str, call: Call | None) -> CallPlan | None:
     return call.plan() if call else None
 
 
-def _with_relays(links: Iterable[Plan], link: Connection) -> Iterator[Plan]:
+def _with_relays(links: Iterable[Plan], connection: Connection) -> Iterator[Plan]:
     """Break up long runs of empty batches, each of which starts the next link as it is sent."""
     empty = 0
     for plan in links:
         empty = 0 if _has_calls(plan) else empty + 1
         if empty > EMPTY_LINKS:
-            yield relay_call(link.registry)
+            yield relay_call(connection.registry)
             empty = 1
         yield plan
 

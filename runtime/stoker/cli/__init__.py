@@ -4,6 +4,7 @@ import sys
 
 
 def main() -> None:
+    """Run the command, and make sure that the process exits afterwards."""
     try:
         from stoker.cli.root import stoker
     except ModuleNotFoundError as error:

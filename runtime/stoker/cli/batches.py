@@ -7,11 +7,10 @@ import click
 from msgspec.structs import asdict
 
 from stoker.admin.jobs import Filter
-from stoker.cli.acting import confirm, counted, tallying, yes_option
+from stoker.cli.changes import confirm, counted, tallying, yes_option
 from stoker.cli.output import json_option, note, print_json, say, timestamp
 from stoker.cli.session import Session, pass_session
-from stoker.cli.views import limit_option, newest, show_fields
-from stoker.engine import Engine
+from stoker.cli.views import limit_option, list_newest, show_fields
 from stoker.model.names import quote
 from stoker.model.progress import Progress
 
@@ -22,7 +21,7 @@ batch_argument = click.argument("batch_id", metavar="ID")
 
 @click.group()
 def batches() -> None:
-    """See, cancel and retry batches."""
+    """List, cancel and retry batches."""
 
 
 @batches.command("list")
@@ -31,8 +30,8 @@ def batches() -> None:
 @pass_session
 def list_(session: Session, limit: int | None, as_json: bool) -> None:
     """List batches with their progress, newest first."""
-    rows = map(_fields, _each(session.engine))
-    newest(rows, COLUMNS, limit=limit, as_json=as_json, empty="No batches.")
+    rows = map(_fields, _each(session))
+    list_newest(rows, COLUMNS, limit=limit, as_json=as_json, empty="No batches.")
 
 
 @batches.command()
@@ -40,7 +39,7 @@ def list_(session: Session, limit: int | None, as_json: bool) -> None:
 @json_option
 @pass_session
 def show(session: Session, batch_id: str, as_json: bool) -> None:
-    """Show how far a batch has come."""
+    """Show a batch's progress."""
     progress = session.admin.batches.progress(batch_id)
     if as_json:
         print_json(_fields(progress))
@@ -55,24 +54,23 @@ def show(session: Session, batch_id: str, as_json: bool) -> None:
 @yes_option
 @pass_session
 def cancel(session: Session, batch_id: str, yes: bool) -> None:
-    """Cancel the members that are yet to run. `finally_` still runs."""
-    engine = session.engine
+    """Cancel the members that have not run yet. `finally_` still runs."""
     if not yes:
-        pending = engine.admin.batches.progress(batch_id).pending
+        pending = session.admin.batches.progress(batch_id).pending
         confirm(session, f"cancel the batch {quote(batch_id)}, with {counted(pending)} pending?")
-    engine.admin.batches.cancel(batch_id)
+    session.admin.batches.cancel(batch_id)
     say("The batch is cancelled, and each member still in a queue will be when it arrives.")
     # Left alone, a parked member would keep `finally_` waiting for the whole of its delay.
-    waiting = engine.admin.jobs.each(Filter(state="waiting", batch=batch_id))
+    waiting = session.admin.jobs.each(Filter(state="waiting", batch=batch_id))
     with tallying("Cancelled") as tally:
-        tally.count(engine.admin.jobs.cancel_each(waiting, "Its batch was cancelled."))
+        tally.count(session.admin.jobs.cancel_each(waiting, "Its batch was cancelled."))
 
 
 @batches.command()
 @batch_argument
 @pass_session
 def retry(session: Session, batch_id: str) -> None:
-    """Send a batch's failed members again."""
+    """Retry a batch's failed members."""
     jobs, progress = session.admin.jobs, session.admin.batches.progress(batch_id)
     if progress.cancelled:
         note(f"Only failed members are retried, and {progress.cancelled:,} cancelled stay so.")
@@ -81,11 +79,11 @@ def retry(session: Session, batch_id: str) -> None:
         tally.count(jobs.retry_each(failed, tally.refuse))
 
 
-def _each(engine: Engine) -> Iterator[Progress]:
-    page = engine.admin.batches.page(size=100)
+def _each(session: Session) -> Iterator[Progress]:
+    page = session.admin.batches.page(size=100)
     yield from page.items
     while page.cursor:
-        page = engine.admin.batches.page(before=page.cursor, size=100)
+        page = session.admin.batches.page(before=page.cursor, size=100)
         yield from page.items
 
 

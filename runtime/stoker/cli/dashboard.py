@@ -21,7 +21,7 @@ from stoker.dashboard import create, listen
 )
 @pass_session
 def dashboard(session: Session, port: int) -> None:
-    """Watch and mend the stack in a browser, with your own AWS credentials."""
+    """Serve a web dashboard for the stack, on this machine only."""
     token = os.environ.get("STOKER_DASHBOARD_TOKEN", "").strip() or secrets.token_urlsafe(24)
     web = create(session.engine, session.stack, token)
     session.admin.schedules.last_tick()  # A missing stack or credentials end the command here.

@@ -1,4 +1,4 @@
-"""`stoker dev`: the local stack, until stopped."""
+"""`stoker dev`: run the local stack until it is stopped."""
 
 import shlex
 import signal
@@ -45,7 +45,7 @@ def dev(
     docker_network: str | None,
     verbose: bool,
 ) -> None:
-    """Keep a local stack up, run its jobs and schedules, and reload changed code."""
+    """Run a local stack with the app's jobs and schedules, and reload changed code."""
     app = local_app(session)
     with suppress(KeyboardInterrupt), Services(port=port) as services:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -57,37 +57,37 @@ def dev(
             config = ContainerConfig(services, functions, reporter)
             with closing(Container(config, functions.scheduler)) as container:
                 services.add_queues(container.start().queues)
-            _greet(services, containers)
+            _print_settings(services, containers)
             say(f"Ready: {', '.join(services.queues)}. Nothing here runs jobs. Ctrl-C stops it.")
             while True:
                 time.sleep(1)
-        _greet(services, containers)
+        _print_settings(services, containers)
         if dashboard_port is None:
             dashboard_port = port and (port + 1) % 65_536
-        with closing(DevServer(services, app, dashboard_port, reporter)) as bench:
-            _follow_edits(bench, reporter)
+        with closing(DevServer(services, app, dashboard_port, reporter)) as server:
+            _follow_edits(server, reporter)
 
 
 def local_app(session: Session) -> str:
-    """The app's name, for a command that has no stack but its own."""
+    """The app's `MODULE:ATTR`, for a command that makes its own local stack."""
     if session.given_stack not in (None, "local"):
         raise click.UsageError("This command makes a local stack of its own, so drop --stack.")
     return session.app_reference
 
 
-def _follow_edits(bench: DevServer, reporter: ConsoleReporter) -> None:
+def _follow_edits(server: DevServer, reporter: ConsoleReporter) -> None:
     root = project()[0]
     for paths in watch_edits(root):
         if paths:
             others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
             reporter.heading(f"Reloading for {paths[0].name}{others}")
-        if outline := bench.load():
+        if outline := server.load():
             reporter.fit(outline.jobs)
             say(f"Ready: {', '.join(outline.queues)}." + ("" if paths else " Ctrl-C stops it."))
 
 
 def _serve_containers(services: Services, network: str) -> str:
-    """Returns what to tell the user."""
+    """Make the stack reachable from a Docker network, and return instructions for using it."""
     gateway = docker.gateway(network)
     command = "sam local invoke Worker -e events/welcome.json --docker-network "
     command += shlex.quote(network)
@@ -99,7 +99,7 @@ def _serve_containers(services: Services, network: str) -> str:
     return f"Containers on the network {network} reach it at {endpoint}:\n\n    {command}\n"
 
 
-def _greet(services: Services, containers: str | None) -> None:
+def _print_settings(services: Services, containers: str | None) -> None:
     say(f"The local stack is at {services.endpoint}. For a producer in another terminal:\n")
     for name, value in settings(services.endpoint).items():
         say(f"    export {name}={value}")

@@ -6,10 +6,17 @@ import click
 from msgspec.structs import replace
 
 from stoker.admin.jobs import Filter
-from stoker.cli.acting import confirm, counted, tallying, yes_option
+from stoker.cli.changes import confirm, counted, tallying, yes_option
 from stoker.cli.output import json_option, say
 from stoker.cli.session import Session, pass_session
-from stoker.cli.views import Choice, choice_options, chosen, limit_option, list_jobs, show_job
+from stoker.cli.views import (
+    FilterOptions,
+    build_filter,
+    filter_options,
+    limit_option,
+    list_jobs,
+    show_job,
+)
 from stoker.model.errors import Refused
 from stoker.model.names import quote
 from stoker.model.times import HOUR, LONGEST, seconds
@@ -17,17 +24,19 @@ from stoker.model.times import HOUR, LONGEST, seconds
 
 @click.group()
 def failed() -> None:
-    """See, retry and forget failed jobs."""
+    """List, retry and delete failed jobs."""
 
 
 @failed.command("list")
-@choice_options
+@filter_options
 @limit_option
 @json_option
 @pass_session
-def list_(session: Session, limit: int | None, as_json: bool, **choice: Unpack[Choice]) -> None:
+def list_(
+    session: Session, limit: int | None, as_json: bool, **filters: Unpack[FilterOptions]
+) -> None:
     """List failed jobs, newest first."""
-    rows = session.admin.jobs.each(chosen(session.engine, "failed", **choice))
+    rows = session.admin.jobs.each(build_filter(session, "failed", **filters))
     list_jobs(rows, "finished", limit=limit, as_json=as_json, empty="No failed jobs.")
 
 
@@ -42,22 +51,22 @@ def show(session: Session, job_id: str, as_json: bool) -> None:
         raise Refused(
             f"The job {quote(job_id)} is not in the failed store. See `stoker jobs show`."
         )
-    show_job(session.engine, row, as_json=as_json)
+    show_job(session, row, as_json=as_json)
 
 
 @failed.command()
 @click.argument("ids", metavar="[ID... | all]", nargs=-1)
-@choice_options
+@filter_options
 @pass_session
-def retry(session: Session, ids: tuple[str, ...], **choice: Unpack[Choice]) -> None:
-    """Send failed jobs again, with fresh tries. It is safe to interrupt."""
+def retry(session: Session, ids: tuple[str, ...], **filters: Unpack[FilterOptions]) -> None:
+    """Retry failed jobs, with their tries reset. It is safe to interrupt."""
     is_all = [word.lower() for word in ids] == ["all"]
-    is_filtered = any(value is not None for value in choice.values())
+    is_filtered = any(value is not None for value in filters.values())
     if not is_all and bool(ids) == is_filtered:
         raise click.UsageError("Give ids, or `all`, or filters such as --queue.")
     jobs = session.admin.jobs
     if is_all or is_filtered:
-        wanted = chosen(session.engine, "failed", **choice)
+        wanted = build_filter(session, "failed", **filters)
         with tallying("Retried") as tally:
             tally.count(jobs.retry_each(jobs.each(wanted), tally.refuse))
     else:
@@ -78,12 +87,12 @@ def forget(session: Session, ids: tuple[str, ...], yes: bool) -> None:
 
 
 @failed.command()
-@choice_options
+@filter_options
 @yes_option
 @pass_session
-def flush(session: Session, yes: bool, **choice: Unpack[Choice]) -> None:
+def flush(session: Session, yes: bool, **filters: Unpack[FilterOptions]) -> None:
     """Delete every failed job, or all that match."""
-    wanted, total = chosen(session.engine, "failed", **choice), None
+    wanted, total = build_filter(session, "failed", **filters), None
     if not yes:
         total, latest = 0, 0.0
         for row in session.admin.jobs.each(wanted):
@@ -107,11 +116,10 @@ def flush(session: Session, yes: bool, **choice: Unpack[Choice]) -> None:
 @pass_session
 def prune(session: Session, hours: float, yes: bool) -> None:
     """Delete old failed jobs, and old batches."""
-    engine = session.engine
-    cutoff = max(engine.clock.now() - seconds(hours * HOUR, "--hours"), 0)
+    cutoff = max(session.admin.now() - seconds(hours * HOUR, "--hours"), 0)
     if not yes:
         confirm(session, f"delete the failed jobs and ended batches over {hours:g} hours old?")
-    say(f"Deleted {counted(engine.admin.batches.prune(cutoff), 'batch', 'batches')}.")
+    say(f"Deleted {counted(session.admin.batches.prune(cutoff), 'batch', 'batches')}.")
     _forget_all(session, Filter(state="failed", finished_before=cutoff))
 
 

@@ -1,14 +1,21 @@
-"""`stoker jobs`: any job that the table knows."""
+"""`stoker jobs`: jobs in any state."""
 
 from typing import Unpack, get_args
 
 import click
 from msgspec.structs import replace
 
-from stoker.cli.acting import confirm, counted, tallying, yes_option
+from stoker.cli.changes import confirm, counted, tallying, yes_option
 from stoker.cli.output import json_option, note
 from stoker.cli.session import Session, pass_session
-from stoker.cli.views import Choice, choice_options, chosen, limit_option, list_jobs, show_job
+from stoker.cli.views import (
+    FilterOptions,
+    build_filter,
+    filter_options,
+    limit_option,
+    list_jobs,
+    show_job,
+)
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.model.job import State
 from stoker.model.names import quote
@@ -16,7 +23,7 @@ from stoker.model.names import quote
 
 @click.group()
 def jobs() -> None:
-    """See and cancel jobs."""
+    """List, show and cancel jobs."""
 
 
 @jobs.command("list")
@@ -24,7 +31,7 @@ def jobs() -> None:
     "--state", type=click.Choice(get_args(State), case_sensitive=False), help="Only this state."
 )
 @click.option("--batch", metavar="ID", help="Only the members of this batch.")
-@choice_options
+@filter_options
 @limit_option
 @json_option
 @pass_session
@@ -34,10 +41,10 @@ def list_(
     batch: str | None,
     limit: int | None,
     as_json: bool,
-    **choice: Unpack[Choice],
+    **filters: Unpack[FilterOptions],
 ) -> None:
     """List jobs, newest first. A job is listed from its first delivery."""
-    rows = session.admin.jobs.each(replace(chosen(session.engine, state, **choice), batch=batch))
+    rows = session.admin.jobs.each(replace(build_filter(session, state, **filters), batch=batch))
     empty = "No jobs. Before its first delivery, a job is only counted: see `stoker queues list`."
     list_jobs(rows, "created", limit=limit, as_json=as_json, empty=empty)
 
@@ -48,7 +55,7 @@ def list_(
 @pass_session
 def show(session: Session, job_id: str, as_json: bool) -> None:
     """Show a job's state, error and attempts."""
-    show_job(session.engine, session.admin.jobs.require(job_id), as_json=as_json)
+    show_job(session, session.admin.jobs.require(job_id), as_json=as_json)
 
 
 @jobs.command()
@@ -60,22 +67,21 @@ def cancel(session: Session, ids: tuple[str, ...], yes: bool) -> None:
 
     A chain's id stops the chain at whichever link it has reached.
     """
-    engine = session.engine
 
     def cancel_one(job_id: str) -> None:
-        row = engine.admin.jobs.cancel(job_id)
+        row = session.admin.jobs.cancel(job_id)
         if isinstance(row, BatchRow):
             note(f"The chain {quote(job_id)} had reached the batch {quote(row.id)}, now cancelled.")
-        elif row.id != job_id and not row.is_leased(engine.clock.now()):
+        elif row.id != job_id and not row.is_leased(session.admin.now()):
             note(f"The chain {quote(job_id)} had reached the job {quote(row.id)}, now cancelled.")
         elif not row.queue:
             note(
                 f"No job {quote(job_id)} has been delivered yet. The id is recorded as "
                 "cancelled, so if its message is on its way, it will not run."
             )
-            if untracked := engine.admin.queues.cannot_hold(engine.registry.queues):
+            if untracked := session.admin.queues.cannot_hold(session.registry.queues):
                 note(f"That is not so for a job with track=False: {', '.join(untracked)}.")
-        elif row.is_leased(engine.clock.now()):
+        elif row.is_leased(session.admin.now()):
             note(f"The job {quote(row.id)} is running. This attempt goes on, and is its last.")
 
     if not yes:

@@ -1,4 +1,4 @@
-"""Tables for people and JSON for scripts. Users' text is only ever shown as text."""
+"""Tables for people and JSON for scripts. Control characters in users' text are escaped."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +23,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 
 def console(*, stderr: bool = False) -> Console:
+    """A Rich console that does not interpret markup."""
     shown = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not shown.is_terminal:  # A pipe has no width to wrap to.
         shown.width = 240
@@ -30,20 +31,22 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def say(text: object) -> None:
+    """Print a line to standard output."""
     click.echo(plain(text, lines=True))
 
 
 def note(text: object) -> None:
-    """A line for the person, on standard error, where it cannot spoil a script's input."""
+    """Print a line to standard error, where it does not mix with output for scripts."""
     click.echo(plain(text, lines=True), err=True)
 
 
 def print_json(value: object) -> None:
+    """Print a value as indented JSON."""
     click.echo(json.dumps(value, indent=2))
 
 
 def listing(rows: Iterable[Row], columns: Sequence[str], *, as_json: bool, empty: str) -> None:
-    """JSON has every field of each row, and the table has `columns`."""
+    """Print rows as JSON with every field, or as a table of `columns`."""
     listed = list(rows)
     if as_json:
         print_json(listed)
@@ -54,6 +57,7 @@ def listing(rows: Iterable[Row], columns: Sequence[str], *, as_json: bool, empty
 
 
 def job_fields(row: JobRow) -> dict[str, Any]:
+    """The fields that describe a job, in tables and in JSON."""
     return {
         "id": row.id,
         "job": row.job,
@@ -69,11 +73,12 @@ def job_fields(row: JobRow) -> dict[str, Any]:
 
 
 def timestamp(at: float | None) -> str | None:
+    """A time in RFC 3339 format, to the second, or None if it is not set."""
     return rfc3339(int(at)) if at else None
 
 
 def _print_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
-    """No cell is folded, since ids are there to be copied. An error with no room goes below."""
+    """Print a table without wrapping cells, so ids can be copied. Long errors go below."""
     shown = console()
     lines = _lines(shown, rows, columns)
     if shown.is_terminal and "error" in columns and max(map(len, lines)) > shown.width:

@@ -8,11 +8,10 @@ from typing import Any
 import click
 
 from stoker.admin.queues import QueueStatus
-from stoker.cli.acting import confirm, tallying, yes_option
+from stoker.cli.changes import confirm, tallying, yes_option
 from stoker.cli.output import json_option, listing, note, say, timestamp
 from stoker.cli.params import Seconds, commas, complete_queue, queue_named, queues_named
 from stoker.cli.session import Session, pass_session
-from stoker.engine import Engine
 from stoker.model.names import is_fifo
 from stoker.storage.pauses import FOREVER
 
@@ -29,7 +28,7 @@ for_option = click.option(
 
 @click.group()
 def queues() -> None:
-    """See, pause and clear queues."""
+    """List, pause and clear queues."""
 
 
 @queues.command("list")
@@ -41,7 +40,7 @@ def list_(session: Session, as_json: bool) -> None:
     listing(map(_fields, statuses), COLUMNS, as_json=as_json, empty="")
     if not statuses[0].parked_is_exact:
         note("There are too many parked jobs to count, so `parked` is a lower bound.")
-    _note_maintenance(session.engine)
+    _note_maintenance(session)
 
 
 @queues.command()
@@ -50,29 +49,27 @@ def list_(session: Session, as_json: bool) -> None:
 @pass_session
 def pause(session: Session, names: tuple[str, ...], duration: float | None) -> None:
     """Start no more jobs from these queues. Running jobs finish, and the others wait."""
-    engine = session.engine
-    paused = queues_named(engine.registry, names)
+    paused = queues_named(session.registry, names)
     for queue in paused:
-        until = engine.admin.queues.pause(queue, duration)
+        until = session.admin.queues.pause(queue, duration)
         say(f"Paused {queue} until {_end(until) or 'it is resumed'}.")
-    _name_untracked(engine, paused)
+    _name_untracked(session, paused)
 
 
 @queues.command()
 @queues_argument
 @pass_session
 def resume(session: Session, names: tuple[str, ...]) -> None:
-    """Let these queues run again, and send the jobs that were held."""
-    engine = session.engine
-    paused = engine.admin.queues.paused()  # A deploy may have removed one of them.
+    """Resume these queues, and enqueue the jobs that were held."""
+    paused = session.admin.queues.paused()  # A deploy may have removed one of them.
     resumed = [
-        name if name in paused else queue_named(engine.registry, name) for name in commas(names)
+        name if name in paused else queue_named(session.registry, name) for name in commas(names)
     ]
     for queue in resumed:
-        engine.admin.queues.resume(queue)
+        session.admin.queues.resume(queue)
         say(f"Resumed {queue}.")
-    _note_maintenance(engine)
-    _release_held(engine, resumed)
+    _note_maintenance(session)
+    _release_held(session, resumed)
 
 
 @queues.command()
@@ -81,14 +78,13 @@ def resume(session: Session, names: tuple[str, ...]) -> None:
 @pass_session
 def clear(session: Session, name: str, yes: bool) -> None:
     """Cancel every job that is waiting on a queue, delayed and parked ones too."""
-    engine = session.engine
-    queue = queue_named(engine.registry, name)
+    queue = queue_named(session.registry, name)
     if not yes:
         confirm(session, f"cancel every job that is waiting on {queue}?")
     with tallying("Cancelled") as tally:
-        tally.count(engine.admin.queues.clear(queue))
+        tally.count(session.admin.queues.clear(queue))
     say("Any that were out of reach, such as delayed ones, are cancelled when they arrive.")
-    _name_untracked(engine, [queue])
+    _name_untracked(session, [queue])
 
 
 @queues.command()
@@ -105,13 +101,12 @@ def clear(session: Session, name: str, yes: bool) -> None:
 @json_option
 @pass_session
 def monitor(session: Session, names: tuple[str, ...], most: int, as_json: bool) -> None:
-    """Raise QueueBusy for each queue with too many waiting. Exits 3 if any has."""
-    engine = session.engine
+    """Emit QueueBusy for each queue with too many jobs waiting. Exits 3 if any has."""
     with redirect_stdout(sys.stderr):  # What a listener prints must not spoil --json.
-        busy = engine.admin.queues.monitor(most, queues_named(engine.registry, names))
+        busy = session.admin.queues.monitor(most, queues_named(session.registry, names))
     rows = [{"queue": event.queue, "waiting": event.waiting, "max": most} for event in busy]
-    calm = f"No queue has more than {most:,} waiting."
-    listing(rows, ("queue", "waiting", "max"), as_json=as_json, empty=calm)
+    empty = f"No queue has more than {most:,} waiting."
+    listing(rows, ("queue", "waiting", "max"), as_json=as_json, empty=empty)
     if busy:
         raise click.exceptions.Exit(BUSY)
 
@@ -120,40 +115,38 @@ def monitor(session: Session, names: tuple[str, ...], most: int, as_json: bool) 
 @for_option
 @pass_session
 def down(session: Session, duration: float | None) -> None:
-    """Begin maintenance: hold every queue and schedule."""
-    engine = session.engine
-    until = engine.admin.queues.down(duration)
+    """Begin maintenance, which pauses every queue and schedule."""
+    until = session.admin.queues.down(duration)
     say(f"The stack {session.stack.name} is down until {_end(until) or '`stoker up`'}.")
-    _name_untracked(engine, engine.registry.queues)
+    _name_untracked(session, session.registry.queues)
 
 
 @click.command()
 @pass_session
 def up(session: Session) -> None:
-    """End maintenance, and send the jobs that were held."""
-    engine = session.engine
-    engine.admin.queues.up()
+    """End maintenance, and enqueue the jobs that were held."""
+    session.admin.queues.up()
     say(f"The stack {session.stack.name} is up.")
-    if paused := engine.admin.queues.paused():
+    if paused := session.admin.queues.paused():
         note(f"Still paused: {', '.join(paused)}. See `stoker queues resume`.")
-    _release_held(engine, [queue for queue in engine.registry.queues if queue not in paused])
+    _release_held(session, [queue for queue in session.registry.queues if queue not in paused])
 
 
-def _release_held(engine: Engine, resumed: Sequence[str]) -> None:
+def _release_held(session: Session, resumed: Sequence[str]) -> None:
     with tallying("Released") as tally:
-        for number in engine.admin.queues.release_held():
+        for number in session.admin.queues.release_held():
             tally.add(number)
     if fifo := [queue for queue in resumed if is_fifo(queue)]:
         note(f"Jobs held on {', '.join(fifo)} keep their order, and start within 15 minutes.")
 
 
-def _name_untracked(engine: Engine, names: Sequence[str]) -> None:
-    if untracked := engine.admin.queues.cannot_hold(names):
+def _name_untracked(session: Session, names: Sequence[str]) -> None:
+    if untracked := session.admin.queues.cannot_hold(names):
         note(f"These jobs have track=False, so Lambda may still run them: {', '.join(untracked)}.")
 
 
-def _note_maintenance(engine: Engine) -> None:
-    if engine.admin.controls().is_down(engine.clock.now()):
+def _note_maintenance(session: Session) -> None:
+    if session.admin.controls().is_down(session.admin.now()):
         note("The stack is down for maintenance, so no queue runs. See `stoker up`.")
 
 

@@ -1,4 +1,4 @@
-"""Telling a person what the local stack does, a line at a time."""
+"""Printing what the local stack does, one line for each event."""
 
 import json
 import threading
@@ -33,19 +33,24 @@ verbose_option = click.option(
 
 
 class ConsoleReporter:
+    """Prints the local stack's notifications as aligned, coloured lines."""
+
     def __init__(self, clock: Clock, *, stderr: bool = False, verbose: bool = False) -> None:
         self._clock, self._stderr, self._verbose = clock, stderr, verbose
         self._width = len("scheduler")
         self._lock = threading.Lock()
 
     def fit(self, jobs: Iterable[str]) -> None:
+        """Widen the job column to fit these names."""
         self._width = min(max([self._width, *map(len, jobs)]), 30)
 
     def heading(self, text: str) -> None:
+        """Print a heading."""
         self._print("\n" + click.style(plain(text), bold=True))
 
-    def __call__(self, news: Notification) -> None:
-        match news:
+    def __call__(self, notification: Notification) -> None:
+        """Print one notification."""
+        match notification:
             case Note(text):
                 self._print(plain(text, lines=True))
             case Skipped(seconds):
@@ -56,10 +61,10 @@ class ConsoleReporter:
                     self._line(during, "|", shown, dim=True)
             case Crashed(how, during):
                 self._line(during, "crashed", how)
-            case events.Event() if told := self._telling(news):
-                self._line(news, *told)
+            case events.Event() if described := self._describe(notification):
+                self._line(notification, *described)
 
-    def _telling(self, event: events.Event) -> tuple[str, str] | None:
+    def _describe(self, event: events.Event) -> tuple[str, str] | None:
         match event:
             case events.JobDispatched(not_before=due):
                 is_later = due and due.timestamp() > self._clock.now()
@@ -131,7 +136,7 @@ class ConsoleReporter:
 
 
 def span(seconds: float) -> str:
-    """A duration in its two largest units."""
+    """Format a duration in its two largest units."""
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 10:
@@ -144,7 +149,7 @@ def span(seconds: float) -> str:
 
 
 def _readable(line: str) -> str | None:
-    """A Powertools line as its message and its own keys. None for Stoker's, which events tell."""
+    """Shorten a Powertools log line. None for Stoker's own, which are shown as events."""
     try:
         fields: Any = json.loads(line)
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""The top of the command, which imports a subcommand only when it is used."""
+"""The top-level `stoker` command and its options."""
 
 from importlib import import_module
 from typing import Any
@@ -9,39 +9,28 @@ from stoker.cli.output import plain
 from stoker.cli.session import Session
 from stoker.model.errors import StokerError
 
-MODULES = {
-    "batches": "batches",
-    "build": "build",
-    "dashboard": "dashboard",
-    "dev": "dev",
-    "doctor": "doctor",
-    "down": "queues",
-    "failed": "failed",
-    "init": "init",
-    "jobs": "jobs",
-    "listen": "work",
-    "queues": "queues",
-    "restart": "work",
-    "run": "run",
-    "schedule": "schedule",
-    "schema": "schema",
-    "send": "send",
-    "up": "queues",
-    "work": "work",
-}
+_OWN = "batches build dashboard dev doctor failed init jobs queues run schedule schema send work"
+_SHARED = {"down": "queues", "up": "queues", "listen": "work", "restart": "work"}
+MODULES = {name: name for name in _OWN.split()} | _SHARED
+"""The module that defines each subcommand."""
 
 
 class Root(click.Group):
+    """A command group that imports each subcommand only when it is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(MODULES)
+        """The names of the subcommands."""
+        return sorted(MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Import a subcommand."""
         if cmd_name not in MODULES:
             return None
         command: click.Command = getattr(import_module(f"stoker.cli.{MODULES[cmd_name]}"), cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Run the subcommand, and show Stoker's own errors without a traceback."""
         try:
             return super().invoke(ctx)
         except StokerError as error:
@@ -54,5 +43,5 @@ class Root(click.Group):
 @click.version_option(package_name="stoker")
 @click.pass_context
 def stoker(ctx: click.Context, app: str | None, stack: str | None) -> None:
-    """Background jobs and scheduled tasks for Python on AWS Lambda."""
+    """Background jobs and scheduled tasks for Python."""
     ctx.obj = Session(app, stack, ctx)

@@ -1,4 +1,4 @@
-"""`stoker run`: files through the real handlers, on a stack that is then thrown away."""
+"""`stoker run`: run files through the real handlers, on a temporary local stack."""
 
 from collections import Counter
 from contextlib import closing
@@ -52,9 +52,9 @@ def run(
         reporter = ConsoleReporter(services.clock, stderr=as_json, verbose=verbose)
         job_list = JobList(services.backend())
 
-        def observe(news: Notification) -> None:
-            job_list.observe(news)
-            reporter(news)
+        def observe(notification: Notification) -> None:
+            job_list.observe(notification)
+            reporter(notification)
 
         site = ContainerConfig(services, functions, observe, skips_sleep=not real_time)
         with closing(Replay(site, queue=queue, limit=limit)) as replay:

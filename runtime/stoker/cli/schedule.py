@@ -8,22 +8,20 @@ from msgspec.structs import replace
 
 from stoker.admin.schedules import ScheduleStatus
 from stoker.backends import aws
-from stoker.backends.aws.log import CloudWatchLog
 from stoker.backends.base import Backend, Delivery
 from stoker.cli.output import json_option, listing, note, say, timestamp
 from stoker.cli.params import Seconds, complete_schedule
-from stoker.cli.session import Session, pass_session
+from stoker.cli.session import Session, pass_session, recording_with
 from stoker.cli.views import show_job
-from stoker.cli.work import leave
+from stoker.cli.work import exit_or_replace
 from stoker.engine import Engine, EngineOptions
 from stoker.model.errors import StackError
 from stoker.model.events import Event, Trouble
 from stoker.model.names import is_fifo
 from stoker.model.times import MINUTE
 from stoker.scheduling.slots import INLINE_LINGER, call_for_slot
-from stoker.scheduling.state import SILENCE
 from stoker.workers.replacement import Launch
-from stoker.workers.signals import listening
+from stoker.workers.signals import handling_signals
 from stoker.workers.ticker import tick_each_minute
 from stoker.workers.watchdog import start_watchdog
 
@@ -36,7 +34,7 @@ names_argument = click.argument(
 
 @click.group()
 def schedule() -> None:
-    """See, run and pause schedules."""
+    """List, run and pause schedules."""
 
 
 @schedule.command("list")
@@ -44,16 +42,16 @@ def schedule() -> None:
 @pass_session
 def list_(session: Session, as_json: bool) -> None:
     """List schedules with their last and next runs."""
-    engine = session.engine
+    schedules = session.admin.schedules
     try:
-        rows = [_fields(status) for status in engine.admin.schedules.status()]
-        last_tick = engine.admin.schedules.last_tick()
+        rows = [_fields(status) for status in schedules.status()]
+        last_tick = schedules.last_tick()
     except StackError as error:
         note(f"Only next runs are shown. {error}")
         unknown = {"missed": None, "paused": None}
-        rows = [_fields(status) | unknown for status in engine.admin.schedules.forecast()]
+        rows = [_fields(status) | unknown for status in schedules.forecast()]
     else:
-        if rows and (last_tick or 0) < engine.clock.now() - SILENCE:
+        if rows and schedules.is_silent(last_tick):
             note(f"Is the scheduler running? Its last tick: {timestamp(last_tick) or 'never'}.")
     listing(rows, COLUMNS, as_json=as_json, empty="The app has no schedules.")
 
@@ -68,12 +66,17 @@ def list_(session: Session, as_json: bool) -> None:
 )
 @pass_session
 def run(session: Session, max_sleep: float) -> None:
-    """Run one tick. For cron, each minute."""
-    telemetry = _Watchful(session.stack.name)
-    backend = replace(aws.connect(session.stack), telemetry=telemetry)
-    _connect(session, backend).scheduler.tick(max_sleep=max_sleep)
-    if telemetry.trouble:
-        raise click.ClickException(f"The tick had trouble {telemetry.trouble.doing}.")
+    """Run one tick. Have cron run this every minute."""
+    backend, troubles = aws.connect(session.stack), list[Trouble]()
+
+    def record(event: Event) -> None:
+        backend.telemetry.record(event)
+        if isinstance(event, Trouble):
+            troubles.append(event)
+
+    _connect(session, recording_with(backend, record)).scheduler.tick(max_sleep=max_sleep)
+    if troubles:
+        raise click.ClickException(f"The tick had trouble {troubles[-1].doing}.")
 
 
 @schedule.command()
@@ -81,10 +84,10 @@ def run(session: Session, max_sleep: float) -> None:
 def work(session: Session) -> None:
     """Run a tick each minute, until stopped."""
     launch = Launch()
-    with listening(launch.progress.signals):
+    with handling_signals(launch.progress.signals):
         engine = _connect(session, session.backend)
         note(f"Running the schedules of the stack {session.stack.name}.")
-        leave(engine, launch, tick_each_minute(engine, launch.progress))
+        exit_or_replace(engine, launch, tick_each_minute(engine, launch.progress))
 
 
 @schedule.command()
@@ -110,7 +113,7 @@ def test(session: Session, name: str) -> None:
     body = call.message(now).encode()
     engine.executor.execute(Delivery(queue=queue, message_id=job_id, body=body, sent=now))
     row = engine.admin.jobs.require(job_id)
-    show_job(engine, row, as_json=False)
+    show_job(session, row, as_json=False)
     if not row.is_finished:
         note("It is unfinished. A worker will take it up from its queue.")
     raise click.exceptions.Exit(int(row.state != "succeeded"))
@@ -120,8 +123,8 @@ def test(session: Session, name: str) -> None:
 @names_argument
 @pass_session
 def pause(session: Session, names: tuple[str, ...]) -> None:
-    """Stop these schedules, or all, from sending jobs."""
-    for name in _named(session.engine, names):
+    """Pause these schedules, or all of them."""
+    for name in _named(session, names):
         session.admin.schedules.pause(name)
         say(f"Paused {name}.")
 
@@ -130,29 +133,19 @@ def pause(session: Session, names: tuple[str, ...]) -> None:
 @names_argument
 @pass_session
 def resume(session: Session, names: tuple[str, ...]) -> None:
-    """Resume these schedules, or all. The slots that passed count as missed."""
-    for name in _named(session.engine, names):
+    """Resume these schedules, or all of them. The slots that passed count as missed."""
+    for name in _named(session, names):
         session.admin.schedules.resume(name)
         say(f"Resumed {name}.")
-
-
-class _Watchful(CloudWatchLog):
-    trouble: Trouble | None = None
-
-    def record(self, event: Event) -> None:
-        super().record(event)
-        if isinstance(event, Trouble):
-            self.trouble = event
 
 
 def _connect(session: Session, backend: Backend) -> Engine:
     return session.connect(backend, EngineOptions(watchdog=start_watchdog(backend)))
 
 
-def _named(engine: Engine, names: Iterable[str]) -> list[str]:
-    return [
-        engine.admin.schedules.require(name).name for name in names or engine.registry.schedules
-    ]
+def _named(session: Session, names: Iterable[str]) -> list[str]:
+    known = session.registry.schedules
+    return [session.admin.schedules.require(name).name for name in names or known]
 
 
 def _fields(status: ScheduleStatus) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from msgspec import inspect as shape
 
 from stoker.api.app import connection_of
 from stoker.api.job import Job
-from stoker.api.options import Using
 from stoker.cli.output import say
 from stoker.cli.params import Seconds, complete_job, complete_queue, queue_named
 from stoker.cli.session import Session, pass_session
@@ -32,37 +31,27 @@ from stoker.serialization.signature import Parameter, Signature
     "--delay", type=Seconds(zero=True), help="Not before this long from now: 90, 10m, 1h30m."
 )
 @click.option("--at", metavar="TIME", help="Not before this time, such as 2027-01-04T09:00Z.")
-@click.option("--id", "job_id", metavar="ID", help="The job's id. Sending it again is a duplicate.")
+@click.option("--id", metavar="ID", help="The job's id. Sending it again is a duplicate.")
 @click.option(
     "--group", metavar="NAME", help="The message group, which a FIFO queue keeps in order."
 )
 @pass_session
-def send(
-    session: Session,
-    job: str,
-    arguments: tuple[str, ...],
-    queue: str | None,
-    delay: float | None,
-    at: str | None,
-    job_id: str | None,
-    group: str | None,
-) -> None:
+def send(session: Session, /, job: str, arguments: tuple[str, ...], **given: Any) -> None:
     """Dispatch one job, and print its id.
 
-    Each value is read by the job's type hint. Write a list, a dict or a class as JSON.
+    Each value is parsed according to the job's type hint. Write a list, a dict or a class as JSON.
     """
     definition = session.engine.registry.require(job)
-    options = Using(delay=delay, at=None if at is None else _moment(at), id=job_id, group=group)
-    if queue is not None:
-        options["queue"] = queue_named(session.registry, queue)
+    options = {name: value for name, value in given.items() if value is not None}
+    if "at" in options:
+        options["at"] = _moment(options["at"])
+    if "queue" in options:
+        options["queue"] = queue_named(session.registry, options["queue"])
     with redirect_stdout(sys.stderr):  # A listener's print must not spoil the id for a script.
         values = definition.signature.decode(_given(definition.signature, arguments))
-        sent = (
-            Job[..., Any](connection_of(session.app), definition)
-            .using(**options)
-            .dispatch(**values)
-        )
-    say(sent)
+        sender = Job[..., Any](connection_of(session.app), definition).using(**options)
+        job_id = sender.dispatch(**values)
+    say(job_id)
 
 
 def _given(signature: Signature, pairs: Sequence[str]) -> dict[str, Any]:
@@ -82,7 +71,7 @@ def _given(signature: Signature, pairs: Sequence[str]) -> dict[str, Any]:
 
 
 def _value(parameter: Parameter, text: str) -> Any:
-    """Text, wherever the hint can take it as it stands. Otherwise JSON."""
+    """Parse a value: as text if the type hint accepts that, and otherwise as JSON."""
     if not isinstance(parameter.shape, shape.AnyType):
         with suppress(InvalidMessage):
             parameter.build(parameter.normalize(text))

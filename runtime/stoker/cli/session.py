@@ -2,16 +2,18 @@
 
 import os
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, redirect_stdout
 from functools import cached_property
+from typing import Any
 
 import click
+from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.api.app import App, connection_of
 from stoker.api.loading import app_reference, load_app, project
 from stoker.backends import aws
-from stoker.backends.aws.log import CloudWatchLog
 from stoker.backends.aws.stack import LOCAL
 from stoker.backends.base import Backend
 from stoker.cli.output import note
@@ -23,6 +25,8 @@ from stoker.registry import Registry
 
 
 class Session:
+    """Loads the app and connects to its stack, each when a command first needs it."""
+
     def __init__(self, app: str | None, stack: str | None, context: click.Context) -> None:
         self.given_stack = stack
         """The value of --stack, if it was given."""
@@ -31,10 +35,12 @@ class Session:
 
     @cached_property
     def app_reference(self) -> str:
+        """The app's `MODULE:ATTR`."""
         return app_reference(self._given_app)
 
     @cached_property
     def app(self) -> App:
+        """The imported app."""
         if self.stack.name == LOCAL and self.stack.endpoint:
             self._context.with_resource(isolating(self.stack.endpoint))
         with redirect_stdout(sys.stderr):  # What an import prints must not spoil --json.
@@ -42,6 +48,7 @@ class Session:
 
     @cached_property
     def stack(self) -> aws.Stack:
+        """The stack from --stack, the environment or the project, or else the local one."""
         name = self.given_stack or os.environ.get("STOKER_STACK") or project()[1].get("stack")
         return aws.Stack(str(name or LOCAL).strip())
 
@@ -53,7 +60,7 @@ class Session:
     @cached_property
     def engine(self) -> Engine:
         """The engine for an operator's command: it logs nothing, and reports trouble as text."""
-        return self.connect(replace(self.backend, telemetry=_Terse(self.stack.name)))
+        return self.connect(recording_with(self.backend, _note_trouble))
 
     @property
     def admin(self) -> Admin:
@@ -72,10 +79,19 @@ class Session:
         return self._context.with_resource(connection_of(self.app).connected(backend, options))
 
 
-class _Terse(CloudWatchLog):
-    def record(self, event: Event) -> None:
-        if isinstance(event, Trouble):
-            note(f"Trouble {event.doing}: {event.exception}")
+class _Telemetry(Struct):
+    record: Callable[[Event], None]
+    scope: Callable[[Mapping[str, Any]], AbstractContextManager[None]]
+
+
+def recording_with(backend: Backend, record: Callable[[Event], None]) -> Backend:
+    """A copy of a back end that gives its events to a function instead of logging them."""
+    return replace(backend, telemetry=_Telemetry(record, backend.telemetry.scope))
+
+
+def _note_trouble(event: Event) -> None:
+    if isinstance(event, Trouble):
+        note(f"Trouble {event.doing}: {event.exception}")
 
 
 pass_session = click.make_pass_decorator(Session)

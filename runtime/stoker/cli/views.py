@@ -1,20 +1,18 @@
-"""Choosing jobs by options, and showing them."""
+"""Filtering jobs by command-line options, and printing them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import TypedDict, Unpack
 
 import click
 
 from stoker.admin.jobs import Filter
 from stoker.cli import output
 from stoker.cli.output import JOB_COLUMNS, Row, job_fields, note, plain, say, timestamp
-from stoker.cli.params import Seconds, complete_job, complete_queue, queue_named
-from stoker.engine import Engine
+from stoker.cli.params import Seconds, combined, complete_job, complete_queue, queue_named
+from stoker.cli.session import Session
 from stoker.model.job import JobRow, State
 from stoker.model.names import clip, quote, suggest
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 TABLE_ROWS = 50
 ERROR_WIDTH = 80
@@ -29,29 +27,27 @@ limit_option = click.option(
 )
 
 
-class Choice(TypedDict):
+class FilterOptions(TypedDict):
+    """The values of `filter_options`."""
+
     queue: str | None
     job: str | None
     since: float | None
     older_than: float | None
 
 
-def choice_options(command: F) -> F:
-    for option in (
-        click.option("--older-than", type=Seconds(), help="Only those that ended this long ago."),
-        click.option("--since", type=Seconds(), help="Only those of the last while, such as 2h."),
-        click.option("--job", metavar="NAME", shell_complete=complete_job, help="Only this job."),
-        click.option(
-            "--queue", metavar="NAME", shell_complete=complete_queue, help="Only this queue."
-        ),
-    ):
-        command = option(command)
-    return command
+filter_options = combined(
+    click.option("--queue", metavar="NAME", shell_complete=complete_queue, help="Only this queue."),
+    click.option("--job", metavar="NAME", shell_complete=complete_job, help="Only this job."),
+    click.option("--since", type=Seconds(), help="Only jobs this recent, such as 2h."),
+    click.option("--older-than", type=Seconds(), help="Only jobs that ended this long ago."),
+)
 
 
-def chosen(engine: Engine, state: State | None, **choice: Unpack[Choice]) -> Filter:
-    registry, now = engine.registry, engine.clock.now()
-    queue, job = choice["queue"], choice["job"]
+def build_filter(session: Session, state: State | None, **filters: Unpack[FilterOptions]) -> Filter:
+    """The filter that a state and the command's options describe."""
+    registry, now = session.registry, session.admin.now()
+    queue, job = filters["queue"], filters["job"]
     known = None if job is None else registry.find(job.strip())
     if job is not None and known is None:  # A message can fail for naming no job.
         note(f"The app has no job {quote(job)}.{suggest(job, registry.jobs)}")
@@ -59,14 +55,15 @@ def chosen(engine: Engine, state: State | None, **choice: Unpack[Choice]) -> Fil
         state=state,
         queue=None if queue is None else queue_named(registry, queue),
         job=known.name if known else job,
-        since=now - choice["since"] if choice["since"] else 0,
-        finished_before=now - choice["older_than"] if choice["older_than"] else None,
+        since=now - filters["since"] if filters["since"] else 0,
+        finished_before=now - filters["older_than"] if filters["older_than"] else None,
     )
 
 
-def newest(
+def list_newest(
     rows: Iterable[Row], columns: Sequence[str], *, limit: int | None, as_json: bool, empty: str
 ) -> None:
+    """Print the first `limit` rows, and say if a table leaves some out."""
     if as_json:
         output.listing(islice(rows, limit), columns, as_json=True, empty=empty)
         return
@@ -80,14 +77,16 @@ def newest(
 def list_jobs(
     rows: Iterable[JobRow], when: str, *, limit: int | None, as_json: bool, empty: str
 ) -> None:
+    """Print jobs, with the time field `when` as a column."""
     columns = (*JOB_COLUMNS[:-1], when, "error")
-    newest(map(job_fields, rows), columns, limit=limit, as_json=as_json, empty=empty)
+    list_newest(map(job_fields, rows), columns, limit=limit, as_json=as_json, empty=empty)
 
 
-def show_job(engine: Engine, row: JobRow, *, as_json: bool) -> None:
+def show_job(session: Session, row: JobRow, *, as_json: bool) -> None:
+    """Print one job with its payload, traceback and attempts."""
     fields = job_fields(row) | {"retried_by_hand": row.generation}
     texts = {
-        "payload": engine.admin.jobs.body(row),
+        "payload": session.admin.jobs.body(row),
         "traceback": (row.fault and row.fault.traceback) or None,
     }
     history = [
@@ -118,6 +117,7 @@ def show_job(engine: Engine, row: JobRow, *, as_json: bool) -> None:
 
 
 def show_fields(fields: Mapping[str, object]) -> None:
+    """Print names and values in two columns, leaving out empty values."""
     given = {name: value for name, value in fields.items() if value not in (None, "")}
     width = max(map(len, given))
     for name, value in given.items():

@@ -1,27 +1,24 @@
 """`stoker work`, `listen` and `restart`: resident workers."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import click
 from msgspec.structs import replace
 
 from stoker.cli.output import note, say
-from stoker.cli.params import Seconds, commas, complete_queue, queues_named
+from stoker.cli.params import Seconds, combined, commas, complete_queue, queues_named
 from stoker.cli.session import Session, pass_session
 from stoker.engine import Engine
 from stoker.model.events import WorkerStopping
-from stoker.workers.fresh import InFreshProcess
+from stoker.workers.fresh import run_in_fresh_process
 from stoker.workers.poller import LONGEST_POLL
 from stoker.workers.replacement import Launch
-from stoker.workers.shutdown import exit_if_unfit, release_process
-from stoker.workers.signals import listening
+from stoker.workers.shutdown import exit_if_replacement_due, release_process
+from stoker.workers.signals import handling_signals
 from stoker.workers.watchdog import start_watchdog
 from stoker.workers.worker import ResidentWorker, Settings, run_in_this_process
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _waits(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[float, ...]:
@@ -29,7 +26,7 @@ def _waits(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
     return tuple(Seconds(zero=True).convert(part, param, ctx) for part in parts)
 
 
-_OPTIONS = (
+worker_options = combined(
     click.option(
         "--queue",
         "queues",
@@ -63,12 +60,6 @@ _OPTIONS = (
 )
 
 
-def worker_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
-
-
 @click.command()
 @worker_options
 @click.option(
@@ -78,13 +69,13 @@ def worker_options(command: F) -> F:
 def work(session: Session, /, **options: Any) -> None:
     """Run jobs in this process, until it is stopped."""
     launch = Launch()
-    with listening(launch.progress.signals):
+    with handling_signals(launch.progress.signals):
         backend, settings = session.backend, _settings(session, **options)
         chosen = settings.engine_options(session.registry.defaults)
         engine = session.connect(backend, replace(chosen, watchdog=start_watchdog(backend)))
         runner = partial(run_in_this_process, engine)
         worker = ResidentWorker(engine, backend, settings, launch.progress, runner)
-        leave(engine, launch, worker.run())
+        exit_or_replace(engine, launch, worker.run())
 
 
 @click.command()
@@ -93,12 +84,14 @@ def work(session: Session, /, **options: Any) -> None:
 def listen(session: Session, /, **options: Any) -> None:
     """Like `work`, but run each job in a fresh process, on the latest code."""
     launch = Launch()
-    with listening(launch.progress.signals):
+    with handling_signals(launch.progress.signals):
         backend, settings = session.backend, _settings(session, **options)
         engine = session.connect(backend, settings.engine_options(session.registry.defaults))
-        runner = InFreshProcess(engine, session.app_reference, session.stack.name, settings)
+        runner = partial(
+            run_in_fresh_process, engine, session.app_reference, session.stack.name, settings
+        )
         worker = ResidentWorker(engine, backend, settings, launch.progress, runner)
-        leave(engine, launch, worker.run())
+        exit_or_replace(engine, launch, worker.run())
 
 
 @click.command()
@@ -109,15 +102,15 @@ def restart(session: Session) -> None:
     say(f"Each resident worker of the stack {session.stack.name} will finish its job and exit.")
 
 
-def leave(engine: Engine, launch: Launch, stop: WorkerStopping) -> NoReturn:
-    """End this process: by exiting, or by becoming a new one that carries on."""
+def exit_or_replace(engine: Engine, launch: Launch, stop: WorkerStopping) -> NoReturn:
+    """Exit, or replace this process with a new one that continues its work."""
     continues = launch.progress.continues
     with suppress(OSError, ValueError):  # A job has closed standard error.
         note(f"{'Carrying on in a new process' if continues else 'Stopped'}. {stop.reason}")
     if continues:
         release_process(engine)
-        launch.repeat()
-    exit_if_unfit(engine, stop.status)
+        launch.replace_process()
+    exit_if_replacement_due(engine, stop.status)
     raise click.exceptions.Exit(stop.status)
 
 

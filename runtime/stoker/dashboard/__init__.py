@@ -1,4 +1,4 @@
-"""A stack's jobs, queues, batches and schedules, as pages for the operator's own browser."""
+"""A web dashboard for a stack's jobs, queues, batches and schedules."""
 
 from stoker.dashboard.server import listen
 from stoker.dashboard.web import create

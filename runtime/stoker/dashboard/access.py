@@ -1,8 +1,8 @@
-"""Who may use the dashboard: a browser on this machine that has been given the token.
+"""Access control: only a browser on this machine that has the token may use the dashboard.
 
-A browser sends a host's cookies to every port on it. So the pages lie under a path that only the
-token reveals, and the cookie is bound to that path: another local server is never sent the cookie,
-and an address from a screenshot or the history is of no use without it.
+A browser sends a host's cookies to every port on that host. So the pages are under a path derived
+from the token, and the cookie is bound to that path. Another local server never receives the
+cookie, and an address from a screenshot or the browser's history is useless without it.
 """
 
 import hmac
@@ -27,10 +27,12 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_OPEN_THE_LINK = "Open the address that the command printed when it started, token and all."
+_USE_PRINTED_ADDRESS = "Open the address that the command printed when it started, token and all."
 
 
 class Access:
+    """Admits a browser that presents the token, and refuses every other request."""
+
     def __init__(self, token: str) -> None:
         if len(token) < TOKEN_LENGTH:
             raise ConfigError(f"The dashboard's token needs {TOKEN_LENGTH} characters or more.")
@@ -38,6 +40,7 @@ class Access:
         self.path = f"/{self._derive('path')[:16]}"
 
     def guard(self, web: Flask) -> None:
+        """Install the checks, the session cookie and the security headers on a Flask app."""
         web.config.update(
             SECRET_KEY=self._derive("cookie"),
             SESSION_COOKIE_NAME="stoker",
@@ -46,7 +49,7 @@ class Access:
             SESSION_COOKIE_SAMESITE="Strict",
         )
         web.before_request(self._check)
-        web.after_request(_harden)
+        web.after_request(_add_security_headers)
         web.add_url_rule("/", "enter", self._enter, provide_automatic_options=False)
 
     def _check(self) -> None:
@@ -55,11 +58,11 @@ class Access:
         if _is_cross_site():
             abort(403, "This request came from another site. Paste the address into a new tab.")
         if request.endpoint not in ("enter", "static") and not is_admitted():
-            abort(403, _OPEN_THE_LINK)
+            abort(403, _USE_PRINTED_ADDRESS)
 
     def _enter(self) -> ResponseReturnValue:
         if not hmac.compare_digest(request.args.get("token", "").encode(), self._token):
-            abort(403, _OPEN_THE_LINK)
+            abort(403, _USE_PRINTED_ADDRESS)
         session["admitted"] = True
         return redirect(f"{self.path}/", 303)
 
@@ -68,6 +71,7 @@ class Access:
 
 
 def is_admitted() -> bool:
+    """Whether this request's browser has presented the token."""
     return "admitted" in session
 
 
@@ -80,7 +84,7 @@ def _is_cross_site() -> bool:
     return request.origin != f"http://{request.host}"
 
 
-def _harden(response: Response) -> Response:
+def _add_security_headers(response: Response) -> Response:
     response.headers.update(_HEADERS)
     response.headers.setdefault("Cache-Control", "no-store")
     return response

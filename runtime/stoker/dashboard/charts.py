@@ -1,4 +1,4 @@
-"""The geometry of the charts. A period is one unit wide, and the plot is a hundred high."""
+"""Chart geometry. Each period is one unit wide, and the plot is 100 units high."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count, groupby
@@ -13,6 +13,8 @@ Series = Mapping[str, Sequence[float | None]]
 
 
 class Chart(Struct, frozen=True):
+    """Everything that a template needs to draw one chart."""
+
     layers: dict[str, str]
     """The SVG path of each series."""
     scale: list[str]
@@ -26,7 +28,7 @@ class Chart(Struct, frozen=True):
 
 
 def bars(starts: range, series: Series) -> Chart:
-    """Counts, stacked in the order given."""
+    """A chart of counts, stacked in the order given."""
     feet = [0.0] * len(starts)
     top = _ceiling(
         max(sum(v or 0 for v in column) for column in zip(*series.values(), strict=True))
@@ -42,7 +44,7 @@ def bars(starts: range, series: Series) -> Chart:
 
 
 def lines(starts: range, series: Series) -> Chart:
-    """Durations. A period with no attempt is a gap, since it has no duration, not one of zero."""
+    """A chart of durations. A period with no attempts is drawn as a gap, not as zero."""
     highest = max(value or 0 for values in series.values() for value in values)
     unit = next((unit for unit in (DAY, HOUR, MINUTE) if highest > unit), 0.001)
     top = _ceiling(highest / unit) * unit
@@ -78,7 +80,7 @@ def _chart(
 
 
 def _ceiling(value: float) -> int:
-    """The least round number that is no lower, and whose half is whole."""
+    """The smallest round, even number that is at least this value."""
     steps: Iterator[int] = (step * 10**power for power in count() for step in (2, 3, 4, 6, 8, 10))
     return next(step for step in steps if step >= value and step % 2 == 0)
 

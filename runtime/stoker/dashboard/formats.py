@@ -1,4 +1,4 @@
-"""Values as people read them."""
+"""Template filters that format values for people."""
 
 from contextlib import suppress
 from urllib.parse import quote
@@ -16,20 +16,23 @@ _UNITS = ((DAY, "d"), (HOUR, "h"), (MINUTE, "min"), (1, "s"))
 
 
 def as_text(value: object) -> object:
-    """Applied to all that a template prints: controls that would reorder a page are spelt out."""
+    """Escape control characters that could reorder a page. Applied to all that templates print."""
     is_text = isinstance(value, str) and not isinstance(value, Markup)
     return plain(value, lines=True) if is_text else value
 
 
 def number(value: float) -> str:
+    """A whole number with thousands separators."""
     return f"{value:,.0f}"
 
 
 def counted(count: int, noun: str) -> str:
+    """A number with its noun, such as "1 job" or "2,000 jobs"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def duration(seconds: float | None) -> str:
+    """A duration in its largest unit, or a dash for None."""
     if seconds is None:
         return "—"
     for size, unit in _UNITS:
@@ -39,6 +42,7 @@ def duration(seconds: float | None) -> str:
 
 
 def relative(at: float, now: float) -> str:
+    """A time relative to now, such as "in 5 min" or "2 h ago"."""
     distance = abs(at - now)
     for size, unit in _UNITS:
         if distance >= size:
@@ -48,19 +52,20 @@ def relative(at: float, now: float) -> str:
 
 
 def utc(at: float, pattern: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
+    """A time in UTC."""
     return to_datetime(at).strftime(pattern)
 
 
 def until(at: float) -> str:
+    """When a pause ends, as a phrase."""
     return "until it is resumed" if at >= FOREVER else f"until {utc(at)}"
 
 
 def indented(body: str) -> str:
-    """JSON laid out with its numbers and keys as they were spelt. Other text is left alone."""
+    """Indent JSON, keeping its numbers and keys as written. Other text is returned unchanged."""
     with suppress(InvalidMessage, msgspec.DecodeError):
-        shapes.normalize(
-            wire.loads(body), shapes.ANY, "body"
-        )  # Refuses nesting too deep to indent.
+        # This refuses nesting that is too deep to indent.
+        shapes.normalize(wire.loads(body), shapes.ANY, "body")
         return msgspec.json.format(body)
     return body
 

@@ -1,4 +1,4 @@
-"""Serving on loopback, and nowhere else."""
+"""The dashboard's HTTP server, which listens on loopback only."""
 
 import os
 import socket
@@ -13,11 +13,11 @@ HOST = "127.0.0.1"
 
 class _Silent(WSGIRequestHandler):
     def log(self, type: str, message: str, *args: object) -> None:
-        """A request's line can hold the token, or an id made from a job's arguments."""
+        """Log nothing: a request line can hold the token, or an id made from a job's arguments."""
 
 
 def listen(web: Flask, port: int) -> BaseWSGIServer:
-    """A server that is bound and yet to serve. Port 0 is any free one."""
+    """Bind a server to a port, or to any free one for 0. It does not serve yet."""
     try:
         bound = socket.create_server((HOST, port))
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What every page needs: the engine, the request's common fields, and a way back."""
+"""What every page needs: the engine, common request fields, and redirects."""
 
 import re
 from dataclasses import dataclass
@@ -12,21 +12,25 @@ from stoker.engine import Engine
 from stoker.entry_points import Admin
 from stoker.model.quotas import ID_LENGTH
 
-_PLACE = re.compile(r"[0-9.]+#[!-\x7f]{1,200}")
+_CURSOR = re.compile(r"[0-9.]+#[!-\x7f]{1,200}")
 
 
 @dataclass(frozen=True)
 class Site:
+    """The engine and the metrics that one dashboard shows."""
+
     engine: Engine
     metrics: MetricsCache
 
 
 def site() -> Site:
+    """The current Flask app's site."""
     current: Site = current_app.extensions["stoker"]
     return current
 
 
 def engine() -> Engine:
+    """The current site's engine."""
     return site().engine
 
 
@@ -36,7 +40,7 @@ def admin() -> Admin:
 
 
 def given(name: str) -> str | None:
-    """A field of the query, unless it was left empty."""
+    """A query field, or None if it is missing or empty."""
     value = request.args.get(name, "")
     if len(value) > ID_LENGTH:
         abort(400, f"The field {name} takes at most {ID_LENGTH:,} characters.")
@@ -44,22 +48,25 @@ def given(name: str) -> str | None:
 
 
 def cursor() -> str | None:
-    if (before := given("before")) and not _PLACE.fullmatch(before):
+    """The validated pagination cursor from the query, if there is one."""
+    if (before := given("before")) and not _CURSOR.fullmatch(before):
         abort(400, "The field before names no place in this list.")
     return before
 
 
-def ticked() -> list[str]:
-    """Ids are escaped in a form's fields, where a browser would rewrite their line ends."""
+def selected_ids() -> list[str]:
+    """The ids selected in a form. They are escaped, or a browser would alter line ends."""
     return list(dict.fromkeys(map(unquote, request.form.getlist("id"))))
 
 
 def back() -> ResponseReturnValue:
+    """Redirect to the dashboard page that the request came from."""
     home = url_for("overview.show", _external=True)
     came_from = request.referrer or ""
     return redirect(came_from if came_from.startswith(home) else home, 303)
 
 
-def done(news: str, onward: str | None = None) -> ResponseReturnValue:
-    flash(news, "good")
-    return redirect(onward, 303) if onward else back()
+def done(message: str, next_url: str | None = None) -> ResponseReturnValue:
+    """Flash a success message, and redirect to `next_url` or back."""
+    flash(message, "good")
+    return redirect(next_url, 303) if next_url else back()

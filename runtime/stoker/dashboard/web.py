@@ -1,4 +1,4 @@
-"""The Flask app, put together."""
+"""Assembling the dashboard's Flask app."""
 
 from flask import Flask, flash, render_template, request
 from flask.typing import ResponseReturnValue
@@ -36,18 +36,18 @@ def create(engine: Engine, stack: Stack, token: str) -> Flask:
     web.before_request(engine.admin.synchronize_clock)
     for page in (overview, queues, jobs, failed, batches, schedules):
         web.register_blueprint(page.routes, url_prefix=access.path)
-    web.register_error_handler(HTTPException, _turn_away)
-    web.register_error_handler(StokerError, _explain)
+    web.register_error_handler(HTTPException, _http_error)
+    web.register_error_handler(StokerError, _stoker_error)
     return web
 
 
-def _turn_away(error: HTTPException) -> ResponseReturnValue:
+def _http_error(error: HTTPException) -> ResponseReturnValue:
     # The frame of a page holds the secret path, so whoever is refused gets none.
     template = "error.html" if error.code != 403 and is_admitted() else "refused.html"
     return render_template(template, heading=error.name, cause=error.description), error.code or 500
 
 
-def _explain(error: StokerError) -> ResponseReturnValue:
+def _stoker_error(error: StokerError) -> ResponseReturnValue:
     if not isinstance(error, Refused | ConfigError):
         heading = "The stack did not answer"
         return render_template("error.html", heading=heading, cause=str(error), passing=True), 503

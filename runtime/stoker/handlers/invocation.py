@@ -1,4 +1,4 @@
-"""What both handlers need from Lambda."""
+"""What both handlers share: the invocation's deadline, and replacing the process."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +17,7 @@ NEARLY_FULL = 0.85
 
 
 def deadline_of(engine: Engine, context: Any) -> Deadline:
+    """When the invocation will time out, according to Lambda's context."""
     if not hasattr(context, "get_remaining_time_in_millis"):
         return UNLIMITED
     deadline = engine.clock.now() + context.get_remaining_time_in_millis() / 1000
@@ -24,12 +25,13 @@ def deadline_of(engine: Engine, context: Any) -> Deadline:
 
 
 class MemoryWatch:
-    """Tells when a container has grown so near its limit that a fresh one would do better."""
+    """Detects when a container is so near its memory limit that it should be replaced."""
 
     def __init__(self) -> None:
         self._at_first: float | None = None
 
     def reason_to_recycle(self, context: Any) -> str | None:
+        """Why the container should be replaced now, if it should."""
         if not (limit := int(getattr(context, "memory_limit_in_mb", 0))):
             return None
         if self._at_first and peak_megabytes() <= NEARLY_FULL * limit:  # Far quicker to ask.
@@ -53,8 +55,8 @@ def recycle(engine: Engine, reason: str, began: float) -> NoReturn:
 
 
 @contextmanager
-def replacing_if_unfit(engine: Engine, began: float) -> Iterator[None]:
-    """End the process after the code inside, even if that raises, if it is due to be replaced."""
+def replacing_if_needed(engine: Engine, began: float) -> Iterator[None]:
+    """End the process after the block, even if that raises, if it must be replaced."""
     try:
         yield
     except Exception as error:

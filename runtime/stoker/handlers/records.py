@@ -1,4 +1,4 @@
-"""Lambda's SQS event, as deliveries."""
+"""Converting Lambda's SQS event to deliveries."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -46,6 +46,6 @@ def _delivery(
 
 
 def _sent(stamp: str | None, now: float) -> float:
-    """No real message is older than SQS keeps one, so such a time is a saved event's."""
+    """When a message was sent. A time older than SQS's retention is a saved event's: use now."""
     sent = int(stamp) / 1000 if stamp else now
     return sent if now - LIMITS.message_lifetime < sent else now

@@ -1,4 +1,4 @@
-"""Plain answers for a person at `sam local invoke`, which prints what the handler returns."""
+"""Hints for the user of `sam local invoke`, which prints what the handler returns."""
 
 import os
 from typing import Any
@@ -22,7 +22,8 @@ NOTES: dict[type[Event], str] = {
 }
 
 
-def guiding(app: App, handle: Handler) -> Handler:
+def with_sam_local_hints(app: App, handle: Handler) -> Handler:
+    """Under `sam local`, wrap a handler so that its result explains why nothing ran."""
     if not os.environ.get("AWS_SAM_LOCAL") or os.environ.get("STOKER_STACK") != "local":
         return handle
     notes: list[str] = []

@@ -1,4 +1,4 @@
-"""The function that runs each minute."""
+"""The Lambda handler that runs once a minute."""
 
 from typing import Any
 
@@ -8,16 +8,18 @@ from stoker.handlers.invocation import (
     MemoryWatch,
     deadline_of,
     recycle,
-    replacing_if_unfit,
+    replacing_if_needed,
 )
-from stoker.handlers.sam_local import guiding
+from stoker.handlers.sam_local import with_sam_local_hints
 from stoker.model.times import Duration, seconds
 
 
 def schedule_handler(app: App, max_sleep: Duration = 60) -> Handler:
-    """A Lambda handler for a once-a-minute trigger. It goes by the clock, and ignores the event.
+    """Return a Lambda handler that runs the app's schedules. Trigger it once a minute.
 
-    If second zero is further off than `max_sleep`, SQS delays the jobs and the function returns.
+    It uses the clock and ignores the event. When a job is due in the coming minute, the handler
+    sleeps until that minute starts. If that would take longer than `max_sleep`, it enqueues the job
+    with a delay and returns.
     """
     longest = seconds(max_sleep, "max_sleep")
     memory = MemoryWatch()
@@ -25,10 +27,10 @@ def schedule_handler(app: App, max_sleep: Duration = 60) -> Handler:
     def handle(event: Any, context: Any) -> dict[str, Any]:
         engine = connection_of(app).engine
         began = engine.clock.now()
-        with replacing_if_unfit(engine, began):
+        with replacing_if_needed(engine, began):
             engine.scheduler.tick(deadline_of(engine, context), longest)
         if engine.executor.owns_process and (reason := memory.reason_to_recycle(context)):
             recycle(engine, reason, began)
         return {}
 
-    return guiding(app, handle)
+    return with_sam_local_hints(app, handle)

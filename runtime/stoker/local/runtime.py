@@ -20,7 +20,7 @@ from stoker.backends.base import Clock
 from stoker.engine import EngineOptions
 from stoker.execution.job import IncomingJob
 from stoker.handlers import queue_handler, schedule_handler
-from stoker.handlers.invocation import Handler, replacing_if_unfit
+from stoker.handlers.invocation import Handler, replacing_if_needed
 from stoker.local import protocol
 from stoker.local.clock import SkippingClock
 from stoker.local.protocol import AppSummary, Identity, Raised, Report, Request, Returned, Setup
@@ -124,7 +124,7 @@ def _answer(request: Request, app: App, handler: Handler, function: str) -> Any:
                 for it in map(engine.executor.decode, deliveries)
             ]
         case protocol.RunMaintenance():
-            with replacing_if_unfit(engine, engine.clock.now()):
+            with replacing_if_needed(engine, engine.clock.now()):
                 return engine.scheduler.maintain()
 
 

@@ -1,4 +1,4 @@
-"""Test an app on the real engine, with queues, a table and a clock that live in memory."""
+"""Test an app on the real engine, with an in-memory back end and a virtual clock."""
 
 from stoker.testing.assertions import JobRecord
 from stoker.testing.driver import Harness, harness

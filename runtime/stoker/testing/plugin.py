@@ -17,6 +17,6 @@ def stoker_app(request: pytest.FixtureRequest) -> App:
 
 @pytest.fixture
 def jobs(stoker_app: App) -> Iterator[Harness]:
-    """A harness on the app."""
+    """A `Harness` connected to the app for the length of the test."""
     with harness(stoker_app) as running:
         yield running

@@ -1,1 +1,1 @@
-"""Processes that stay up, on ECS or a server, and run the same engine as Lambda."""
+"""Resident workers: long-running processes that run jobs or the scheduler."""

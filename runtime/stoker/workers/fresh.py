@@ -1,10 +1,9 @@
-"""Running each delivery in a process of its own, which imports the app anew."""
+"""Running each delivery in a new process, which imports the app again."""
 
 import os
 import subprocess
 import sys
 import traceback
-from dataclasses import dataclass
 
 import msgspec
 from msgspec import Struct
@@ -16,8 +15,8 @@ from stoker.backends import aws
 from stoker.backends.base import Delivery
 from stoker.engine import Engine
 from stoker.model.errors import StackError, StokerError
-from stoker.workers.shutdown import exit_if_unfit, limit_shutdown
-from stoker.workers.signals import Signals, listening
+from stoker.workers.shutdown import exit_if_replacement_due, limit_shutdown
+from stoker.workers.signals import Signals, handling_signals
 from stoker.workers.watchdog import start_watchdog
 from stoker.workers.worker import Settings, run_in_this_process
 
@@ -26,39 +25,34 @@ NO_APP = 78
 
 
 class SubprocessRequest(Struct, frozen=True):
+    """What a new process needs in order to execute one delivery."""
+
     app: str
     stack: str
     settings: Settings
     delivery: Delivery
 
 
-@dataclass
-class InFreshProcess:
-    engine: Engine
-    app: str
-    stack: str
-    settings: Settings
-
-    def __call__(self, delivery: Delivery) -> bool:
-        # On standard input, since a command line is public and a body holds arguments.
-        request = msgspec.json.encode(
-            SubprocessRequest(self.app, self.stack, self.settings, delivery)
-        )
-        status = subprocess.run([sys.executable, "-m", __name__], input=request).returncode
-        if status == NO_APP:
-            self.engine.executor.release(delivery)
-            raise StackError("The app cannot be imported, so the message was handed back.")
-        if status not in (os.EX_OK, NO_JOB_STARTED):
-            died = StokerError(f"The process ended with status {status}. Its message stays.")
-            self.engine.executor.trouble(
-                "running a job in a fresh process", died, delivery.message_id
-            )
-        return status != NO_JOB_STARTED
+def run_in_fresh_process(
+    engine: Engine, app: str, stack: str, settings: Settings, delivery: Delivery
+) -> bool:
+    """Execute a delivery in a new process. Returns whether an attempt started."""
+    # Sent on standard input, since other users can read a command line and a body holds arguments.
+    request = msgspec.json.encode(SubprocessRequest(app, stack, settings, delivery))
+    status = subprocess.run([sys.executable, "-m", __name__], input=request).returncode
+    if status == NO_APP:
+        engine.executor.release(delivery)
+        raise StackError("The app cannot be imported, so the message was handed back.")
+    if status not in (os.EX_OK, NO_JOB_STARTED):
+        died = StokerError(f"The process ended with status {status}. Its message stays.")
+        engine.executor.trouble("running a job in a fresh process", died, delivery.message_id)
+    return status != NO_JOB_STARTED
 
 
 def main() -> int:
+    """Execute the delivery on standard input, and return the exit status."""
     # Ctrl-C reaches this process too, and its job must finish all the same.
-    with listening(Signals()):
+    with handling_signals(Signals()):
         request = msgspec.json.decode(sys.stdin.buffer.read(), type=SubprocessRequest)
         try:
             app = load_app(request.app)
@@ -71,7 +65,7 @@ def main() -> int:
         with connection.connected(backend, options) as engine:
             started = run_in_this_process(engine, request.delivery)
             status = os.EX_OK if started else NO_JOB_STARTED
-            exit_if_unfit(engine, status)
+            exit_if_replacement_due(engine, status)
             return status
 
 

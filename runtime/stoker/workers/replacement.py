@@ -1,4 +1,4 @@
-"""Replacing a resident process with a new one that has the same id, and carries on its work."""
+"""Replacing a resident process with a new one that has the same pid and continues its work."""
 
 import os
 import signal
@@ -36,7 +36,7 @@ class Progress(Struct):
 
 
 class Launch:
-    """How this process was started. Make it before the app is imported, which may change that."""
+    """How this process was started. Create it before importing the app, which may change that."""
 
     def __init__(self) -> None:
         self.progress = msgspec.json.decode(os.environ.pop(_VARIABLE, "{}"), type=Progress)
@@ -44,8 +44,8 @@ class Launch:
         self._folder = Path.cwd()
         self._descriptors = _inheritable_descriptors()
 
-    def repeat(self) -> NoReturn:
-        """Run the same command again in place of this process. A process manager sees no exit."""
+    def replace_process(self) -> NoReturn:
+        """Run the same command in place of this process. A process manager sees no exit."""
         # A C library's connection could otherwise stay open, with its locks, for good.
         for descriptor in _inheritable_descriptors() - self._descriptors:
             with suppress(OSError):
@@ -54,7 +54,7 @@ class Launch:
         flush_output()
         signal.setitimer(signal.ITIMER_REAL, 0)
         self.progress.children = child_pids()
-        self.progress.signals.hold()
+        self.progress.signals.block()
         handover = {_VARIABLE: msgspec.json.encode(self.progress).decode()}
         command = [sys.executable, *sys.orig_argv[1:]]
         os.execve(sys.executable, command, self._environment | handover)

@@ -1,4 +1,4 @@
-"""The life of a resident process: it takes steps, rides out outages, and says why it stops."""
+"""The main loop of a resident process."""
 
 import sys
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from stoker.model.events import WorkerStopping
 from stoker.workers.replacement import Progress
 from stoker.workers.signals import Handlers, Signals
 
-GLANCE = 0.2
+SIGNAL_CHECK = 0.2
 """How often a resting process looks for signals."""
 LONGEST_BACK_OFF = 30
 
@@ -19,11 +19,14 @@ Step = Callable[[], WorkerStopping | None]
 
 
 def stopping(reason: str, status: int = 0) -> WorkerStopping:
+    """The event that says why a process stops, and with what exit status."""
     return WorkerStopping(reason=reason, status=status)
 
 
 @dataclass
 class RunLoop:
+    """Repeats a step until there is a reason to stop, and backs off during outages."""
+
     engine: Engine
     progress: Progress
     ends: float = inf
@@ -32,9 +35,11 @@ class RunLoop:
 
     @property
     def signals(self) -> Signals:
+        """The signals that the process has received."""
         return self.progress.signals
 
     def run(self, step: Step) -> WorkerStopping:
+        """Call `step` until it, a signal, a time limit or a restart stops the loop."""
         back_off, paused, stop, handlers = 1, False, None, Handlers()
         while stop is None:
             handlers.restore()
@@ -56,7 +61,8 @@ class RunLoop:
         return stop
 
     def reason_to_stop(self) -> WorkerStopping | None:
-        if stop := self._reason_of_its_own():
+        """Why the process should stop now, if it should."""
+        if stop := self._local_reason_to_stop():
             return stop
         restart = self.engine.admin.controls().restart
         if self.progress.restart is None:
@@ -64,15 +70,15 @@ class RunLoop:
         return None if restart == self.progress.restart else stopping("A restart was asked for.")
 
     def rest(self, seconds: float) -> None:
-        """Sleep, until any signal comes."""
+        """Sleep for this long, or until the process is paused, resumed or due to stop."""
         clock, paused = self.engine.clock, self.signals.paused
         end = clock.now() + seconds
-        while paused == self.signals.paused and not self._reason_of_its_own():
+        while paused == self.signals.paused and not self._local_reason_to_stop():
             if (left := end - clock.now()) <= 0:
                 return
-            clock.sleep(min(left, GLANCE))
+            clock.sleep(min(left, SIGNAL_CHECK))
 
-    def _reason_of_its_own(self) -> WorkerStopping | None:
+    def _local_reason_to_stop(self) -> WorkerStopping | None:
         if self.signals.stop:
             return stopping(f"It received {self.signals.stop}.")
         if self.engine.clock.now() >= self.ends:

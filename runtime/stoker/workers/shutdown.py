@@ -16,7 +16,7 @@ HANDLER_WAIT = 5
 
 
 def release_process(engine: Engine) -> None:
-    """Do what Python would at exit, for a process that cannot be trusted to get that far."""
+    """Run Python's exit handlers now, in a process that may never reach a normal exit."""
     # They serve this interpreter alone, and a pool's may still be working for the timed-out job.
     if multiprocessing := sys.modules.get("multiprocessing"):
         for child in multiprocessing.active_children():
@@ -25,15 +25,15 @@ def release_process(engine: Engine) -> None:
         engine.executor.guard(HANDLER_WAIT, atexit._run_exitfuncs)
 
 
-def exit_if_unfit(engine: Engine, status: int) -> None:
-    """End the process now if it is due to be replaced."""
+def exit_if_replacement_due(engine: Engine, status: int) -> None:
+    """End the process now if it must be replaced."""
     if engine.executor.replacement:
         release_process(engine)
         exit_at_once(status)
 
 
 def limit_shutdown(status: int) -> None:
-    """Call just before exiting. Python would wait for ever for a thread or process left running."""
+    """Limit how long the coming exit waits for threads and processes left running."""
 
     def abandon_threads() -> None:
         for thread in threading.enumerate():

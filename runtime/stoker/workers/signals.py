@@ -8,16 +8,19 @@ from dataclasses import dataclass
 from types import FrameType
 
 STOPPING = (signal.SIGTERM, signal.SIGQUIT, signal.SIGINT)
-HEARD = (*STOPPING, signal.SIGUSR2, signal.SIGCONT)
+HANDLED = (*STOPPING, signal.SIGUSR2, signal.SIGCONT)
 
 
 @dataclass
 class Signals:
+    """What the signals received so far ask the process to do."""
+
     stop: str | None = None
     """The name of the signal that asked for a stop."""
     paused: bool = False
 
-    def hear(self, number: int, frame: FrameType | None = None) -> None:
+    def handle(self, number: int, frame: FrameType | None = None) -> None:
+        """Record a signal. A second SIGINT raises `KeyboardInterrupt`."""
         if number in (signal.SIGUSR2, signal.SIGCONT):
             self.paused = number == signal.SIGUSR2
         elif number == signal.SIGINT and self.stop == "SIGINT":
@@ -25,9 +28,9 @@ class Signals:
         else:
             self.stop = signal.Signals(number).name
 
-    def hold(self) -> None:
-        """Keep signals pending across an exec, until the new process is listening."""
-        signal.pthread_sigmask(signal.SIG_BLOCK, HEARD)
+    def block(self) -> None:
+        """Keep signals pending across an exec, until the new process handles them."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
         # Another thread could still take one, and the exec would lose it. Exiting is better.
         for number in STOPPING:
             signal.signal(number, signal.SIG_DFL)
@@ -37,7 +40,7 @@ class Handlers:
     """The handlers that the worker's signals have now, so that a job cannot take them over."""
 
     def __init__(self) -> None:
-        self._handlers = {number: signal.getsignal(number) for number in HEARD}
+        self._handlers = {number: signal.getsignal(number) for number in HANDLED}
 
     def restore(self) -> None:
         """Put back any that has been replaced."""
@@ -48,12 +51,12 @@ class Handlers:
 
 
 @contextmanager
-def listening(signals: Signals) -> Iterator[Signals]:
-    """Have `signals` hear those that stop, pause and resume a resident process."""
-    previous = {number: signal.signal(number, signals.hear) for number in HEARD}
-    for number in HEARD:
+def handling_signals(signals: Signals) -> Iterator[Signals]:
+    """Record the signals that stop, pause and resume a process, while in the block."""
+    previous = {number: signal.signal(number, signals.handle) for number in HANDLED}
+    for number in HANDLED:
         signal.siginterrupt(number, False)  # C code in a job may not expect EINTR.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, HEARD)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED)
 
     def restore() -> None:
         while previous:

@@ -1,4 +1,4 @@
-"""The scheduler, in a process that stays up."""
+"""Running the scheduler in a resident process."""
 
 from stoker.engine import Engine
 from stoker.model.events import WorkerStopping
@@ -11,6 +11,7 @@ LEAD = 3
 
 
 def tick_each_minute(engine: Engine, progress: Progress) -> WorkerStopping:
+    """Run a tick just before each minute starts, until the process is due to stop."""
     loop, clock = RunLoop(engine, progress), engine.clock
     due = next_minute(clock.now()) - LEAD
 

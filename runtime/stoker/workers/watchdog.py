@@ -1,6 +1,6 @@
-"""A process that kills what the running attempt has started, if the worker dies in the middle.
+"""A process that kills the running attempt's child processes if the worker dies.
 
-The hard kill, the kernel's out-of-memory killer and SIGKILL all leave the worker no chance to.
+The worker cannot do that itself after a hard kill, an out-of-memory kill or SIGKILL.
 """
 
 import os
@@ -22,7 +22,7 @@ exec 9<"$1" 8<&0; shift
 
 
 def start_watchdog(backend: Backend) -> Watchdog | None:
-    """Watch over this process until it ends or is replaced."""
+    """Start a watchdog for this process, if it needs one, to give to `EngineOptions`."""
     # When the first process of a container dies, the kernel kills the rest.
     if sys.platform != "linux" or os.getpid() == 1:
         return None

@@ -12,12 +12,14 @@ routes = Blueprint("batches", __name__)
 
 @routes.get("/batches")
 def listing() -> str:
+    """Show the newest batches."""
     page = admin().batches.page(before=cursor(), size=PAGE)
     return render_template("batches.html", page=page)
 
 
 @routes.get("/batch")
 def show() -> str:
+    """Show one batch, with its latest failed members."""
     batch = admin().batches.glance(request.args["id"])
     failures = admin().jobs.page(Filter(state="failed", batch=batch.id), size=SEARCHED)
     return render_template("batch.html", batch=batch, failures=failures)
@@ -25,6 +27,7 @@ def show() -> str:
 
 @routes.get("/batch/cancel")
 def confirm_cancel() -> str:
+    """Ask whether to cancel a batch."""
     batch = admin().batches.glance(request.args["id"])
     return render_template(
         "confirm.html",
@@ -33,12 +36,13 @@ def confirm_cancel() -> str:
         subjects=[batch.name or batch.id],
         button="Cancel the batch",
         action=url_for(".cancel", id=batch.id),
-        retreat=url_for(".show", id=batch.id),
+        back_url=url_for(".show", id=batch.id),
     )
 
 
 @routes.post("/batch/cancel")
 def cancel() -> ResponseReturnValue:
+    """Cancel a batch."""
     batch_id = request.args["id"]
     admin().batches.cancel(batch_id)
     return done("Cancelled the batch.", url_for(".show", id=batch_id))

@@ -1,4 +1,4 @@
-"""The failed store: retrying and forgetting one job, the ticked ones, or all."""
+"""The failed store: retrying and forgetting one job, the selected jobs, or all of them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +8,8 @@ from flask.typing import ResponseReturnValue
 
 from stoker.admin.jobs import Filter
 from stoker.dashboard.formats import counted
-from stoker.dashboard.pages.jobs import SEARCHED, narrowing, render_list
-from stoker.dashboard.site import admin, back, cursor, ticked
+from stoker.dashboard.pages.jobs import SEARCHED, query_filters, render_list
+from stoker.dashboard.site import admin, back, cursor, selected_ids
 from stoker.model.errors import Refused
 from stoker.model.job import JobRow
 from stoker.storage.index import just_after
@@ -28,18 +28,21 @@ _EFFECTS = {
 
 @routes.get("/failed")
 def listing() -> str:
+    """Show the failed jobs."""
     return render_list("failed.html", "failed")
 
 
 @routes.post("/failed/retry")
 def retry() -> ResponseReturnValue:
+    """Retry the selected jobs."""
     _report("retry", _chosen())
     return back()
 
 
 @routes.post("/failed/forget")
 def forget() -> ResponseReturnValue:
-    ids, narrowed = _chosen(), narrowing()
+    """Forget the selected jobs, after asking for confirmation."""
+    ids, filters = _chosen(), query_filters()
     if "confirmed" not in request.form:
         return render_template(
             "confirm.html",
@@ -47,59 +50,56 @@ def forget() -> ResponseReturnValue:
             effect=_EFFECTS["forget"],
             subjects=ids,
             button="Forget",
-            action=url_for(".forget", **narrowed),
-            retreat=url_for(".listing", **narrowed),
+            action=url_for(".forget", **filters),
+            back_url=url_for(".listing", **filters),
         )
     _report("forget", ids)
-    return redirect(url_for(".listing", **narrowed), 303)
+    return redirect(url_for(".listing", **filters), 303)
 
 
 @routes.get("/failed/<any(retry, forget):verb>/all")
 def confirm_all(verb: str) -> str:
-    narrowed = narrowing()
+    """Ask whether to retry or forget every failed job that matches the filters."""
+    filters = query_filters()
     # Fixed now, so that a job which fails later, or fails again, is left alone.
     before = just_after(admin().now())
     return render_template(
         "confirm.html",
-        heading=f"{verb.capitalize()} every failed job{' that matches' if narrowed else ''}?",
+        heading=f"{verb.capitalize()} every failed job{' that matches' if filters else ''}?",
         effect=f"{_EFFECTS[verb]} Jobs that fail from now on are left alone.",
-        narrowed=narrowed,
+        filters=filters,
         button=f"{verb.capitalize()} all",
         is_harmless=verb == "retry",
-        action=url_for(".step", verb=verb, before=before, **narrowed),
-        retreat=url_for(".listing", **narrowed),
+        action=url_for(".step", verb=verb, before=before, **filters),
+        back_url=url_for(".listing", **filters),
     )
 
 
 @routes.post("/failed/<any(retry, forget):verb>/all")
 def step(verb: str) -> ResponseReturnValue:
-    """One step, whose page asks for the next. Each job is one write, so a stop loses nothing."""
+    """Retry or forget one page of jobs. The response requests the next, and may be abandoned."""
     if "confirmed" not in request.form:
         abort(400, f"To {verb} every failed job, confirm it first.")
-    narrowed = narrowing()
-    wanted = Filter(state="failed", **narrowed)
+    filters = query_filters()
+    wanted = Filter(state="failed", **filters)
     page = admin().jobs.page(wanted, before=cursor(), size=STEP)
     handled, refusals = _apply(verb, page.items)
     handled += request.args.get("handled", 0, int)
     left = request.args.get("left", 0, int) + len(refusals)
     summary = f"{_PAST[verb]} {counted(handled, 'job')}"
-    retreat = url_for(".listing", **narrowed)
+    back_url = url_for(".listing", **filters)
     if page.cursor:
-        onward: dict[str, Any] = narrowed | {
-            "before": page.cursor,
-            "handled": handled,
-            "left": left,
-        }
-        action = url_for(".step", verb=verb, **onward)
-        return render_template("step.html", summary=summary, action=action, retreat=retreat)
+        so_far: dict[str, Any] = filters | {"handled": handled, "left": left}
+        action = url_for(".step", verb=verb, before=page.cursor, **so_far)
+        return render_template("step.html", summary=summary, action=action, back_url=back_url)
     flash(f"{summary}.", "good")
     if left:
         flash(f"Left {counted(left, 'job')} that had changed, or had a hook yet to run.", "warn")
-    return redirect(retreat, 303)
+    return redirect(back_url, 303)
 
 
 def _chosen() -> list[str]:
-    if not (ids := ticked()):
+    if not (ids := selected_ids()):
         raise Refused("Tick at least one job first.")
     if len(ids) > SEARCHED:
         abort(400, f"At most {SEARCHED} jobs can be ticked at once.")

@@ -22,7 +22,7 @@ SEARCHED = 200
 """How many rows a page reads when a filter may leave most of them out."""
 
 
-def narrowing() -> dict[str, Any]:
+def query_filters() -> dict[str, Any]:
     """The filters in the query, other than the state."""
     fields = {name: value for name in ("queue", "job", "batch") if (value := given(name))}
     if "job" in fields:
@@ -32,16 +32,18 @@ def narrowing() -> dict[str, Any]:
 
 
 def render_list(template: str, state: State | None) -> str:
-    narrowed = narrowing()
-    size = SEARCHED if narrowed or state not in (None, "waiting", "failed") else PAGE
-    page = admin().jobs.page(Filter(state=state, **narrowed), before=cursor(), size=size)
+    """Render one page of the jobs that are in this state and match the query's filters."""
+    filters = query_filters()
+    size = SEARCHED if filters or state not in (None, "waiting", "failed") else PAGE
+    page = admin().jobs.page(Filter(state=state, **filters), before=cursor(), size=size)
     return render_template(
-        template, page=page, size=size, state=state, narrowed=narrowed, registry=engine().registry
+        template, page=page, size=size, state=state, filters=filters, registry=engine().registry
     )
 
 
 @routes.get("/jobs")
 def listing() -> str:
+    """Show the newest jobs."""
     state: Any = given("state")
     if state not in (None, *get_args(State)):
         abort(400, f"A job's state is one of {', '.join(get_args(State))}.")
@@ -50,6 +52,7 @@ def listing() -> str:
 
 @routes.get("/job")
 def show() -> str:
+    """Show one job, with its attempts and its message."""
     job = admin().jobs.require(request.args["id"])
     body = admin().jobs.body(job, most=SHOWN_BYTES + 1)
     is_clipped = body is not None and len(body.encode()) > SHOWN_BYTES
@@ -59,6 +62,7 @@ def show() -> str:
 
 @routes.get("/find")
 def find() -> ResponseReturnValue:
+    """Redirect to the job or batch with the id that the user typed."""
     typed = request.args.get("id", "")
     bare = typed.strip().strip("\"'")
     for name in dict.fromkeys((typed, bare, bare.lower())):
@@ -74,6 +78,7 @@ def find() -> ResponseReturnValue:
 
 @routes.get("/job/cancel")
 def confirm_cancel() -> str:
+    """Ask whether to cancel a job or its chain."""
     job = admin().jobs.require(request.args["id"])
     subject, effect = "job", "It will not start again."
     if admin().has_next_link(job):
@@ -85,12 +90,13 @@ def confirm_cancel() -> str:
         subjects=[job.id],
         button=f"Cancel the {subject}",
         action=url_for(".cancel", id=job.id),
-        retreat=url_for(".show", id=job.id),
+        back_url=url_for(".show", id=job.id),
     )
 
 
 @routes.post("/job/cancel")
 def cancel() -> ResponseReturnValue:
+    """Cancel a job or its chain."""
     job = admin().jobs.require(request.args["id"])
     stopped = admin().jobs.cancel(job.id, "It was cancelled from the dashboard.")
     subject = "job" if stopped.id == job.id else "chain"

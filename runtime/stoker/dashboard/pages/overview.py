@@ -1,4 +1,4 @@
-"""What is wrong, then how the work is going."""
+"""The overview page."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,6 @@ from flask import Blueprint, abort, render_template, request
 from stoker.admin.jobs import Filter
 from stoker.dashboard import charts
 from stoker.dashboard.metrics import WINDOWS, Readings, Timing
-from stoker.dashboard.pages.schedules import is_silent
 from stoker.dashboard.site import admin, engine, given, site
 from stoker.model.times import DAY
 
@@ -16,6 +15,7 @@ routes = Blueprint("overview", __name__)
 
 @routes.get("/")
 def show() -> str:
+    """Show current problems, then charts of recent activity."""
     span = request.args.get("last", "1h")
     if span not in WINDOWS:
         abort(400, f"The charts cover one of {', '.join(WINDOWS)}.")
@@ -33,7 +33,7 @@ def show() -> str:
         queues=queues,
         failures=admin().jobs.page(Filter(state="failed")),
         last_tick=last_tick,
-        silent=is_silent(last_tick, now),
+        silent=admin().schedules.is_silent(last_tick),
         paused_schedules=[status for status in schedules if status.paused],
         missing=[status for status in schedules if (status.last_missed or 0) > now - DAY],
         readings=readings,

@@ -15,6 +15,7 @@ PAUSES = {"until resumed": None, "for 15 min": 15 * MINUTE, "for 1 h": HOUR, "fo
 
 @routes.get("/queues")
 def listing() -> str:
+    """Show each queue's counts and recent outcomes."""
     return render_template(
         "queues.html",
         queues=admin().queues.status(),
@@ -25,6 +26,7 @@ def listing() -> str:
 
 @routes.post("/queues/pause")
 def pause() -> ResponseReturnValue:
+    """Pause a queue."""
     queue, length = request.args["queue"], request.form.get("length", "until resumed")
     if length not in PAUSES:
         abort(400, f"A pause lasts one of: {', '.join(PAUSES)}.")
@@ -35,6 +37,7 @@ def pause() -> ResponseReturnValue:
 
 @routes.post("/queues/resume")
 def resume() -> ResponseReturnValue:
+    """Resume a queue."""
     queue = request.args["queue"]
     admin().queues.resume(queue)
     _release_some()
@@ -43,18 +46,20 @@ def resume() -> ResponseReturnValue:
 
 @routes.get("/down")
 def confirm_down() -> str:
+    """Ask whether to begin maintenance."""
     return render_template(
         "confirm.html",
         heading="Take the app down for maintenance?",
         effect="Every queue and schedule is held until it is brought up. No job is lost.",
         button="Take it down",
         action=url_for(".down"),
-        retreat=url_for(".listing"),
+        back_url=url_for(".listing"),
     )
 
 
 @routes.post("/down")
 def down() -> ResponseReturnValue:
+    """Begin maintenance."""
     admin().queues.down()
     _warn_of_untracked(*engine().registry.queues)
     return done("The app is down. Workers notice within 10 s.", url_for(".listing"))
@@ -62,6 +67,7 @@ def down() -> ResponseReturnValue:
 
 @routes.post("/up")
 def up() -> ResponseReturnValue:
+    """End maintenance."""
     admin().queues.up()
     _release_some()
     return done("The app is up.")
@@ -73,5 +79,5 @@ def _warn_of_untracked(*queues: str) -> None:
 
 
 def _release_some() -> None:
-    """The first few hundred held jobs go at once, and ticks send the rest."""
+    """Enqueue the first few hundred held jobs now. Ticks enqueue the rest."""
     next(admin().release_held(), None)

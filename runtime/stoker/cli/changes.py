@@ -1,4 +1,4 @@
-"""Asking before a change, showing its progress, and saying truly how it went."""
+"""Confirming a change, showing its progress, and reporting its result."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +16,7 @@ yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
 def confirm(session: Session, question: str) -> None:
+    """Ask a yes-or-no question, and end the command unless the answer is yes."""
     with suppress(click.Abort):  # There is no one to ask.
         if click.confirm(plain(f"On the stack {session.stack.name}: {question}"), err=True):
             return
@@ -23,10 +24,13 @@ def confirm(session: Session, question: str) -> None:
 
 
 def counted(number: int, noun: str = "job", plural: str = "") -> str:
+    """A number with its noun, such as "1 job" or "2,000 jobs"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 class Tally:
+    """Counts the jobs that a command has changed, and those that it could not."""
+
     def __init__(self, verb: str, bar: Progress, total: int | None) -> None:
         self.done = 0
         self.refused = 0
@@ -34,19 +38,22 @@ class Tally:
         self._task = bar.add_task(verb, total=total)
 
     def add(self, number: int = 1) -> None:
+        """Count jobs as changed."""
         self.done += number
         self._bar.advance(self._task, number)
 
     def count(self, steps: Iterable[object]) -> None:
+        """Count one job for each item."""
         for _ in steps:
             self.add()
 
     def refuse(self, refusal: Refused) -> None:
+        """Report a job that could not be changed."""
         self.refused += 1
         note(refusal)
 
     def apply(self, action: Callable[[str], object], ids: Iterable[str]) -> None:
-        """One id that is refused does not stop the others."""
+        """Apply an action to each id. A refusal does not stop the others."""
         for job_id in dict.fromkeys(ids):
             try:
                 action(job_id)
@@ -58,10 +65,10 @@ class Tally:
 
 @contextmanager
 def tallying(verb: str, total: int | None = None) -> Iterator[Tally]:
-    """Show a bar, and end with a count. The command fails if any job was refused."""
-    screen = console(stderr=True)
+    """Show a progress bar, then print a count. The command fails if any job was refused."""
+    terminal = console(stderr=True)
     columns = (TextColumn(verb + " {task.completed:,.0f}"), BarColumn(), TimeElapsedColumn())
-    bar = Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal)
+    bar = Progress(*columns, console=terminal, transient=True, disable=not terminal.is_terminal)
     tally = Tally(verb, bar, total)
     try:
         with bar:
