@@ -59,7 +59,7 @@ def test_a_function_holds_no_stray_file(function):
     }
     parts = {path.name for path in (function / "stoker").iterdir()}
     assert "engine" in parts
-    assert not parts & {"cli", "dashboard", "local", "project", "testing"}
+    assert not parts & {"cli", "dashboard", "deploy", "local", "testing"}
     assert not list(function.rglob("direct_url.json"))
 
 

@@ -81,6 +81,12 @@ def test_the_sample_agrees_with_the_template(doctor):
             "Scheduler.*WARN.*INFO",
         ),
         ("dynamodb:Scan", "dynamodb:Query", "permissions", "SchedulerPolicy.*dynamodb:Scan"),
+        (
+            "- sqs:ChangeMessageVisibility # To wake",
+            "# To wake",
+            "permissions",
+            "SchedulerPolicy.*sqs:ChangeMessageVisibility.*FIFO",
+        ),
         ("rate(1 minute)", "rate(5 minutes)", "scheduler", r"rate\(1 minute\)"),
     ],
 )

@@ -6,13 +6,16 @@ from contextlib import contextmanager
 
 import pytest
 from click.testing import CliRunner
+from moto.sqs.models import sqs_backends
 
-from stoker import App, Debounce, Retry, concurrency_limit, current_attempt, upkeep
+from stoker import App, Debounce, Retry, concurrency_limit, current_attempt, rate_limit, upkeep
 from stoker.backends import aws
 from stoker.backends.base import Outgoing
 from stoker.cli.root import stoker
 from stoker.dashboard.web import create
 from stoker.handlers import queue_handler, schedule_handler
+from stoker.local import sqs
+from stoker.local.functions import ACCOUNT
 from stoker.model.times import DAY
 from tests.deploy import permissions
 from tests.deploy.permissions import POLICIES, TEMPLATE, denied, grants, recording
@@ -43,6 +46,10 @@ def alone() -> None: ...
 
 @app.job(debounce=Debounce("last", wait=1))
 def last(text: str = "") -> None: ...
+
+
+@app.job(queue="orders.fifo", middleware=[rate_limit("paced", 1, per=200)])
+def paced() -> None: ...
 
 
 @app.job
@@ -106,11 +113,11 @@ def produce():
     return batch
 
 
-def work(services):
+def work(services, names=QUEUES):
     """As Lambda does, whose mapping receives and deletes under the function's role."""
     queues, handle = app._connection.engine._backend.queues, queue_handler(app)
     for _ in range(3):
-        for queue in QUEUES:
+        for queue in names:
             while found := queues.receive(queue, most=1, wait=0, hide=60):
                 record = {
                     "messageId": found[0].message_id,
@@ -147,10 +154,26 @@ def test_the_scheduler(services, acting_as):
     app._connection.engine.admin.queues.down()
     app._connection.engine.admin.queues.up()
     services.clock.skip(1000)
+    # The second waits hidden for the limit. No worker takes its timer, so a tick must wake it.
+    paced.using(group="first").dispatch()
+    paced.using(group="second").dispatch()
+    work(services, ["orders.fifo"])
+    services.clock.skip(300)
+
+    def next_visible():
+        queue = sqs.queue_named(sqs_backends[ACCOUNT]["us-east-1"], "local-orders.fifo")
+        messages = queue.model.messages.values()
+        return min(it.visible for it in messages if it.entry.group == "second")
+
+    def tick(wait):
+        services.clock.skip(wait + 119 - services.clock.now() % 60)
+        schedule_handler(app)({}, None)
+
+    assert next_visible() > services.clock.now() + 300
     with acting_as("SchedulerPolicy"):
-        for wait in (0, 20 * DAY):
-            services.clock.skip(wait + 119 - services.clock.now() % 60)
-            schedule_handler(app)({}, None)
+        tick(0)
+        assert next_visible() <= services.clock.now() + 1
+        tick(20 * DAY)
     assert app._connection.engine.admin.jobs.require("dead.fifo").state == "failed"
 
 

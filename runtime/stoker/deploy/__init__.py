@@ -1,1 +1,1 @@
-"""A user's project: starting one, building its functions, and checking it against its stack."""
+"""A user's project: creating it, building its functions, and checking it against its stack."""

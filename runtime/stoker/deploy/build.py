@@ -18,7 +18,7 @@ from stoker.model.errors import ConfigError
 from stoker.model.names import suggest
 
 _MACHINES = {"x86_64": "x86_64", "arm64": "aarch64"}
-_FOR_PEOPLE = ("cli", "dashboard", "deploy", "local", "testing")
+_DEVELOPMENT_ONLY = ("cli", "dashboard", "deploy", "local", "testing")
 
 
 class Target(Struct, frozen=True):
@@ -36,7 +36,7 @@ def build(root: Path, function: str, into: Path) -> list[str]:
     target = _target(root, function)
     name, include = _settings(root)
     if into.exists() and not (into.is_dir() and not any(into.iterdir())):
-        raise ConfigError(f"{into} is not an empty folder, and a build overwrites nothing.")
+        raise ConfigError(f"{into} is not an empty folder. Empty it, or build into another.")
     python = tools.python(target.python)
     files = sources.choose(root, include)
     imports = ImportGraph(root, files, target.entry_points, python)
@@ -65,7 +65,7 @@ def pin(root: Path, function: str) -> Path | None:
 
 
 def _settings(root: Path) -> tuple[str, Any]:
-    """The project's name, and its `include`."""
+    """Return the project's name and its `include` setting."""
     settings = tomllib.loads((root / "pyproject.toml").read_text("utf-8-sig"))
     include = settings.get("tool", {}).get("stoker", {}).get("include", [])
     return settings.get("project", {}).get("name", ""), include
@@ -111,7 +111,7 @@ def _refuse_fatal(missing: list[MissingImport]) -> list[str]:
 
 @contextmanager
 def _emptied_on_failure(folder: Path) -> Iterator[None]:
-    """Leave no refused build to be deployed, or to be in the way of the next one."""
+    """Delete a failed build, so that it cannot be deployed or block the next one."""
     try:
         yield
     except BaseException:
@@ -141,7 +141,7 @@ def _compile(python: str, into: Path, code: set[Path]) -> None:
 
 
 def _trim(into: Path) -> None:
-    for folder in ("bin", *(f"stoker/{name}" for name in _FOR_PEOPLE)):
+    for folder in ("bin", *(f"stoker/{name}" for name in _DEVELOPMENT_ONLY)):
         shutil.rmtree(into / folder, ignore_errors=True)
     # What the installer leaves names this machine's paths, and differs from build to build.
     for pattern in (".lock", "*.dist-info/direct_url.json", "*.dist-info/uv_*.json"):

@@ -39,7 +39,7 @@ def pin(root: Path, version: str, lock: LockFile | None) -> None:
 def install(root: Path, into: Path, python: str, platform: str, *, itself: bool) -> None:
     """Install the pinned dependencies, and with `itself` the project too.
 
-    A source distribution is built on this machine, which is sound only if it is pure Python.
+    A source distribution is built on this machine, which is safe only if it is pure Python.
     """
     try:
         tools.uv(
@@ -64,9 +64,9 @@ def require_pins(root: Path, into: Path, lock: LockFile | None) -> None:
     lines = (root / PINS).read_text("utf-8-sig").splitlines()
     pinned = {normalize(line.partition("==")[0]) for line in lines if "==" in line}
     packages = [package for package in _installed(into) if not package.read_text("direct_url.json")]
-    if loose := sorted(it.name for it in packages if normalize(it.name) not in pinned):
+    if unpinned := sorted(it.name for it in packages if normalize(it.name) not in pinned):
         raise ConfigError(
-            f"{PINS} pins no version of {', '.join(loose)}: run `stoker build --pin`."
+            f"{PINS} pins no version of {', '.join(unpinned)}: run `stoker build --pin`."
         )
     if lock and (
         stale := sorted(it.name for it in packages if not lock.allows(it.name, it.version))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 from botocore.exceptions import ClientError
@@ -14,11 +15,14 @@ _STOPPED = ("Disabled", "Disabling", "Deleting")
 
 
 class Deployed:
+    """Reads a stack's settings through AWS's APIs."""
+
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
-        self._functions: dict[str, Function] = {}
+        self._function = cache(self._read_function)
 
     def deployment(self, queues: Iterable[str]) -> Deployment:
+        """Return the settings of the scheduler, and of those of these queues that exist."""
         return Deployment(
             where=f"the stack {self._stack.name}",
             queues={name: queue for name in queues if (queue := self._queue(name))},
@@ -72,17 +76,14 @@ class Deployed:
                 raise
         return self._function(answer["StackResourceDetail"]["PhysicalResourceId"])
 
-    def _function(self, name: str) -> Function:
-        if name not in self._functions:
-            with self._stack.calling(f"the function {name}"):
-                client = self._stack.client("lambda")
-                found = client.get_function_configuration(FunctionName=name)
-                loop = client.get_function_recursion_config(FunctionName=name)["RecursiveLoop"]
-            self._functions[name] = Function(
+    def _read_function(self, name: str) -> Function:
+        with self._stack.calling(f"the function {name}"):
+            client = self._stack.client("lambda")
+            found = client.get_function_configuration(FunctionName=name)
+            return Function(
                 name=name,
                 handler=found.get("Handler"),
                 timeout=found["Timeout"],
-                recursion=loop,
+                recursion=client.get_function_recursion_config(FunctionName=name)["RecursiveLoop"],
                 log_level=found.get("LoggingConfig", {}).get("ApplicationLogLevel"),
             )
-        return self._functions[name]

@@ -1,9 +1,11 @@
-"""The settings that a template asks for, or that a stack has. None is a value that is not known."""
+"""The settings that a template asks for, or that a stack has. None means unknown."""
 
 from msgspec import Struct
 
 
 class Function(Struct, frozen=True, kw_only=True):
+    """A Lambda function's settings."""
+
     name: str
     handler: str | None
     timeout: int | None
@@ -19,6 +21,8 @@ class EntryPoints(Struct, frozen=True):
 
 
 class Mapping(Struct, frozen=True, kw_only=True):
+    """An event source mapping from a queue to a function."""
+
     function: Function
     enabled: bool
     batch_size: int | None
@@ -26,11 +30,15 @@ class Mapping(Struct, frozen=True, kw_only=True):
 
 
 class Redrive(Struct, frozen=True, kw_only=True):
+    """A redrive policy: the dead-letter queue, and `maxReceiveCount`."""
+
     target: str | None
     receives: int | None
 
 
 class Queue(Struct, frozen=True, kw_only=True):
+    """An SQS queue's settings, and the mappings that consume it."""
+
     name: str
     visibility: int | None
     retention: int | None
@@ -42,6 +50,8 @@ class Queue(Struct, frozen=True, kw_only=True):
 
 
 class Deployment(Struct, frozen=True, kw_only=True):
+    """All the settings from one source, which `where` names for the user."""
+
     where: str
     queues: dict[str, Queue]
     """By their names in the app."""

@@ -1,4 +1,4 @@
-"""What is wrong between an app and its deployment. A value that is not known is passed over."""
+"""Checking an app against its deployment. Settings whose values are unknown are skipped."""
 
 from collections.abc import Iterator
 from math import ceil
@@ -20,12 +20,15 @@ SCHEDULE_HANDLER = "functions.scheduler.handler"
 
 
 class Finding(Struct, frozen=True):
+    """A problem, the name of the check that found it, and how to fix it."""
+
     check: str
     problem: str
     fix: str
 
 
 def examine(registry: Registry, deployment: Deployment) -> list[Finding]:
+    """Return the problems with a deployment's queues and functions, each once."""
     findings: list[Finding] = []
     for name in (*registry.queues, *dead_queues(registry)):
         if (queue := deployment.queues.get(name)) is None:
@@ -33,7 +36,11 @@ def examine(registry: Registry, deployment: Deployment) -> list[Finding]:
             continue
         findings += _retention(queue)
         if name in registry.queues:
-            findings += (*_redrive(queue), *_consumers(registry, queue), *_additions(queue))
+            findings += (
+                *_redrive(queue),
+                *_consumers(registry, queue),
+                *_policies_and_alarms(queue),
+            )
     if deployment.scheduler:
         findings += (*_recursion(deployment.scheduler), *_inline(registry, deployment.scheduler))
         findings += _log_level(deployment.scheduler)
@@ -42,11 +49,12 @@ def examine(registry: Registry, deployment: Deployment) -> list[Finding]:
 
 
 def dead_queues(registry: Registry) -> list[str]:
+    """Return the dead-letter queues that an app needs."""
     return sorted({"dead", *map(dead_queue_of, registry.queues)})
 
 
 def examine_hints(registry: Registry) -> Iterator[Finding]:
-    """Yield each job whose parameters' hints, which are read only on first use, cannot be used."""
+    """Yield a finding for each job with an unusable type hint. Hints are otherwise read lazily."""
     for job in registry.jobs.values():
         try:
             job.signature.parameters  # noqa: B018
@@ -55,6 +63,7 @@ def examine_hints(registry: Registry) -> Iterator[Finding]:
 
 
 def examine_schedule(deployment: Deployment) -> Iterator[Finding]:
+    """Yield a finding if nothing invokes the scheduler each minute."""
     if deployment.scheduler is None:
         yield Finding(
             "scheduler",
@@ -65,6 +74,7 @@ def examine_schedule(deployment: Deployment) -> Iterator[Finding]:
 
 
 def examine_ticks(last_tick: float | None, now: float) -> Iterator[Finding]:
+    """Yield a finding if the scheduler has not ticked recently."""
     if last_tick is None:
         seen = "it has never ticked"
     elif now - last_tick > SILENCE:
@@ -75,7 +85,7 @@ def examine_ticks(last_tick: float | None, now: float) -> Iterator[Finding]:
     yield Finding(
         "scheduler",
         f"The scheduler should tick each minute, but {seen}.",
-        "Look in Scheduler's logs for errors or throttling, and see that its schedule is enabled.",
+        "Check that Scheduler's schedule is enabled, and its logs for errors or throttling.",
     )
 
 
@@ -92,7 +102,7 @@ def _retention(queue: Queue) -> Iterator[Finding]:
         yield Finding(
             "retention",
             f"The queue {queue.name!r} keeps a message for {queue.retention} s, "
-            f"but Stoker counts on {RETENTION} s.",
+            f"but Stoker relies on {RETENTION} s.",
             f"Set MessageRetentionPeriod: {RETENTION}.",
         )
 
@@ -129,17 +139,17 @@ def _redrive(queue: Queue) -> Iterator[Finding]:
 
 
 def _receives(queue: Queue) -> tuple[int, int]:
-    """How many a job that is only waiting can use, and how many to allow."""
+    """Return how many receives a waiting job can use, and the `maxReceiveCount` to advise."""
     return (MAX_FIFO_RECEIVES, 1000) if is_fifo(queue.name) else (MAX_RECEIVES, 100)
 
 
 def _longest_visibility(queue: Queue) -> int:
-    """The most, in whole minutes, at which a message is a dead letter before it expires."""
+    """Return the longest visibility timeout that dead-letters a message before it expires."""
     _, advised = _receives(queue)
     return int((RETENTION - 1) // advised // MINUTE * MINUTE)
 
 
-def _additions(queue: Queue) -> Iterator[Finding]:
+def _policies_and_alarms(queue: Queue) -> Iterator[Finding]:
     if queue.left_out_of:
         yield Finding(
             "permissions",

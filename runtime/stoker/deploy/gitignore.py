@@ -40,8 +40,8 @@ def ignored(root: Path, paths: Iterable[Path]) -> set[Path]:
 def _locations(root: Path, path: Path) -> set[Path]:
     """The real file, and each link or nested repository on the way, as git looks past neither."""
     steps = (root / step for step in (path, *path.parents[:-1]))
-    borders = (step for step in steps if step.is_symlink() or (step / ".git").exists())
-    return {(root / path).resolve(), *(step.parent.resolve() / step.name for step in borders)}
+    boundaries = (step for step in steps if step.is_symlink() or (step / ".git").exists())
+    return {(root / path).resolve(), *(step.parent.resolve() / step.name for step in boundaries)}
 
 
 def _repository(location: Path) -> Path | None:

@@ -56,13 +56,13 @@ def _when(parent: ast.AST, child: ast.AST, outer: When) -> When:
     match parent:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
             return When.ON_CALL
-        case ast.If(test=test) if "TYPE_CHECKING" in _words(test):
+        case ast.If(test=test) if "TYPE_CHECKING" in _identifiers(test):
             return When.OPTIONAL if child in parent.body else outer
         case ast.If() | ast.IfExp() | ast.Match() if outer is When.AT_START:
             return When.OPTIONAL
         case ast.Try(handlers=handlers) if any(map(_tolerates_import_error, handlers)):
             return When.OPTIONAL
-        case ast.With(items=items) if any(_words(item) & _IMPORT_ERRORS for item in items):
+        case ast.With(items=items) if any(_identifiers(item) & _IMPORT_ERRORS for item in items):
             return When.OPTIONAL
         case ast.ExceptHandler():
             return When.OPTIONAL
@@ -70,7 +70,7 @@ def _when(parent: ast.AST, child: ast.AST, outer: When) -> When:
 
 
 def _tolerates_import_error(handler: ast.ExceptHandler) -> bool:
-    catches = handler.type is None or bool(_words(handler.type) & _IMPORT_ERRORS)
+    catches = handler.type is None or bool(_identifiers(handler.type) & _IMPORT_ERRORS)
     return catches and not isinstance(handler.body[-1], ast.Raise)
 
 
@@ -110,7 +110,7 @@ def _listed_strings(node: ast.expr) -> Iterator[str]:
             yield from _listed_strings(right)
 
 
-def _words(node: ast.AST) -> set[str]:
+def _identifiers(node: ast.AST) -> set[str]:
     return {getattr(it, "id", None) or getattr(it, "attr", "") for it in ast.walk(node)}
 
 

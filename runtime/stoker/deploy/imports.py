@@ -35,7 +35,7 @@ class _Scan(Struct):
 
 class _Use(Struct, frozen=True):
     module: str
-    place: str
+    location: str
     when: When
 
 
@@ -67,7 +67,7 @@ class ImportGraph:
             if path.parent in self._folders and _is_empty_init(self._root / path):
                 continue  # The folder works as a namespace package.
             reported.add(use.module)
-            problem = f"{use.place} imports {use.module}, but "
+            problem = f"{use.location} imports {use.module}, but "
             if path in self._files.ignored:
                 yield MissingImport(
                     f"{problem}git ignores {path}, so it is not shipped.",
@@ -98,7 +98,7 @@ class ImportGraph:
             if use.module in known or package not in ("", "stoker"):
                 continue
             yield MissingImport(
-                f"{use.place} imports {use.module}, which is not in the function.",
+                f"{use.location} imports {use.module}, which is not in the function.",
                 "It is for development only, so import it only in tests."
                 if package
                 else "Add its package to dependencies in pyproject.toml, and run "
@@ -124,11 +124,11 @@ class ImportGraph:
             module = resolve_name(found.module, ".".join(importer.parent.parts))
         except ImportError:
             return  # It leads out of its package, and fails on any machine.
-        place = f"{importer}:{found.line}"
-        yield from _uses(module, place, when)
+        location = f"{importer}:{found.line}"
+        yield from _uses(module, location, when)
         for submodule in (f"{module}.{name}" for name in found.names):
             if self._source(submodule):
-                yield _Use(submodule, place, when)
+                yield _Use(submodule, location, when)
 
     def _required(self) -> list[_Use]:
         return [use for _, use in sorted(self._uses.items()) if use.when is not When.OPTIONAL]
@@ -146,8 +146,8 @@ class ImportGraph:
         return any(b"sys.path" in (self._root / path).read_bytes() for path in reached if path)
 
 
-def _uses(module: str, place: str, when: When) -> list[_Use]:
-    return [_Use(name, place, when) for name in (*_parents(module), module)]
+def _uses(module: str, location: str, when: When) -> list[_Use]:
+    return [_Use(name, location, when) for name in (*_parents(module), module)]
 
 
 def _parents(module: str) -> list[str]:

@@ -11,7 +11,7 @@ from stoker.model.errors import ConfigError
 
 CODE = "functions/**/*.py"
 
-_STRAY = re.compile(r"\..*|tests|conftest\.py|test_.*\.py|.*_test\.py")
+_HIDDEN_OR_TEST = re.compile(r"\..*|tests|conftest\.py|test_.*\.py|.*_test\.py")
 # The ast module would refuse syntax that is newer than the Python running the build.
 _IMPORT = re.compile(r"^[ \t]*(?:from|import)\b(?:\([^)]*\)|\\\n|.)*", re.MULTILINE)
 
@@ -39,7 +39,11 @@ def choose(root: Path, include: object) -> Selection:
 
     shipped: set[Path] = set()
     for pattern, paths in matches.items():
-        wanted = {path for path in paths & found if _strays(path) <= set(Path(pattern).parts)}
+        wanted = {
+            path
+            for path in paths & found
+            if _hidden_or_test_parts(path) <= set(Path(pattern).parts)
+        }
         if not wanted:
             raise ConfigError(
                 f"The pattern {pattern!r} matches no file to ship. A folder's files are "
@@ -67,8 +71,8 @@ def _matches(root: Path, pattern: str) -> set[Path]:
     }
 
 
-def _strays(path: Path) -> set[str]:
-    return set(filter(_STRAY.fullmatch, path.parts))
+def _hidden_or_test_parts(path: Path) -> set[str]:
+    return set(filter(_HIDDEN_OR_TEST.fullmatch, path.parts))
 
 
 def _imports(path: Path) -> list[str]:
@@ -79,5 +83,6 @@ def _imports(path: Path) -> list[str]:
 
 
 def _is_among(path: Path, imported: set[str]) -> bool:
-    names = {part.removesuffix(".py") for part in (*_strays(path), path.name)}
+    """Whether a hidden or test module is imported by shipped code, judging by its names."""
+    names = {part.removesuffix(".py") for part in (*_hidden_or_test_parts(path), path.name)}
     return path.suffix == ".py" and names - {"__init__"} <= imported

@@ -1,6 +1,6 @@
 """Writing a new project.
 
-What scaffold/ shares with this repository, such as the template, is a link to the one file.
+Files that scaffold/ shares with this repository, such as the template, are symbolic links.
 """
 
 import json
@@ -16,26 +16,28 @@ NAME_LENGTH = 50
 
 
 def start(folder: Path, source: str | None = None) -> list[Path]:
-    """Write every file, or none. `source` is the URL or path that Stoker is to come from."""
+    """Write every file, or none. `source` is the URL or path to install Stoker from."""
     source = _url(source) if source else installed_from()
     name = stack_name(folder)
-    blanks = {
+    replacements = {
         "{{name}}": name,
         "{{source}}": json.dumps(source)[1:-1],
         'stack_name = "stoker"': f'stack_name = "{name}"',
     }
     files = {
-        folder / path.relative_to(SCAFFOLD).with_suffix(""): _fill(path.read_text("utf-8"), blanks)
+        folder / path.relative_to(SCAFFOLD).with_suffix(""): _fill(
+            path.read_text("utf-8"), replacements
+        )
         for path in sorted(SCAFFOLD.rglob("*.tmpl"))
     }
-    in_the_way = {path for path in files if os.path.lexists(path)} | {
+    conflicts = {path for path in files if os.path.lexists(path)} | {
         parent
         for path in files
         for parent in path.parents
         if os.path.lexists(parent) and not parent.is_dir()
     }
-    if in_the_way:
-        listed = ", ".join(map(str, sorted(in_the_way)))
+    if conflicts:
+        listed = ", ".join(map(str, sorted(conflicts)))
         raise Refused(
             f"Nothing was written, as this would overwrite {listed}. Choose a new folder."
         )
@@ -50,14 +52,15 @@ def start(folder: Path, source: str | None = None) -> list[Path]:
 
 
 def stack_name(folder: Path) -> str:
-    """The folder's name, made fit to be a stack's and a Python project's."""
+    """Return the folder's name as a valid name for a stack and a Python project."""
     words = re.findall(r"[a-z0-9]+", folder.resolve().name.lower())
     name = "-".join(words)[:NAME_LENGTH].rstrip("-")
-    is_fit = re.fullmatch(r"[a-z].{2,}", name) and name not in ("local", "stoker")
-    return name if is_fit else f"jobs-{name}".rstrip("-")
+    is_valid = re.fullmatch(r"[a-z].{2,}", name) and name not in ("local", "stoker")
+    return name if is_valid else f"jobs-{name}".rstrip("-")
 
 
 def installed_from() -> str:
+    """Return the URL that this copy of Stoker was installed from."""
     record = distribution("stoker").read_text("direct_url.json")
     if record is None:
         # A bare name would fetch whatever the public index calls stoker.
@@ -76,9 +79,11 @@ def _url(source: str) -> str:
     if "://" in source:
         return source
     if not (path := Path(source).expanduser()).exists():
-        raise ConfigError(f"The source {source!r} is no URL, and there is no such file or folder.")
+        raise ConfigError(f"The source {source!r} is not a URL, a file or a folder.")
     return path.resolve().as_uri()
 
 
-def _fill(text: str, blanks: dict[str, str]) -> str:
-    return re.sub("|".join(map(re.escape, blanks)), lambda found: blanks[found[0]], text)
+def _fill(text: str, replacements: dict[str, str]) -> str:
+    return re.sub(
+        "|".join(map(re.escape, replacements)), lambda found: replacements[found[0]], text
+    )

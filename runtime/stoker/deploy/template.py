@@ -23,6 +23,8 @@ Properties = dict[str, Any]
 
 
 class Template:
+    """A SAM template, parsed. Raises `ConfigError` if the file is not one."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
@@ -31,31 +33,31 @@ class Template:
             raise ConfigError(f"The template {path} cannot be read: {error.strerror}.") from None
         except (yaml.YAMLError, RecursionError) as error:
             raise ConfigError(f"The template {path} is not YAML: {error}") from None
-        if not isinstance(_table(self.document).get("Resources"), dict):
-            raise ConfigError(f"{path} is no SAM template: it has no Resources.")
+        if not isinstance(_as_dict(self.document).get("Resources"), dict):
+            raise ConfigError(f"{path} is not a SAM template: it has no Resources.")
         self.unknown: list[str] = []
-        """The settings that were read, but that only a deploy can work out."""
+        """The settings that were read, but whose values are known only at deploy time."""
 
     def resources(self, *kinds: str) -> dict[str, Properties]:
-        """The properties of each resource of these types, with `Globals` filled in."""
-        shared = _table(_table(self.document.get("Globals")).get("Function"))
+        """Return the properties of each resource of these types, with `Globals` merged in."""
+        shared = _as_dict(_as_dict(self.document.get("Globals")).get("Function"))
         return {
             name: _merge(
-                shared if kind == _FUNCTIONS[0] else {}, _table(resource.get("Properties"))
+                shared if kind == _FUNCTIONS[0] else {}, _as_dict(resource.get("Properties"))
             )
             for name, resource in self.document["Resources"].items()
-            if (kind := _table(resource).get("Type")) in kinds
+            if (kind := _as_dict(resource).get("Type")) in kinds
         }
 
     def value(self, node: Any) -> Any:
-        """A node with parameters at their defaults, and each resource as its logical id."""
+        """Resolve a node: a parameter becomes its default, and a resource its logical id."""
         match node:
             case {"Ref": "AWS::StackName"}:
                 return STACK
             case {"Ref": str(name)} if name in self.document["Resources"]:
                 return name
             case {"Ref": str(name)}:
-                parameter = _table(_table(self.document.get("Parameters")).get(name))
+                parameter = _as_dict(_as_dict(self.document.get("Parameters")).get(name))
                 return parameter.get("Default", _UNKNOWN)
             case {"Fn::GetAtt": str(path) | [str(path), _]}:
                 return path.partition(".")[0]
@@ -71,7 +73,7 @@ class Template:
     def variables(self, function: str) -> Properties:
         """Return a function's environment variables."""
         properties = self.resources(*_FUNCTIONS)[function]
-        return _table(_table(properties.get("Environment")).get("Variables"))
+        return _as_dict(_as_dict(properties.get("Environment")).get("Variables"))
 
     def entry_points(self, function: str) -> EntryPoints:
         """Return a function's handler module and Django settings, where the template gives them."""
@@ -89,12 +91,11 @@ class Template:
 
     def actions(self, policy: str) -> list[str]:
         """Return the actions, or patterns of actions, that a managed policy names."""
-        properties = self.resources("AWS::IAM::ManagedPolicy").get(policy, {})
-        statements = _listed(_table(properties.get("PolicyDocument")).get("Statement"))
-        named = (action for it in statements for action in _listed(_table(it).get("Action")))
+        named = (name for it in self._statements(policy) for name in _as_list(it.get("Action")))
         return [action for action in named if isinstance(action, str)]
 
     def deployment(self) -> Deployment:
+        """Return the settings of the template's queues and functions."""
         functions = self.resources(*_FUNCTIONS)
         queues = {
             resource: (name.removeprefix(f"{STACK}-"), properties)
@@ -123,9 +124,9 @@ class Template:
         )
 
     def _mappings(self, functions: dict[str, Properties]) -> Iterator[tuple[Any, Mapping]]:
-        apart = self.resources("AWS::Lambda::EventSourceMapping").values()
+        standalone = self.resources("AWS::Lambda::EventSourceMapping").values()
         for name, properties in functions.items():
-            own = [event for event in apart if self.value(event.get("FunctionName")) == name]
+            own = [event for event in standalone if self.value(event.get("FunctionName")) == name]
             for event in (*_events(properties, "SQS"), *own):
                 responses = self._setting(name, event, "FunctionResponseTypes", [])
                 mapping = Mapping(
@@ -138,24 +139,28 @@ class Template:
                 )
                 yield self.value(event.get("Queue") or event.get("EventSourceArn")), mapping
 
+    def _statements(self, policy: str) -> list[Properties]:
+        properties = self.resources("AWS::IAM::ManagedPolicy").get(policy, {})
+        document = _as_dict(properties.get("PolicyDocument"))
+        return [_as_dict(statement) for statement in _as_list(document.get("Statement"))]
+
     def _allowed(self) -> Iterator[tuple[str, list[Any]]]:
         """Each of Stoker's policies that lists its queues one by one, with those queues."""
-        for name, policy in self.resources("AWS::IAM::ManagedPolicy").items():
-            statements = _listed(_table(policy.get("PolicyDocument")).get("Statement"))
+        for name in _POLICIES:
             queues = [
                 self.value(resource)
-                for statement in map(_table, statements)
-                if "sqs:SendMessage" in _listed(statement.get("Action"))
-                for resource in _listed(statement.get("Resource"))
+                for statement in self._statements(name)
+                if "sqs:SendMessage" in _as_list(statement.get("Action"))
+                for resource in _as_list(statement.get("Resource"))
             ]
-            is_plain = all(str(queue) in self.document["Resources"] for queue in queues)
-            if name in _POLICIES and queues and is_plain:
+            is_explicit = all(str(queue) in self.document["Resources"] for queue in queues)
+            if queues and is_explicit:
                 yield name, queues
 
     def _watched(self) -> list[Any]:
         """The queues with a stack of alarms. With none, the project watches them some other way."""
         return [
-            self.value(_table(it.get("Parameters")).get("Queue")) for it in self._alarm_stacks()
+            self.value(_as_dict(it.get("Parameters")).get("Queue")) for it in self._alarm_stacks()
         ]
 
     def _alarm_stacks(self) -> list[Properties]:
@@ -166,7 +171,7 @@ class Template:
         ]
 
     def _function(self, name: str, properties: Properties) -> Function:
-        logging = _table(properties.get("LoggingConfig"))
+        logging = _as_dict(properties.get("LoggingConfig"))
         return Function(
             name=name,
             handler=self._setting(name, properties, "Handler", None),
@@ -215,9 +220,9 @@ class Template:
 
 
 def _events(function: Properties, kind: str) -> Iterator[Properties]:
-    for event in map(_table, _table(function.get("Events")).values()):
+    for event in map(_as_dict, _as_dict(function.get("Events")).values()):
         if event.get("Type") in (kind, f"{kind}V2"):
-            yield _table(event.get("Properties"))
+            yield _as_dict(event.get("Properties"))
 
 
 def _merge(shared: Properties, own: Properties) -> Properties:
@@ -233,11 +238,11 @@ def _is_plain_map(node: object) -> bool:
     return isinstance(node, dict) and not any(re.match("Ref$|Fn::", str(key)) for key in node)
 
 
-def _listed(node: object) -> list[Any]:
+def _as_list(node: object) -> list[Any]:
     return node if isinstance(node, list) else [node]
 
 
-def _table(node: object) -> Properties:
+def _as_dict(node: object) -> Properties:
     return node if isinstance(node, dict) else {}
 
 

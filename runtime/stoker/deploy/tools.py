@@ -1,4 +1,4 @@
-"""The programs that a build runs."""
+"""Running the programs that a build needs."""
 
 import os
 import subprocess
@@ -10,6 +10,7 @@ from stoker.model.errors import ConfigError
 
 
 def run(doing: str, *command: str | Path, cwd: Path | None = None, stdin: str | None = None) -> str:
+    """Run a command and return its output. If it fails, raise "Could not <doing>"."""
     done = subprocess.run(
         command, cwd=cwd, input=stdin, capture_output=True, text=True, errors="replace"
     )
@@ -19,11 +20,12 @@ def run(doing: str, *command: str | Path, cwd: Path | None = None, stdin: str | 
 
 
 def uv(doing: str, *arguments: str | Path, cwd: Path | None = None) -> str:
+    """Run uv quietly, as `run` does."""
     return run(doing, find_uv_bin(), "--quiet", *arguments, cwd=cwd)
 
 
 def python(version: str) -> str:
-    """The path of that version of Python: the machine's own, or else one that uv fetches."""
+    """Return the path of a version of Python, which uv fetches if the machine lacks it."""
     where = ("-c", "import sys; print(sys.executable)")
     try:
         # pyenv puts every version on the path, but runs only the one that is selected.
