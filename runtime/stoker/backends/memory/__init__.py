@@ -84,7 +84,7 @@ class MemoryStack:
         self, queues: Iterable[str], now: float, seed: int | None = None, limits: Limits = LIMITS
     ) -> None:
         self.clock = VirtualClock(now)
-        self.queues = MemoryQueues(self.clock, queues)
+        self.queues = MemoryQueues(self.clock, queues, limits)
         self.store = MemoryStore(limits)
         self.blobs = MemoryBlobs(self.clock)
         self.telemetry = MemoryTelemetry(self.clock)

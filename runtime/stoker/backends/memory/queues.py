@@ -1,13 +1,14 @@
-"""Queues in memory, with SQS's limits, retention and dead-letter queues."""
+"""Queues in memory, which enforce the limits that they are given: by default, those of SQS."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import count
 
-from stoker.backends.aws.limits import BATCH_ENTRIES, MAX_DELAY, MESSAGE_BYTES, RETENTION
-from stoker.backends.aws.queue_names import DEAD_QUEUES, dead_queue_of
+from stoker.backends.aws.limits import LIMITS
+from stoker.backends.aws.queue_names import DEAD_QUEUES
 from stoker.backends.base import Clock, Delivery, Depth, Outgoing
+from stoker.backends.limits import Limits
 from stoker.backends.memory.queue_model import MemoryQueue, QueuedMessage
 from stoker.model.errors import StackError, StaleReceipt
 from stoker.model.names import is_fifo
@@ -24,17 +25,21 @@ _GROUP = re.compile(r"[!-~]{1,128}")
 class MemoryQueues:
     """The `Queues` interface over one `MemoryQueue` for each name."""
 
-    def __init__(self, clock: Clock, names: Iterable[str]) -> None:
-        self.queues = {name: MemoryQueue(name) for name in (*names, *DEAD_QUEUES)}
-        self._clock = clock
+    def __init__(self, clock: Clock, names: Iterable[str], limits: Limits = LIMITS) -> None:
+        names = tuple(names)
+        self._dead = limits.dead_letter_queues((*DEAD_QUEUES, *names))
+        self.queues = {name: MemoryQueue(name) for name in (*names, *self._dead)}
+        self._clock, self._limits = clock, limits
         self._numbers = count(1)
 
     def send(self, queue: str, entries: Sequence[Outgoing]) -> Mapping[int, str]:
         """Enqueue a batch, and return an error code for each rejected entry, by position."""
         self._queue(queue)
-        if not 0 < len(entries) <= BATCH_ENTRIES or sum(map(_size, entries)) > MESSAGE_BYTES:
-            raise StackError("A batch is 1 to 10 entries, and at most 1 MiB.")
-        rejected = {i: code for i, entry in enumerate(entries) if (code := _fault(queue, entry))}
+        most, size = self._limits.batch_entries, self._limits.message_bytes
+        if not 0 < len(entries) <= most or sum(map(_size, entries)) > size:
+            raise StackError(f"A batch must have 1 to {most} entries, and at most {size:,} bytes.")
+        faults = (_fault(queue, entry, self._limits) for entry in entries)
+        rejected = {position: code for position, code in enumerate(faults) if code}
         for position, entry in enumerate(entries):
             if position not in rejected:
                 self.add(queue, entry)
@@ -60,20 +65,22 @@ class MemoryQueues:
 
     def dead_letter(self, queue: str, message: QueuedMessage) -> None:
         """Move a message to its queue's dead-letter queue."""
+        assert self._limits.dead_letters
         self._queue(queue).remove(message)
         now = self._clock.now()
         sent = now if is_fifo(queue) else message.sent
         moved = QueuedMessage(message.number, message.entry, sent, now, source=queue)
-        self._queue(dead_queue_of(queue)).add(moved)
+        self._queue(self._limits.dead_letters.queue_of(queue)).add(moved)
 
     def hide(self, delivery: Delivery, seconds: int) -> None:
         """Make a received message visible again after this many seconds."""
         message = self._held(delivery)
         if message is None:
-            raise StaleReceipt("SQS does not know this delivery's receipt handle.")
+            raise StaleReceipt("This delivery's receipt handle is no longer valid.")
         visible = self._clock.now() + seconds
-        if seconds < 0 or visible >= message.received + 12 * HOUR:
-            raise StackError("A message can be hidden for less than 12 hours from its receive.")
+        longest = self._limits.hide + HOUR  # A back end declares an hour less than it enforces.
+        if seconds < 0 or visible >= message.received + longest:
+            raise StackError(f"A message must be visible within {longest} s of its receive.")
         self._queue(delivery.queue).show_at(message, visible)
 
     def delete(self, delivery: Delivery) -> None:
@@ -91,9 +98,9 @@ class MemoryQueues:
 
     def _discard(self, queue: str, message: QueuedMessage) -> bool:
         """Remove a message that has expired or was received too often, and say so."""
-        if self._clock.now() > message.sent + RETENTION:
+        if self._clock.now() > message.sent + self._limits.message_retention:
             self._queue(queue).remove(message)
-        elif queue not in DEAD_QUEUES and message.receives >= receive_limit(queue):
+        elif self._dead and queue not in self._dead and message.receives >= receive_limit(queue):
             self.dead_letter(queue, message)
         else:
             return False
@@ -119,13 +126,13 @@ def _size(entry: Outgoing) -> int:
     return wire.size(entry.body) + attributes
 
 
-def _fault(queue: str, entry: Outgoing) -> str | None:
+def _fault(queue: str, entry: Outgoing, limits: Limits) -> str | None:
     if not entry.body or any(map(_ILLEGAL.search, (entry.body, *entry.attributes.values()))):
         return "InvalidMessageContents"
-    if is_fifo(queue) and not (entry.group and entry.deduplication):
+    if is_fifo(queue) and not (entry.group and (entry.deduplication or not limits.deduplicates)):
         return "MissingParameter"
     ids = [text for text in (entry.group, entry.deduplication) if text is not None]
-    longest_delay = 0 if is_fifo(queue) else MAX_DELAY
+    longest_delay = 0 if is_fifo(queue) else limits.delay
     if not all(map(_GROUP.fullmatch, ids)) or not 0 <= entry.delay <= longest_delay:
         return "InvalidParameterValue"
     return None
