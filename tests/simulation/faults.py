@@ -29,7 +29,7 @@ class Faults:
         self.world, self._odds = world, odds
         share = world.pick(0.25, 0.5, 0.9) if has_others and world.chance(0.95) else 0
         self.kinds = [kind for kind in FAULTS if kind in odds or world.chance(share)]
-        self.left = world.pick(2, 5, 10, 20)
+        self.left = world.pick(2, 5, 10, 20) if has_others else 20
         self.struck = 0
         self.last_trouble = 0
         """When a fault last struck, or an invocation last ended badly."""

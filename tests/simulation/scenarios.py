@@ -58,12 +58,24 @@ def dead_permit_holder(run):
 
 
 @scenario({"rejected entry": 0.3})
-def rejected_sends(run):
-    """SQS rejects the messages for waiting jobs, manual retries and slots."""
-    run.operator.retries_left = 2
+def rejected_wake_ups(run):
+    """SQS rejects the messages that wake jobs from a waitlist."""
+    for _ in range(4):
+        _send(run, "exclusive", duration=8)
+
+
+@scenario({"rejected entry": 0.4})
+def rejected_retries(run):
+    """SQS rejects the messages that an operator's retries send."""
+    run.operator.retries_left = 4
+    for _ in range(3):
+        _send(run, "plain", ["fail", "fail"])
+
+
+@scenario({"rejected entry": 0.5})
+def rejected_slots(run):
+    """SQS rejects the messages for a schedule's slots."""
     run.operator.schedule = run.producers.workload.schedule().tag
-    for script in ([], [], ["fail"]):
-        _send(run, "exclusive", script, duration=8)
 
 
 @scenario()
@@ -88,14 +100,21 @@ def duplicate_of_held_job(run):
         _send(run, "plain", ["raise"], after=15)
 
 
-@scenario({"dead letter": 0.4, "duplicate in flight": 0.6, "duplicate after deletion": 0.8})
-def dead_letters(run):
-    """Dead letters are collected while their jobs run, and again after a manual retry."""
-    run.operator.retries_left = 4
+@scenario({"dead letter": 0.4, "duplicate in flight": 0.8})
+def dead_letter_of_running_job(run):
+    """A duplicate delivery becomes a dead letter while its job runs, and the worker then dies."""
     for _ in range(3):
-        _send(run, "plain", ["raise", "raise"], duration=18)
-    for moment in range(5, 180, 12):
-        run.world.after(moment, run.platform.maintain)
+        _send(run, "plain", ["crash"], duration=18)
+    _maintain_often(run)
+
+
+@scenario({"dead letter": 0.4, "duplicate after deletion": 0.9})
+def dead_letter_after_retry(run):
+    """A dead letter is delivered again after an operator has retried its job."""
+    run.operator.retries_left = 4
+    for _ in range(4):
+        _send(run, "plain", ["raise", "raise"])
+    _maintain_often(run)
 
 
 @scenario()
@@ -128,3 +147,8 @@ def _send(run, kind, script=(), *, after=0, duration=0.01, delay=0):
     call.script, call.duration, call.delay = list(script), duration, delay
     run.world.after(after, partial(run.producers.send, call))
     return call
+
+
+def _maintain_often(run):
+    for moment in range(3, 120, 8):
+        run.world.after(moment, run.platform.maintain)

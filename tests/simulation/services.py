@@ -142,7 +142,7 @@ class Queues(MemoryQueues):
         self.queues[queue].add(message)
         self._run.platform.poll_soon()
         if self._world.chance(0.5):  # Nothing says that it will come yet again.
-            self._world.after(0.1, lambda: self._vanish(queue, message))
+            self._world.after(self._world.pick(0.1, 5), lambda: self._vanish(queue, message))
 
     def _vanish(self, queue, message):
         if self.queues[queue].messages.get(message.id) is message:

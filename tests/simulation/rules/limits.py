@@ -61,7 +61,7 @@ def skip_waitlists(real, waitlists):
     "A woken job stays parked until its wake-up is sent",
     "a job was lost",
     WRITE,
-    scenarios.rejected_sends,
+    scenarios.rejected_wake_ups,
 )
 def wake_without_parking(real, rows, seen, row, **options):
     if isinstance(seen.row, JobRow) and seen.row.is_waitlisted and row.is_woken:

@@ -8,7 +8,7 @@ from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import READ, REVIVE, WRITE
 
 
-@breaks("A manual retry is one swap to parked", "a job was lost", WRITE, scenarios.rejected_sends)
+@breaks("A manual retry is one swap to parked", "a job was lost", WRITE, scenarios.rejected_retries)
 def retry_without_parking(real, rows, seen, row, **options):
     if isinstance(seen.row, JobRow) and row.generation > seen.row.generation:
         written = real(rows, seen, replace(row, parked=None), **options)

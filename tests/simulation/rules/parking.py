@@ -124,7 +124,7 @@ def ignore_message_age(real, waiting, arrival, *args, **options):
     "A dead letter of an earlier generation is only deleted",
     "a job failed without cause",
     "tests.simulation.services.Queues.receive",
-    scenarios.dead_letters,
+    scenarios.dead_letter_after_retry,
 )
 def pass_for_latest_generation(real, queues, queue, **options):
     def as_latest(letter):
@@ -142,7 +142,7 @@ def pass_for_latest_generation(real, queues, queue, **options):
     "A dead letter does not fail a job that is leased",
     "a job failed without cause",
     READ,
-    scenarios.dead_letters,
+    scenarios.dead_letter_of_running_job,
 )
 def hide_lease_from_ticks(real, rows, kind, name):
     seen = real(rows, kind, name)
@@ -154,7 +154,7 @@ def hide_lease_from_ticks(real, rows, kind, name):
 @breaks_writes(
     "An unsettled job is parked before its dead letter is deleted",
     "a job was lost",
-    scenarios.dead_letters,
+    scenarios.dead_letter_of_running_job,
 )
 def leave_unsettled_job_unparked(before, row):
     is_dead_letter = process().role == "scheduler" and before and parks(before, row)

@@ -17,7 +17,7 @@ def derive_id_from_tick(real, schedule, slot):
     "A watermark moves only past slots that were sent",
     "a slot was lost",
     "stoker.dispatch.bulk.Bulk.send",
-    scenarios.rejected_sends,
+    scenarios.rejected_slots,
 )
 def ignore_unsent_slots(real, *args, **options):
     unsent = real(*args, **options)
