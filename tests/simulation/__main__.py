@@ -1,4 +1,4 @@
-"""Run many seeds on every core, and tell the story of the first that fails."""
+"""Run many seeds on every core, and print the trace of the first that fails."""
 
 import argparse
 import os
@@ -14,14 +14,15 @@ STEP = 250
 
 
 def main():
+    """Run the seeds that the command line asks for. Returns whether any failed."""
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("--seeds", type=int, default=1_000, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to begin at")
-    parser.add_argument("--trace", type=int, metavar="SEED", help="tell this one seed's story")
+    parser.add_argument("--trace", type=int, metavar="SEED", help="print this one seed's trace")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     options = parser.parse_args()
     if options.trace is not None:
-        return tell(options.trace)
+        return print_trace(options.trace)
     seeds, began = range(options.first, options.first + options.seeds), time.monotonic()
     counts, failures = Counter(), {}
     with ProcessPoolExecutor(options.processes) as pool:
@@ -32,17 +33,18 @@ def main():
             for seed, violation in failed.items():
                 print(f"Seed {seed}: {violation}", flush=True)
     if failures:
-        tell(min(failures))
+        print_trace(min(failures))
     else:
         print("\n".join(f"{count:>12,}  {name}" for name, count in sorted(counts.items())))
     print(f"{len(failures):,} of {len(seeds):,} seeds failed, in {time.monotonic() - began:.0f} s.")
     return bool(failures)
 
 
-def tell(seed):
+def print_trace(seed):
+    """Run one seed and print its trace. Returns whether it failed."""
     with patched_engine():
         run = Run(seed, tracing=True).play()
-    print(run.story())
+    print(run.format_trace())
     return bool(run.world.violation)
 
 

@@ -52,7 +52,7 @@ OPTIONS = {
     "untracked": {"track": False},
 }
 HOOKED = ("hooked", "unique", "patient")
-PLACES = {("exclusive", "guarded"): 1, ("paired", "guarded"): 2}
+CONCURRENCY = {("exclusive", "guarded"): 1, ("paired", "guarded"): 2}
 LIMITED = {
     "exclusive": 0,
     "paired": 0,
@@ -68,14 +68,17 @@ leftover = ContextVar("leftover", default=None)
 
 
 class Active:
+    """The run in progress, for the code that the engine calls."""
+
     run = None
 
 
-class Mishap(Exception):
-    pass
+class JobError(Exception):
+    """The exception that a job raises when its script says to."""
 
 
 def connect():
+    """A job resource that records which attempt opened it."""
     state = {"attempt": current_attempt(), "open": True}
     try:
         yield state
@@ -84,6 +87,7 @@ def connect():
 
 
 def perform(tag: str, key: str = "", padding: str = "") -> None:
+    """The body of every job: report to the oracle, and take the script's next step."""
     run, attempt = Active.run, current_attempt()
     process, call = run.current, run.oracle.calls[tag]
     run.world.require(padding == call.padding, "a job got other arguments", tag)
@@ -99,10 +103,12 @@ def perform(tag: str, key: str = "", padding: str = "") -> None:
 
 
 def consume(tag: str) -> None:
+    """The body of the job that consumes a queue."""
     perform(tag)
 
 
 def hook(failure, tag, key="", padding=""):
+    """The failure hook of every job that has one."""
     process = Active.run.current
     Active.run.oracle.hook_started(failure)
     process.sleep(1)
@@ -111,7 +117,7 @@ def hook(failure, tag, key="", padding=""):
 def _act(process, step):
     match step:
         case "raise":
-            raise Mishap
+            raise JobError
         case "release" | "release for long":
             raise Release(after=RELEASES[step])
         case "fail":

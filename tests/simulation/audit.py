@@ -1,4 +1,4 @@
-"""What must be true once the faults have stopped and all is quiet."""
+"""What must be true once the faults have stopped and no work is left."""
 
 from collections import Counter
 from itertools import pairwise
@@ -19,11 +19,12 @@ from tests.simulation.model import GOES_ON, Call
 from tests.simulation.patches import LIMITS
 
 PERMANENT = ("controls:", "scheduler:", "sweep:", "held-queues:", "scan:")
-LONGEST_MEMORY = 200 * DAY
-"""A chain's trail is kept for 90 days after its last link is due, and links are delayed here."""
+LONGEST_RETENTION = 200 * DAY
+"""A chain's progress is kept for 90 days after its last link is due, and links are delayed here."""
 
 
 def audit(run):
+    """Check that all the work has ended, and that nothing is left behind."""
     oracle, world = run.oracle, run.world
     run.faults.lag = 0
     backend = Backend(
@@ -43,21 +44,21 @@ def audit(run):
     for job in oracle.jobs.values():
         _audit_job(oracle, job, bodies)
     for call in oracle.calls.values():
-        if call.is_loose and call.tag in run.producers.returned and not call.has_succeeded:
+        if call.is_unfollowed and call.tag in run.producers.returned and not call.has_succeeded:
             is_kept = any(_is_whole(call, body) for body in bodies.values())
             world.require(is_kept, "a job was lost", call.tag)
     for chain in oracle.chains:
         _audit_chain(world, chain)
     for batch in oracle.batches.values():
         _audit_batch(world, batch)
-    for workflow in run.producers.whole:
+    for workflow in run.producers.workflows:
         world.require(workflow.outcomes(), "a workflow never ended")
     oracle.slots.audit()
     _audit_locks(run)
     for row in failed.values():
         world.require(row.finalized, "a failed job cannot be retried", row.id)
     if not world.violation:
-        _audit_litter(run, engine, failed)
+        _audit_leftovers(run, engine, failed)
 
 
 def _is_whole(call, body):
@@ -66,18 +67,23 @@ def _is_whole(call, body):
 
 def _audit_job(oracle, job, bodies):
     require, row, call = oracle.world.require, job.row, job.call
-    if not job.is_owed:
+    if not job.is_accepted:
         return
     require(row and row.is_finished, "a job was lost", job)
     if row and row.state == "failed":
         require(_is_whole(call, bodies.get(job.id, "")), "a failed job's payload was lost", job)
     if call.kind in app.HOOKED:
         failures = job.outcomes.count("failed")
-        least, most = failures - job.harms, min(failures + job.harms, failures * HOOK_STARTS)
+        least, most = (
+            failures - job.faults_met,
+            min(failures + job.faults_met, failures * HOOK_STARTS),
+        )
         require(least <= job.hooks <= most, "a failure hook ran too often, or not at all", job)
     if _was_replaced(job):
-        heirs = [other for other in oracle.like(job) if other.row and not _was_replaced(other)]
-        is_later = (heir.first_write + oracle.tolerance >= job.began for heir in heirs)
+        successors = [other for other in oracle.like(job) if other.row and not _was_replaced(other)]
+        is_later = (
+            successor.first_write + oracle.tolerance >= job.began for successor in successors
+        )
         require(any(is_later), "the last debounced call was lost", job)
     if call.kind == "debounced with max_wait" and job.sent_cleanly and _is_undisturbed(oracle):
         runs = [a.began for other in (job, *oracle.like(job)) for a in other.attempts]
@@ -93,9 +99,9 @@ def _was_replaced(job):
 def _is_undisturbed(oracle):
     run = oracle.run
     delays = any(call.delay for call in oracle.calls.values())
-    is_calm = not (run.faults.struck or run.faults.skew or run.faults.slowest > 0.1)
-    is_calm &= not (run.faults.send_time or oracle.world.counts["poisonous payload"])
-    return is_calm and not (run.operator.has_acted or delays)
+    is_fault_free = not (run.faults.struck or run.faults.skew or run.faults.slowest > 0.1)
+    is_fault_free &= not (run.faults.send_time or oracle.world.counts["poisonous payload"])
+    return is_fault_free and not (run.operator.has_acted or delays)
 
 
 def _audit_chain(world, chain):
@@ -134,21 +140,21 @@ def _audit_batch(world, batch):
 
 
 def _audit_locks(run):
-    """Only a process that was harmed may leave a place taken, and then only for its lease."""
+    """Only a process that met a fault may leave a permit taken, and then only for its lease."""
     for key, record in run.table.records.items():
         if key.startswith("limit:"):
             holders = msgspec.json.decode(record.data, type=LimitRow).holders
-            run.world.require(len(holders) <= run.oracle.harms, "a lock was left behind", key)
+            run.world.require(len(holders) <= run.oracle.faults_met, "a lock was left behind", key)
 
 
-def _audit_litter(run, engine, failed):
+def _audit_leftovers(run, engine, failed):
     """With the failures forgotten and time for expiry, the table and the bucket are empty."""
     world = run.world
     for job_id in failed:
         engine.admin.jobs.forget(job_id)
     world.time += DAY
     engine.admin.batches.prune(world.time)
-    world.time += LONGEST_MEMORY
+    world.time += LONGEST_RETENTION
     run.table.expire(share=1)
     if run.bucket.objects:
         world.saw("swept payload")

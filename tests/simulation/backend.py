@@ -1,4 +1,4 @@
-"""The ports of one process. Each call waits its turn, and may meet a fault."""
+"""The back end as one process sees it. Each call waits its turn, and may meet a fault."""
 
 from contextlib import contextmanager
 from functools import partial
@@ -32,7 +32,10 @@ class Remote:
 
 
 class RemoteBlobs(Remote):
+    """The bucket, in which some payloads kill whoever downloads them."""
+
     def get(self, key, **options):
+        """Download an object, and die if it is a deadly payload."""
         data, process = self._request("get", key, **options), self._process
         if data and POISON in (payload := data.decode()):
             process.run.oracle.poisoned(process, payload)
@@ -41,7 +44,10 @@ class RemoteBlobs(Remote):
 
 
 class RemoteQueues(Remote):
+    """The queues, which can reject entries and receipt handles."""
+
     def send(self, queue, entries):
+        """Send a batch, of which one entry may be rejected."""
         process, send = self._process, partial(self._request, "send")
         is_known = queue in process.version.registry.queues
         process.world.require(is_known, "a job was sent to a queue that is gone", queue)
@@ -59,6 +65,7 @@ class RemoteQueues(Remote):
         return {rejected: "InternalError"}
 
     def hide(self, delivery, seconds):
+        """Hide a message, unless its receipt handle is refused."""
         if self._process.run.faults.strikes("stale receipt", 0.2):
             self._process.note("FAULT stale receipt")
             raise StaleReceipt("stale receipt")
@@ -66,15 +73,19 @@ class RemoteQueues(Remote):
 
 
 class Logs:
+    """Telemetry that reports to the oracle."""
+
     def __init__(self, process):
         self._process = process
 
     def record(self, event):
+        """Pass on an event, unless the process is dead."""
         if not self._process.dead:
-            self._process.run.oracle.hear(self._process, event)
+            self._process.run.oracle.on_event(self._process, event)
 
     @contextmanager
     def scope(self, keys):
+        """Add log keys for the length of a block."""
         outer = self._process.log_keys
         self._process.log_keys = outer | keys
         try:
@@ -84,6 +95,7 @@ class Logs:
 
 
 def backend_of(process):
+    """Make a process's back end. It shuffles the requests of a parallel step."""
     run, random = process.run, process.world.random
 
     def in_any_order(action, items):

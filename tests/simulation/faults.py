@@ -15,15 +15,15 @@ OF_DELIVERY = (
 )
 OF_TICKS = ("lost tick", "doubled tick")
 AT_BAD_MOMENTS = ("brownout", "stall before a start", "stall after a wake-up")
-CLIMATE = ("ambush", "clock skew", "lagging index", "short function")
-FAULTS = (*OF_WRITES, *OF_DELIVERY, *OF_TICKS, *AT_BAD_MOMENTS, *CLIMATE)
+OTHERS = ("contention", "clock skew", "lagging index", "short function")
+FAULTS = (*OF_WRITES, *OF_DELIVERY, *OF_TICKS, *AT_BAD_MOMENTS, *OTHERS)
 
 SKEW = 2
-STORM_CALLS = 800
+FAULTY_CALLS = 800
 
 
 class Faults:
-    """Each run has only some kinds, so that the rare ones are not drowned by the rest."""
+    """Each run has only some kinds, so that the common ones do not hide the rare ones."""
 
     def __init__(self, world, odds, *, has_others):
         self.world, self._odds = world, odds
@@ -44,22 +44,25 @@ class Faults:
         self._of_writes = [kind for kind in self.kinds if kind in OF_WRITES]
 
     def latency(self):
+        """Count a request, and choose how long it takes."""
         self.calls += 1
-        return self.world.random.random() * (self.slowest if self.calls < STORM_CALLS else 0.01)
+        return self.world.random.random() * (self.slowest if self.calls < FAULTY_CALLS else 0.01)
 
     def of_call(self, *, writes):
+        """The fault that strikes a request, if any does."""
         kinds, rate = (self._of_writes, self._rate) if writes else (self._of_reads, self._rate / 3)
         if kinds and self._is_due(rate):
             return self._strike(self.world.pick(*kinds))
         return None
 
     def strikes(self, kind, probability):
+        """Whether a fault of this kind strikes now."""
         is_due = kind in self.kinds and self._is_due(self._odds.get(kind, probability))
         return is_due and self._strike(kind)
 
     def _is_due(self, probability):
-        in_storm = self.struck < self.left and self.calls < STORM_CALLS
-        return in_storm and self.world.chance(probability)
+        may_strike = self.struck < self.left and self.calls < FAULTY_CALLS
+        return may_strike and self.world.chance(probability)
 
     def _strike(self, kind):
         self.struck += 1

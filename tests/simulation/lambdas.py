@@ -1,4 +1,4 @@
-"""The parts of Lambda and EventBridge: invoking workers for messages, and the scheduler."""
+"""Stand-ins for Lambda and EventBridge, which invoke the workers and the scheduler."""
 
 from math import inf
 
@@ -18,11 +18,13 @@ BRIEF_LIMIT = 30
 
 
 class Platform:
+    """Starts processes for messages and ticks, and reuses the warm ones."""
+
     def __init__(self, run):
         self.run, self.world, self.faults = run, run.world, run.faults
         self._is_resident = run.world.chance(0.2)
         self._max_sleep = run.world.pick(MINUTE, MINUTE, 10)
-        self._lines = [(name, run.queues.queues[name]) for name in QUEUES]
+        self._queues = [(name, run.queues.queues[name]) for name in QUEUES]
         self._warm = {}
         self._poll_at = inf
         self._ticks_lost_until = 0
@@ -36,7 +38,7 @@ class Platform:
         self._worker_limit = self._scheduler_limit = BRIEF_LIMIT
 
     def invoke(self, role, action, then=None, **options):
-        """Run `action(process, budget)` in a warm process if one is idle, else in a new one."""
+        """Run `action(process, deadline)` in a warm process if one is idle, else in a new one."""
         idle = self._warm.setdefault((role, self.run.version), [])
         process = idle.pop() if idle else Process(self.run, role)
 
@@ -49,22 +51,23 @@ class Platform:
             if then:
                 then(invocation)
 
-        process.invoke(lambda budget: action(process, budget), done, **options)
+        process.invoke(lambda deadline: action(process, deadline), done, **options)
 
     def poll_soon(self):
-        firsts = [first.visible for _, line in self._lines if (first := line.first())]
+        """Plan a poll for when the next message is visible."""
+        firsts = [first.visible for _, queue in self._queues if (first := queue.first())]
         if firsts and (at := max(min(firsts), self.world.time)) < self._poll_at:
             self._poll_at = at
             self.world.at(at + self.world.random.random() * 0.05, self._poll)
 
     def every_minute(self):
-        """Tick, unless there is nothing that a tick could do. Such minutes are passed over."""
+        """Run a tick, skipping the minutes in which it would have nothing to do."""
         world = self.world
         if world.time > world.began + DAY:
             self.run.table.expire(share=0.3)
         if self.tick_outage and self.run.oracle.slots.have_begun():
             self._ticks_lost_until, self.tick_outage = world.time + self.tick_outage, 0
-        if self._next_chore() <= world.time:
+        if self._next_maintenance() <= world.time:
             if self.faults.strikes("lost tick", 0.3):
                 until = world.time + world.pick(1, 1, 200)
                 self._ticks_lost_until = max(self._ticks_lost_until, until)
@@ -72,13 +75,13 @@ class Platform:
                 self._tick()
             if self.faults.strikes("doubled tick", 0.4):
                 world.after(world.pick(0, 0.1, 20), self._tick)
-        upcoming = min(world.agenda[0][0] if world.agenda else inf, self._next_chore())
+        upcoming = min(world.events[0][0] if world.events else inf, self._next_maintenance())
         if upcoming < inf:
             minute = (max(upcoming, world.time) // MINUTE + 1) * MINUTE
             world.at(minute + world.random.uniform(0, MINUTE), self.every_minute)
 
     def maintain(self):
-        """A tick's chores can come at any moment of its minute."""
+        """Run a tick's maintenance, which can come at any moment of its minute."""
         self.invoke(
             "scheduler",
             lambda process, _: process.engine.scheduler.maintain(),
@@ -86,30 +89,30 @@ class Platform:
         )
 
     def _tick(self):
-        def tick(process, budget):
-            process.engine.scheduler.tick(budget, self._max_sleep)
+        def tick(process, deadline):
+            process.engine.scheduler.tick(deadline, self._max_sleep)
 
         self.invoke("scheduler", tick, limit=self._scheduler_limit)
 
-    def _next_chore(self):
-        if self.run.oracle.slots.are_owed():
+    def _next_maintenance(self):
+        if self.run.oracle.slots.are_pending():
             return 0
-        shelves = self.run.table.index.items()
+        shards = self.run.table.index.items()
         moments = [
-            float(places[0].partition("#")[0]) - (0 if shelf.startswith(WAITLISTS) else HORIZON)
-            for shelf, places in shelves
-            if places and shelf.startswith((PARKED, "held:", WAITLISTS))
+            float(sort_keys[0].partition("#")[0]) - (0 if shard.startswith(WAITLISTS) else HORIZON)
+            for shard, sort_keys in shards
+            if sort_keys and shard.startswith((PARKED, "held:", WAITLISTS))
         ]
         letters = (self.run.queues.queues[name].first() for name in DEAD_QUEUES)
         return min([*moments, *(letter.visible for letter in letters if letter)], default=inf)
 
     def _poll(self):
         queues, self._poll_at = self.run.queues, inf
-        for queue, line in self._lines:
-            if (first := line.first()) is None or first.visible > self.world.time:
+        for queue, stored in self._queues:
+            if (first := stored.first()) is None or first.visible > self.world.time:
                 continue
             for delivery in queues.receive(queue, most=10, wait=0, hide=VISIBILITY):
-                message = line.messages[delivery.message_id]
+                message = stored.messages[delivery.message_id]
                 if self.faults.strikes("dead letter", 0.15):
                     queues.dead_letter(queue, message)
                 elif self.faults.strikes("throttled function", 0.1):
@@ -122,10 +125,12 @@ class Platform:
     def _deliver(self, delivery, message):
         queues, faults = self.run.queues, self.faults
 
-        def deliver(process, budget):
+        def deliver(process, deadline):
             process.note(f"receives {delivery.message_id} of {delivery.queue}")
             self.run.oracle.involve(process, job_id_of(message))
-            reply = process.engine.executor.execute(delivery, budget, keep_hidden=self._is_resident)
+            reply = process.engine.executor.execute(
+                delivery, deadline, keep_hidden=self._is_resident
+            )
             process.note(f"replies {reply.value}")
             if reply is Reply.ACKNOWLEDGE and not faults.strikes("lost acknowledgement", 0.15):
                 queues.delete(delivery)

@@ -1,6 +1,6 @@
-"""What a run asks for, and what was seen to come of it.
+"""The work that a run asks for, and what the oracle has seen happen to it.
 
-A workflow's state is worked out here from the outcomes of its jobs, without the engine's counts.
+A workflow's state is computed here from the outcomes of its jobs, without the engine's counts.
 """
 
 from dataclasses import dataclass, field
@@ -17,6 +17,8 @@ LAST_CHANCE = 12
 
 @dataclass(eq=False)
 class Attempt:
+    """One run of a job's body."""
+
     number: int
     generation: int
     step: str
@@ -34,11 +36,13 @@ class Attempt:
         invocation = self.invocation
         deadline = min(self.lease_ends, invocation.deadline) - LAST_CHANCE
         is_spared = not invocation.died and invocation.troubled_until < deadline
-        return is_spared or not invocation.harmed
+        return is_spared or not invocation.met_fault
 
 
 @dataclass(eq=False)
 class Job:
+    """One job id, and all that was seen to happen to it."""
+
     id: str
     call: "Call"
     began: float
@@ -46,7 +50,7 @@ class Job:
     slot: int | None = None
     returned: float = inf
     sent_cleanly: bool = False
-    is_owed: bool = False
+    is_accepted: bool = False
     row: object = None
     first_write: float = inf
     outcomes: list = field(default_factory=list)
@@ -56,7 +60,7 @@ class Job:
     blocked: float = inf
     """Since when it has waited for a limit."""
     hooks: int = 0
-    victims: int = 0
+    workers_killed: int = 0
     """How many processes its payload has killed."""
     retries: int = 0
     dead_generation: int = -1
@@ -68,27 +72,33 @@ class Job:
 
     @property
     def generation(self):
+        """How often it has been retried by hand."""
         return self.row.generation if self.row else 0
 
     @property
     def is_running(self):
+        """Whether its body is running now."""
         return bool(self.attempts) and self.attempts[-1].ended == inf
 
     @property
-    def harms(self):
-        return sum(invocation.harmed for invocation in self.invocations)
+    def faults_met(self):
+        """How many of the invocations that dealt with it met a fault."""
+        return sum(invocation.met_fault for invocation in self.invocations)
 
     def was_seen_before(self, moment):
-        """Whether a producer or a worker had by then dealt with it from start to end, unharmed."""
-        dealings = self.invocations[:1]
-        return any(one.ended < moment and not one.harmed for one in dealings) and self.is_owed
+        """Whether a producer or a worker had by then dealt with it from start to end, without a fault."""
+        first = self.invocations[:1]
+        return any(one.ended < moment and not one.met_fault for one in first) and self.is_accepted
 
     def current_attempts(self):
+        """Its attempts since the last manual retry."""
         return [attempt for attempt in self.attempts if attempt.generation == self.generation]
 
 
 @dataclass(eq=False)
 class Call:
+    """A call to be sent, with a script of what its attempts will do."""
+
     tag: str
     kind: str
     queue: str
@@ -104,8 +114,8 @@ class Call:
     behind: list = field(default_factory=list)
     """The calls of its FIFO group that were sent before it."""
     batch: "Batch | None" = None
-    is_loose: bool = False
-    """It has no job of its own to follow, and need only succeed or reach the failed store."""
+    is_unfollowed: bool = False
+    """The oracle follows no job for it. It need only succeed or reach the failed store."""
     has_succeeded: bool = False
     jobs: list = field(default_factory=list)
     cancel_asked: bool = False
@@ -117,33 +127,41 @@ class Call:
         return 1
 
     def next_step(self):
+        """Take the next step from the script."""
         return self.script.pop(0) if self.script else "succeed"
 
     def arguments(self):
+        """The arguments that its job is called with."""
         if self.kind == "consumer":
             return {"tag": self.tag}
         return {"tag": self.tag, "key": self.key, "padding": self.padding}
 
     def bind(self):
+        """The real call, for the calling process's version of the app."""
         queue = version().mail if self.queue == "mail" else self.queue
         job = version().jobs[self.kind].using(queue=queue, delay=self.delay, group=self.group)
         return job.bind(**self.arguments())
 
     def outcomes(self):
+        """The outcomes of its first job: one for each generation."""
         return self.jobs[0].outcomes if self.jobs else []
 
     def added(self):
+        """The members that it has added to its batch."""
         return self.additions if "succeeded" in self.outcomes() else []
 
 
 @dataclass(eq=False)
 class Chain:
+    """A chain of calls and batches."""
+
     links: list
     catch: Call | None
     id: str | None = None
     """Known once it has been dispatched, unless it is part of a batch."""
 
     def bind(self, **options):
+        """The real chain."""
         links = (link.bind() for link in self.links)
         return version().app.chain(*links, catch=self.catch and self.catch.bind(), **options)
 
@@ -153,6 +171,7 @@ class Chain:
             link.cancel_asked = True
 
     def outcomes(self):
+        """The outcomes of the links at which it has stopped or ended."""
         reached = []
         for link in self.links:
             *_, last = outcomes = link.outcomes() or [None]
@@ -162,11 +181,14 @@ class Chain:
         return reached
 
     def added(self):
+        """The members that its links have added to the batch around it."""
         return [member for link in self.links for member in link.added()]
 
 
 @dataclass(eq=False)
 class Batch:
+    """A batch of calls, chains and batches, with its callbacks."""
+
     name: str
     members: list
     allow_failures: bool
@@ -181,9 +203,11 @@ class Batch:
     cancelled: float = inf
 
     def allowed(self):
+        """Whether it may exist by now. A chain replaces this."""
         return 1
 
     def bind(self, **options):
+        """The real batch."""
         callbacks = {"then": self.then, "catch": self.catch, "finally_": self.finally_}
         return version().app.batch(
             (member.bind() for member in self.members),
@@ -194,35 +218,41 @@ class Batch:
         )
 
     def outcomes(self):
-        """As a link or a member. Each result was checked against the members as it was written."""
+        """Its outcomes as a link or a member. Each was checked when it was written."""
         forgiven = {"failed": "succeeded"} if self.allow_failures else {}
         return list(dict.fromkeys(forgiven.get(result, result) for result in self.results))
 
     def added(self):
+        """Nothing, since its members add to this batch and not to an outer one."""
         return []
 
     def everyone(self):
+        """Its members, including those that were added."""
         members = list(self.members)
         for member in members:
             members += member.added()
         return members
 
     def has_failure(self):
+        """Whether any member has ever failed."""
         return any("failed" in member.outcomes() for member in self.everyone())
 
     def may_stop(self):
+        """Whether it has a reason to cancel its members."""
         stops = self.cancel_asked or (self.has_failure() and not self.allow_failures)
         return stops or bool(self.outer and self.outer.may_stop())
 
     def was_cancelled_by(self, moment):
+        """Whether it, or a batch around it, was cancelled before this moment."""
         return self.cancelled < moment or bool(self.outer and self.outer.was_cancelled_by(moment))
 
     def has_ended(self):
+        """Whether every member has an outcome."""
         return all(map(_has_ended, self.members))
 
     def is_clear(self):
-        """Every member has ended, and none stands failed."""
-        return all(m.outcomes() and not _stands_failed(m) for m in self.everyone())
+        """Whether every member has ended, and none is still failed."""
+        return all(m.outcomes() and not _is_still_failed(m) for m in self.everyone())
 
 
 def _has_ended(member):
@@ -230,5 +260,5 @@ def _has_ended(member):
     return "failed" in outcomes or (bool(outcomes) and all(map(_has_ended, member.added())))
 
 
-def _stands_failed(member):
+def _is_still_failed(member):
     return member.outcomes()[-1] == "failed"

@@ -25,6 +25,7 @@ class Mutation:
     calls: int = 0
 
     def is_shown_by(self, violation):
+        """Whether a run's violation is the expected one."""
         return violation is not None and violation.startswith(self.violation)
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Someone at the command line, who acts at the worst moments."""
+"""An operator who retries, cancels, pauses and deploys at the worst moments."""
 
 from contextlib import suppress
 from functools import partial
@@ -12,6 +12,8 @@ from tests.simulation.model import Chain
 
 
 class Operator:
+    """Acts through the engine's admin interface, from a process of its own."""
+
     def __init__(self, run):
         self.run, self.world, self.oracle = run, run.world, run.oracle
         self.has_acted = False
@@ -21,6 +23,7 @@ class Operator:
         self.retries_left = run.world.pick(0, 2, 4)
 
     def plan(self):
+        """Choose what to do in this run, and when."""
         world = self.world
         odds = {
             self.cancel: 0.7 * self.cancels,
@@ -36,6 +39,7 @@ class Operator:
                 world.after(world.random.uniform(0, world.pick(1, 10, 60)), act)
 
     def notice_failure(self, job):
+        """Perhaps plan to retry a job that has just failed."""
         world = self.world
         if self.retries_left and world.chance(0.8):
             delay = world.pick(0, 0.2, 3, 3, 30, 30, 20 * DAY)
@@ -46,15 +50,19 @@ class Operator:
                 world.after(max(delay - 2, 0), partial(self.run.producers.rival, job.call))
 
     def notice_dispatch(self, workflow):
+        """Perhaps plan to cancel a chain that has just been sent."""
         if isinstance(workflow, Chain) and self.world.chance(0.3):
             delay = self.world.random.uniform(0, self.world.pick(1, 10, 60))
             self.world.after(delay, partial(self._cancel_chain, workflow))
 
     def retry(self, job):
+        """Retry a failed job."""
         job.retries += 1
         self._act(f"retries {job}", lambda admin: admin.jobs.retry(job.id))
 
     def cancel(self, job=None):
+        """Cancel this job, or a random one."""
+
         def cancel(admin):
             admin.jobs.cancel(job.id)
             job.cancelled = min(job.cancelled, self.world.time)
@@ -74,7 +82,7 @@ class Operator:
             if queue in version().registry.queues:  # A renamed queue loses its pause.
                 admin.queues.resume(queue)
 
-        self._hold("pause", queue, lambda admin: admin.queues.pause(queue), resume)
+        self._suspend("pause", queue, lambda admin: admin.queues.pause(queue), resume)
 
     def _cancel_chain(self, chain):
         def cancel(admin):
@@ -114,7 +122,7 @@ class Operator:
         self._act(f"clears {queue}", lambda admin: list(admin.queues.clear(queue)))
 
     def _down(self):
-        self._hold("maintenance", None, lambda a: a.queues.down(), lambda a: a.queues.up())
+        self._suspend("maintenance", None, lambda a: a.queues.down(), lambda a: a.queues.up())
 
     def _pause_schedule(self):
         name = self.schedule
@@ -122,9 +130,9 @@ class Operator:
             lambda a: a.schedules.pause(name),
             lambda a: a.schedules.resume(name),
         )
-        self._hold("schedule pause", name, pause, resume)
+        self._suspend("schedule pause", name, pause, resume)
 
-    def _hold(self, feature, subject, begin, end):
+    def _suspend(self, feature, subject, begin, end):
         pause = [subject, inf, inf]
         self.oracle.pauses.append(pause)
 
@@ -135,24 +143,24 @@ class Operator:
             lasting = self.world.pick(20, 60, 250)
             if self.deploys:
                 self.world.after(self.world.random.uniform(0, lasting), self.run.deploy)
-            self.world.after(lasting, insist)
+            self.world.after(lasting, end_until_done)
 
-        def insist(invocation=None):
+        def end_until_done(invocation=None):
             pause[2] = min(pause[2], self.world.time)
-            if invocation and invocation.completed:  # Held jobs are free, but have no message yet.
+            if invocation and invocation.completed:  # Held jobs may run, but are not sent yet.
                 self.world.after(FRESH + 1, self.run.queues.repeat_deleted)
             else:
-                self.world.after(10, lambda: self._act(f"ends the {feature}", end, insist))
+                self.world.after(10, lambda: self._act(f"ends the {feature}", end, end_until_done))
 
         self._act(f"begins a {feature}", begin, begun)
 
     def _busy_queue(self):
-        used = [call.queue for call in self.oracle.calls.values() if not call.is_loose]
+        used = [call.queue for call in self.oracle.calls.values() if not call.is_unfollowed]
         queue = self.world.pick("default", *used)
         return queue if queue in self.run.version.registry.queues else "default"
 
     def _act(self, what, action, then=None):
-        def act(process, budget):
+        def act(process, deadline):
             process.note(what)
             with suppress(Refused):
                 action(process.engine.admin)

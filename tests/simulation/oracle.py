@@ -13,16 +13,18 @@ from stoker.model import events
 from stoker.model.errors import Contended
 from stoker.model.job import JobRow
 from tests.simulation import outcomes, starts
-from tests.simulation.app import TRIES, Mishap
+from tests.simulation.app import TRIES, JobError
 from tests.simulation.model import POISON, Attempt, Job
 from tests.simulation.slots import Slots
 
-EXPECTED = (StackError, LeaseLost, Contended, Mishap, Release, Fail, Skip, JobTimeout)
+EXPECTED = (StackError, LeaseLost, Contended, JobError, Release, Fail, Skip, JobTimeout)
 
 _JOB_ROW, _BATCH_ROW = msgspec.json.Decoder(JobRow), msgspec.json.Decoder(BatchRow)
 
 
 class Oracle:
+    """Keeps its own record of a run, and checks each event against it."""
+
     def __init__(self, run):
         self.run, self.world = run, run.world
         self.tolerance = 2 * run.faults.skew + 0.001
@@ -33,9 +35,10 @@ class Oracle:
         self.pauses = []
         self.cleared = set()
         self.idle_keys = set()
-        self.harms = 0
+        self.faults_met = 0
 
     def expect(self, job_id, call, slot=None):
+        """The job with this id. If it is new, check that its call may make one."""
         if job_id not in self.jobs:
             self.jobs[job_id] = job = Job(job_id, call, self.world.time, slot)
             if slot:
@@ -56,15 +59,16 @@ class Oracle:
         ]
 
     def on_message(self, process, job_id, message):
+        """Note that a process is about to send or claim a job."""
         call, slot = self.calls.get(message.args.get("tag")), message.workflow.slot
-        if call and not call.is_loose:
+        if call and not call.is_unfollowed:
             self.expect(job_id, call, slot and slot.at)
         if message.workflow.carried:
             self.world.saw("relayed report")
         self.involve(process, job_id)
 
     def involve(self, process, job_id):
-        """From now on, any harm to this invocation can affect the job."""
+        """From now on, a fault in this invocation can affect the job."""
         if (job := self.jobs.get(job_id)) and job not in process.invocation.jobs:
             process.invocation.jobs.append(job)
             job.invocations.append(process.invocation)
@@ -72,19 +76,22 @@ class Oracle:
     def accepted(self, job_id):
         """SQS has a message. Returns the latest generation that it can belong to."""
         if job := self.jobs.get(job_id):
-            job.is_owed = True
+            job.is_accepted = True
         return job.generation if job else 0
 
     def dead_lettered(self, job_id, generation):
+        """Note that a job's message has become a dead letter."""
         if job := self.jobs.get(job_id):
             job.dead_generation = max(job.dead_generation, generation)
 
     def invocation_ended(self, invocation):
-        self.harms += invocation.harmed
-        if invocation.harmed:
+        """Note whether an invocation met a fault."""
+        self.faults_met += invocation.met_fault
+        if invocation.met_fault:
             self.run.faults.last_trouble = self.world.time
 
     def stored(self, record):
+        """Check a record that has just been written."""
         kind = record.key.partition(":")[0]
         if kind == "job":
             self._job_stored(_JOB_ROW.decode(record.data))
@@ -99,7 +106,8 @@ class Oracle:
         elif kind == "scheduler":
             self.slots.stored(record)
 
-    def hear(self, process, event):
+    def on_event(self, process, event):
+        """Check an event that a process has logged."""
         world, exception = self.world, getattr(event, "exception", None)
         if world.trace is not None:
             about = [getattr(event, name, None) for name in ("job_id", "reason", "doing", "fault")]
@@ -109,7 +117,7 @@ class Oracle:
         if exception and not isinstance(exception, EXPECTED):
             world.require(False, "the engine raised", repr(exception))
         if isinstance(event, events.JobTimedOut):
-            process.invocation.harmed = True  # It may have had no time left to start the body.
+            process.invocation.met_fault = True  # It may have had no time left to start the body.
         elif isinstance(event, events.JobStarted):
             self._maybe_delay_start(process, self.jobs.get(event.job_id))
         elif isinstance(event, events.SlotSkipped):
@@ -123,6 +131,7 @@ class Oracle:
 
     @contextmanager
     def attempt(self, process, call, given, step):
+        """Check the start and the end of a job's body."""
         world, job = self.world, self.jobs.get(given.job_id)
         process.note(f"STARTS {call.tag}, attempt {given.number}, to {step}")
         generation = job.generation if job else 0
@@ -157,13 +166,14 @@ class Oracle:
         world.require(process.role == "worker", f"a payload killed the {process.role}")
         for job in self.jobs.values():
             if job.call.padding == POISON and job.call.tag in payload:
-                job.victims += 1
+                job.workers_killed += 1
                 # A fault can add a message, or make a worker repeat the follow-ups.
                 most = (TRIES + EXTRA_DEATHS) * (job.generation + 1)
                 most += EXTRA_DEATHS * self.run.faults.struck
-                world.require(job.victims <= most, "a payload killed with no try spent", job)
+                world.require(job.workers_killed <= most, "a payload killed with no try spent", job)
 
     def hook_started(self, failure):
+        """Check that a failure hook runs only for a failed job."""
         self.world.saw("failure hook")
         if job := self.jobs.get(failure.job_id):
             job.hooks += 1
@@ -185,7 +195,7 @@ class Oracle:
             world.saw("large payload")
         if job := self.jobs.get(row.id):
             outcomes.job_stored(self, job, row)
-            job.row, job.is_owed = row, True
+            job.row, job.is_accepted = row, True
             if job.first_write == inf:
                 job.first_write = world.time
 

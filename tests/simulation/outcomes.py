@@ -9,13 +9,14 @@ from tests.simulation import app
 
 
 def job_stored(oracle, job, row):
+    """Check a job's new row against its last one, and against what its body did."""
     world, before = oracle.world, job.row
     if row.generation != job.generation:
         world.saw("manual retry")
         is_next = row.generation == job.generation + 1 and before.state == "failed"
         world.require(is_next and row.generation <= job.retries, "a job was retried twice", job)
         job.finished = job.blocked = inf
-    elif job.victims and before and (before.state, row.state) == ("skipped", "failed"):
+    elif job.workers_killed and before and (before.state, row.state) == ("skipped", "failed"):
         # The rest of its chain cannot be read, and only a failed job keeps its payload.
         is_link = any(job.call in chain.links[:-1] for chain in oracle.chains)
         world.require(is_link, "a job has two outcomes", job)
@@ -40,6 +41,7 @@ def job_stored(oracle, job, row):
 
 
 def batch_stored(oracle, row):
+    """Check a batch's new row against its members."""
     world, batch = oracle.world, oracle.batches[row.name]
     world.require(batch.allowed(), "a batch was made before it was due", batch.name)
     world.require(not batch.row or batch.row.id == row.id, "a batch was made twice", batch.name)
@@ -85,14 +87,14 @@ def _failure(oracle, job, row):
         waits_long = job.call.kind == "patient" or bool(last and last.raised is Release)
         waits_long |= oracle.world.time > job.began + LIMITS.longest_wait - DAY
         return job.call.queue.endswith(".fifo") and waits_long and "as FIFO cannot wait"
-    cause = "of its payload" if job.victims else "out of tries"
-    return len(job.current_attempts()) + job.harms >= app.TRIES and cause
+    cause = "of its payload" if job.workers_killed else "out of tries"
+    return len(job.current_attempts()) + job.faults_met >= app.TRIES and cause
 
 
 def _skip(oracle, job, row):
     if (last := _last(job)) and last.raised is Skip:
         return "by its own choice"
-    if "debounce" in row.fault.message:  # The audit sees that a later call took its place.
+    if "debounce" in row.fault.message:  # The audit sees that a later call replaced it.
         return job.call.kind.startswith("debounced") and not row.generation and "debounced"
     holder = oracle.jobs.get(row.fault.message.rpartition(": ")[2].removesuffix("."))
     if row.generation or holder is None or holder not in oracle.like(job):

@@ -1,4 +1,4 @@
-"""A process: one engine, which gives way to the others whenever it waits."""
+"""A process: one engine, which yields to the others whenever it waits."""
 
 from contextlib import contextmanager, suppress
 from contextvars import Context
@@ -20,12 +20,14 @@ STALLS = (3, 15, 45, 55, 55, 100)
 
 @dataclass(eq=False)
 class Invocation:
+    """One invocation of a function, and the faults that it met."""
+
     began: float
     deadline: float
     jobs: list = field(default_factory=list)
-    """Those that it has sent or been given."""
-    harmed: bool = False
-    """It met a fault of its own. A duplicate, or another's fault, is no harm."""
+    """The jobs that it has sent or received."""
+    met_fault: bool = False
+    """A fault struck this invocation. Duplicates and other processes' faults do not count."""
     died: bool = False
     troubled_until: float = 0
     """When the last fault of its calls was over."""
@@ -37,10 +39,13 @@ class Invocation:
 
     @property
     def is_untroubled(self):
-        return not (self.harmed or self.errors or any(job.harms for job in self.jobs))
+        """Whether neither it nor any of its jobs met a fault or an error."""
+        return not (self.met_fault or self.errors or any(job.faults_met for job in self.jobs))
 
 
 class Process:
+    """A greenlet with its own engine. It is also that engine's clock."""
+
     def __init__(self, run, role):
         self.run, self.world, self.role = run, run.world, role
         self.name = f"{role} {len(run.processes) + 1}"
@@ -51,19 +56,19 @@ class Process:
         self.version = run.version
         self.backend = backend_of(self)
         self.engine = Engine(self.version.registry, self.backend)
-        # The real alarm uses signals, which belong to the whole interpreter.
+        # The real timeouts use signals, which belong to the whole interpreter.
         self._timeouts = timeouts = self.engine._timeouts
         timeouts.limit, timeouts.hard_kill = self._limit, self._hard_kill
         self._context = Context()
         self._greenlet = None
-        self._alarm_at = self._ends_at = inf
+        self._timeout_at = self._ends_at = inf
         self._fired = 0
         run.processes.append(self)
         if self.skew:
             self.world.saw("clock skew")
 
     def invoke(self, action, then=None, *, limit=inf, delivery=None):
-        """Start `action(budget)`. However it ends, `then` gets the invocation."""
+        """Start `action(deadline)`. However it ends, `then` gets the invocation."""
 
         def main():
             try:
@@ -82,6 +87,7 @@ class Process:
         self.world.after(0, self._resume)
 
     def now(self):
+        """The time by this process's clock."""
         return self.world.time + self.skew
 
     def synchronize(self):
@@ -92,12 +98,13 @@ class Process:
         return self.call("queues", "queues.time", self.world.bounds)
 
     def sleep(self, seconds):
+        """Let the others run. A timeout or the time limit can interrupt the wait."""
         world = self.world
         if self.dead:  # Unwinding runs `finally` blocks, which a killed process never would.
             raise Killed
         # Time moves on however short the sleep, or a wait for a moment could round to nothing.
-        wake = min(world.time + seconds + 1e-6, self._alarm_at, self._ends_at)
-        if world.violation or (world.agenda and world.agenda[0][0] <= wake):
+        wake = min(world.time + seconds + 1e-6, self._timeout_at, self._ends_at)
+        if world.violation or (world.events and world.events[0][0] <= wake):
             world.at(wake, self._resume)
             getcurrent().parent.switch()
         else:
@@ -105,20 +112,20 @@ class Process:
         if wake >= self._ends_at:
             world.saw("killed at its time limit")
             self.die("is killed at its time limit")
-        if wake >= self._alarm_at:
-            self._fired, self._alarm_at = self._fired + 1, self._alarm_at + 1
+        if wake >= self._timeout_at:
+            self._fired, self._timeout_at = self._fired + 1, self._timeout_at + 1
             self._timeouts.request_replacement("A timeout interrupted the app's code.")
             raise JobTimeout
 
     def call(self, service, what, action, *, writes=False):
-        """One request to AWS, with whatever befalls it."""
+        """Make one request to AWS, which may meet a fault."""
         world, faults = self.world, self.run.faults
         self.sleep(faults.latency())
         world.require(faults.calls < MOST_CALLS, "the work never ends")
-        if faults.strikes("ambush", 0.15 if writes else 0.03):
-            self.run.ambush(self)
+        if faults.strikes("contention", 0.15 if writes else 0.03):
+            self.run.compete_with(self)
             seconds = faults.slowest * world.pick(3, 8, 15)
-            self.invocation.harmed |= faults.slowest > 0.1
+            self.invocation.met_fault |= faults.slowest > 0.1
             self.invocation.troubled_until = world.time + seconds
             self.sleep(seconds)
         fault = faults.of_call(writes=writes)
@@ -128,37 +135,40 @@ class Process:
             fault = "throttling"
         if fault is None:
             return self._perform(what, action)
-        self.invocation.harmed = True
+        self.invocation.met_fault = True
         self.note(f"FAULT {fault}: {what}")
         self.invocation.troubled_until = inf
         try:
-            return self._suffer(fault, what, action)
+            return self._inject(fault, what, action)
         finally:
             self.invocation.troubled_until = max(world.time, self.run.down_until[service])
 
     def stall(self, seconds):
-        """Stand still between two calls, while SQS may give the message to another worker."""
+        """Pause between two calls, while SQS may give the message to another worker."""
         self.note(f"FAULT stalls for {seconds} s")
         if self.invocation.delivery and self.world.chance(0.5):
             self.run.queues.redeliver(self.invocation.delivery)
-        self.invocation.harmed, self.invocation.troubled_until = True, self.world.time + seconds
+        self.invocation.met_fault, self.invocation.troubled_until = True, self.world.time + seconds
         self.sleep(seconds)
 
     def die(self, how):
+        """End the process at once."""
         self.note(how)
-        self.dead = self.invocation.harmed = self.invocation.died = True
+        self.dead = self.invocation.met_fault = self.invocation.died = True
         raise Killed
 
     def note(self, text):
+        """Add a line to the trace."""
         self.world.note(self.name, text)
 
     def end(self):
+        """Unwind the process, if it is still waiting when its run ends."""
         if self._greenlet:
             self.dead = True
             with suppress(Killed):
                 self._greenlet.throw(Killed)
 
-    def _suffer(self, fault, what, action):
+    def _inject(self, fault, what, action):
         world = self.world
         if fault == "stall before":
             self.sleep(world.pick(*STALLS))
@@ -173,7 +183,7 @@ class Process:
         if fault == "stall after":
             self.sleep(world.pick(*STALLS))
         if fault == "repeated request":  # The SDK heard no answer, and asks again.
-            self.run.ambush(self)
+            self.run.compete_with(self)
             self.sleep(world.pick(0.1, 3, 10))
             result = self._perform(what, action)
         return result
@@ -191,12 +201,12 @@ class Process:
         self._greenlet.switch()
 
     def _limit(self, seconds, action, before_interrupt=None):
-        outer, fired = self._alarm_at, self._fired
-        self._alarm_at = self.world.time + max(seconds, 1e-4)
+        outer, fired = self._timeout_at, self._fired
+        self._timeout_at = self.world.time + max(seconds, 1e-4)
         try:
             result = action()
         finally:
-            self._alarm_at = outer
+            self._timeout_at = outer
         if self._fired > fired:
             raise JobTimeout
         return result

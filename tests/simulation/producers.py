@@ -12,28 +12,33 @@ from tests.simulation.workload import Workload
 
 
 class Producers:
+    """Sends a run's work, each piece from a producer process."""
+
     def __init__(self, run):
         self.run, self.world, self.oracle = run, run.world, run.oracle
         self.workload = Workload(run)
         self.returned = set()
         """The tags of calls that their producers were told had been sent."""
-        self.whole = []
-        self._lines = {}
+        self.workflows = []
+        self._fifo_groups = {}
 
     def plan(self):
+        """Choose what to send in this run, and when."""
         world, pick = self.world, self.world.pick
         singles = (self._single, self._single, self._single, self._bulk, self._raw, self._item)
-        oddities = (self._parent, self._untracked, self._clash, self._reuse, self._nonsense)
+        unusual = (self._parent, self._untracked, self._clash, self._reuse, self._unreadable)
         acts = [pick(*singles) for _ in range(pick(0, 1, 2, 3, 4))]
         if not acts or world.chance(0.15):
             acts.append(pick(self._chain, self._batch, self._batch))
         if world.chance(0.15):
-            acts.append(pick(*oddities))
+            acts.append(pick(*unusual))
         if world.chance(0.04):
             acts.append(self._bursts)
         if world.chance(0.06):
-            acts.append(self._rush)
-            if world.chance(0.4):  # A lost wake-up is easiest to tell from a slow one in calm.
+            acts.append(self._exceed_limit)
+            if world.chance(
+                0.4
+            ):  # A lost wake-up is easiest to tell from a slow one without faults.
                 self.run.faults.left = 0
         if not self.oracle.slots.schedules and not self.run.faults.send_time and world.chance(0.12):
             self.run.operator.schedule = self.workload.schedule().tag
@@ -46,12 +51,13 @@ class Producers:
         self._dispatch([call], lambda calls: calls[0].dispatch(), "dispatch")
 
     def send_workflow(self, workflow, context):
+        """Dispatch a chain or a batch. If it has an id, perhaps dispatch it again."""
         options = {"id": f"workflow-{context['request']}"} if self.world.chance(0.4) else {}
         first_version = self.run.version
 
         def send():
             workflow.id = workflow.bind(**options).dispatch()
-            self.whole.append(workflow)
+            self.workflows.append(workflow)
             self.run.operator.notice_dispatch(workflow)
 
         def resend():
@@ -77,8 +83,8 @@ class Producers:
         for moment in (0, 20, HOUR + 5, HOUR + 6):
             self.world.after(moment, partial(self._single, context, "hourly"))
 
-    def _rush(self, context):
-        """Send more jobs than their limit admits, so that a line forms."""
+    def _exceed_limit(self, context):
+        """Send more jobs than their limit admits, so that a waitlist forms."""
         kind = self.world.pick("exclusive", "paired", "paired", "rated", "throttled", "guarded")
         if self.world.chance(0.3):
             holder = self.workload.call(context, kind)
@@ -110,30 +116,32 @@ class Producers:
         fields = {"job": call.kind, "args": call.arguments()}
         if call.delay:
             fields["at"] = rfc3339(self.world.time + call.delay)
-        self._join_line([call])
+        self._note_fifo_order([call])
         message_id = self._put(call, call.tag if call.kind == "consumer" else wire.dumps(fields))
         self._sent(self.oracle.expect(message_id, call))
         self.world.saw("plain JSON")
 
     def _untracked(self, context):
-        call = self._loose(context, "untracked")
-        self._send_loose(call)
+        call = self._unfollowed(context, "untracked")
+        self._send_unfollowed(call)
 
     def _clash(self, context):
-        for call in (self._loose(context), self._loose(context)):
-            self.world.after(self.world.pick(0, 0, 3), partial(self._send_loose, call, id="shared"))
+        for call in (self._unfollowed(context), self._unfollowed(context)):
+            self.world.after(
+                self.world.pick(0, 0, 3), partial(self._send_unfollowed, call, id="shared")
+            )
         self.world.saw("one id for two calls")
 
     def _reuse(self, context):
-        call = self._loose(context)
+        call = self._unfollowed(context)
         call.script = ["fail"]
-        send = partial(self._send_loose, call, id="reused")
+        send = partial(self._send_unfollowed, call, id="reused")
         send()
         self.world.after(17 * DAY, send)
         self.world.saw("id used again")
 
-    def _nonsense(self, context):
-        call = self._loose(context)
+    def _unreadable(self, context):
+        call = self._unfollowed(context)
         call.padding = ""
         self._put(call, self.world.pick(call.tag, wire.dumps({"job": call.tag})))
         self.returned.add(call.tag)
@@ -147,17 +155,17 @@ class Producers:
 
     def _dispatch(self, calls, send, feature, *, is_direct=True):
         jobs = [self.oracle.expect(f"id-{call.tag[1:-1]}", call) for call in calls]
-        self._join_line(calls)
+        self._note_fifo_order(calls)
 
         def dispatch():
             send([job.call.bind().using(id=job.id) for job in jobs])
             self.world.saw(feature)
             for job in jobs:
-                job.is_owed = True
+                job.is_accepted = True
                 if is_direct and job.returned == inf:
                     self._sent(job)
                     job.sent_cleanly = job.invocations[:1] == [self.run.current.invocation]
-                    job.sent_cleanly &= not job.harms
+                    job.sent_cleanly &= not job.faults_met
 
         def again(invocation):
             if self.world.chance(0.05 if invocation.completed else 0.6):
@@ -168,19 +176,19 @@ class Producers:
         produce(again)
 
     def _produce(self, send, context, then=None):
-        def produce(process, budget):
+        def produce(process, deadline):
             with stoker.context(**context):
                 send()
 
         self.run.platform.invoke("producer", produce, then)
 
-    def _loose(self, context, kind="plain"):
+    def _unfollowed(self, context, kind="plain"):
         call = self.workload.call(context, kind, may_wait=False)
-        call.queue, call.group, call.is_loose = "other", None, True
+        call.queue, call.group, call.is_unfollowed = "other", None, True
         call.script = [step for step in call.script if step != "skip"]
         return call
 
-    def _send_loose(self, call, **options):
+    def _send_unfollowed(self, call, **options):
         def send():
             call.bind().using(**options).dispatch()
             self.returned.add(call.tag)
@@ -192,12 +200,12 @@ class Producers:
         queue = self.run.version.mail if call.queue == "mail" else call.queue
         return self.run.queues.add(queue, Outgoing(body=body, group=call.group))
 
-    def _join_line(self, calls):
+    def _note_fifo_order(self, calls):
         for position, call in enumerate(calls):
-            line = (call.queue, call.group)
-            earlier = [other for other in calls[:position] if (other.queue, other.group) == line]
-            call.behind = [*self._lines.get(line, ()), *earlier] if call.group else []
+            group = (call.queue, call.group)
+            earlier = [other for other in calls[:position] if (other.queue, other.group) == group]
+            call.behind = [*self._fifo_groups.get(group, ()), *earlier] if call.group else []
 
     def _sent(self, job):
-        job.is_owed, job.returned = True, self.world.time
-        self._lines.setdefault((job.call.queue, job.call.group), []).append(job.call)
+        job.is_accepted, job.returned = True, self.world.time
+        self._fifo_groups.setdefault((job.call.queue, job.call.group), []).append(job.call)

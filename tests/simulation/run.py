@@ -20,6 +20,8 @@ from tests.simulation.world import World
 
 
 class Run:
+    """The services, processes and checks of one seed."""
+
     def __init__(self, seed, *, tracing=False):
         self.seed, self.version, self.hub = seed, FIRST, getcurrent()
         self.world = World(seed, tracing=tracing)
@@ -36,6 +38,7 @@ class Run:
         self.producers = Producers(self)
 
     def play(self):
+        """Run until nothing is left to do or a check fails, and then audit the result."""
         world, Active.run = self.world, self
         if self.scenario:
             self.scenario.plan(self)
@@ -64,11 +67,11 @@ class Run:
             self.world.saw("deploy")
             self.version = SECOND
 
-    def ambush(self, process):
-        """Have others go for the very job that a process is in the middle of."""
+    def compete_with(self, process):
+        """Have other processes compete for the job that this one is working on."""
         world, invocation = self.world, process.invocation
         job = invocation.jobs[-1] if invocation.jobs else None
-        process.note("is held up")
+        process.note("is delayed while others compete for its job")
         if invocation.delivery and world.chance(0.5):
             self.queues.redeliver(invocation.delivery)
         if world.chance(0.5):
@@ -76,8 +79,8 @@ class Run:
         if job and self.operator.cancels and world.chance(0.3):
             self.operator.cancel(job)
 
-    def story(self):
-        """The trace, with each job under its tag and each other long id cut short."""
+    def format_trace(self):
+        """The trace, with each job's tag in place of its id, and other long ids shortened."""
         lines = [f"Seed {self.seed}, with: {', '.join(self.faults.kinds) or 'no faults'}"]
         lines += [f"  Scenario: {self.scenario.plan.__doc__}"] if self.scenario else []
         lines += [

@@ -1,4 +1,4 @@
-"""The memory adapters, made as unruly as AWS."""
+"""The table and the queues in memory, with the faults that AWS can have."""
 
 from collections import deque
 from copy import copy
@@ -24,6 +24,7 @@ class Table(MemoryTable):
         self._unlisted = deque()
 
     def put(self, record, replacing):
+        """Write an item, and show it to the oracle."""
         if not super().put(record, replacing):
             self._run.world.note("", "  refused")
             return False
@@ -32,11 +33,13 @@ class Table(MemoryTable):
         return True
 
     def delete(self, key, version):
+        """Delete an item. The index learns of it later."""
         if gone := super().delete(key, version):
             self._unlisted.append((self._run.world.time, key, None))
         return gone
 
     def places(self, shelf, **bounds):
+        """Query one shard of the lagging index."""
         self._update_index()
         places = self._listed.places(shelf, **bounds)
         if self._unlisted and places != super().places(shelf, **bounds):
@@ -44,6 +47,7 @@ class Table(MemoryTable):
         return places
 
     def shelves(self, **bounds):
+        """Scan the lagging index for its shards."""
         self._update_index()
         return self._listed.shelves(**bounds)
 
@@ -57,7 +61,7 @@ class Table(MemoryTable):
                 self._listed.put(record, None)
 
     def expire(self, share):
-        """DynamoDB deletes expired rows when it gets round to them."""
+        """Delete a share of the expired rows, since DynamoDB deletes them at its own pace."""
         world = self._run.world
         for record in list(self.records.values()):
             if record.expires and record.expires < world.time and world.chance(share):
@@ -65,6 +69,8 @@ class Table(MemoryTable):
 
 
 class Queues(MemoryQueues):
+    """Queues that delay, duplicate and dead-letter messages."""
+
     def __init__(self, run):
         super().__init__(run.world, QUEUES)
         self._run, self._world, self._faults = run, run.world, run.faults
@@ -74,6 +80,7 @@ class Queues(MemoryQueues):
         """The ids of messages whose expiry would be the engine's own doing, or harmless."""
 
     def add(self, queue, entry):
+        """Enqueue a message, which may be delivered late."""
         message_id = super().add(queue, entry)
         if message := self.queues[queue].messages.get(message_id):
             self._generations[message_id] = self._run.oracle.accepted(job_id_of(message))
@@ -85,7 +92,7 @@ class Queues(MemoryQueues):
         return message_id
 
     def receive(self, queue, **options):
-        """No worker can save a message that it never gets, so SQS spares those here."""
+        """Receive messages. One that no worker could have saved is not allowed to expire."""
         oldest = self._world.time + options["wait"] - RETENTION + 1
         for message in self.queues[queue].messages.values():
             if message.sent < oldest and message.id not in self.may_expire:
@@ -95,10 +102,12 @@ class Queues(MemoryQueues):
         return deliveries
 
     def hide(self, delivery, seconds):
+        """Hide a message, and plan a poll for its return."""
         super().hide(delivery, seconds)
         self._run.platform.poll_soon()
 
     def delete(self, delivery):
+        """Delete a message, which may still be delivered again."""
         queue, world = delivery.queue, self._world
         if (message := self._held(delivery)) is None:
             return
@@ -107,11 +116,14 @@ class Queues(MemoryQueues):
             self._deleted.append((queue, message))
         odds = 0.9 if queue in DEAD_QUEUES else 0.3  # Dead letters are few.
         if not is_fifo(queue) and self._faults.strikes("duplicate after deletion", odds):
-            ghost = copy(message)
-            world.after(world.pick(0, 5, 30, 100, 13 * DAY), lambda: self._haunt(queue, ghost))
+            duplicate = copy(message)
+            world.after(
+                world.pick(0, 5, 30, 100, 13 * DAY), lambda: self._deliver_again(queue, duplicate)
+            )
         self._run.platform.poll_soon()
 
     def dead_letter(self, queue, message):
+        """Move a message to its dead-letter queue."""
         self._world.note("SQS", f"FAULT {message.id} is a dead letter")
         self._run.oracle.dead_lettered(job_id_of(message), self._generations[message.id])
         if message.id in self.queues["dead"].messages:
@@ -120,11 +132,13 @@ class Queues(MemoryQueues):
             super().dead_letter(queue, message)
 
     def show_in(self, queue, message, seconds):
+        """Make a message visible after this long, if it is still in its queue."""
         if self.queues[queue].messages.get(message.id) is message:
             self.queues[queue].show_at(message, self._world.time + seconds)
             self._run.platform.poll_soon()
 
     def redeliver(self, delivery):
+        """Deliver a message again while a worker still has it."""
         if message := self.queues[delivery.queue].messages.get(delivery.message_id):
             self.show_in(delivery.queue, message, 0)
 
@@ -133,15 +147,15 @@ class Queues(MemoryQueues):
         for queue, message in self._deleted[-4:]:
             is_gone = message.id not in self.queues[queue].messages
             if is_gone and self._faults.strikes("duplicate after deletion", 0.9):
-                self._haunt(queue, copy(message))
+                self._deliver_again(queue, copy(message))
 
-    def _haunt(self, queue, message):
+    def _deliver_again(self, queue, message):
         self._world.note("SQS", f"FAULT {message.id} is back after its deletion")
         message.visible = self._world.time
         self.may_expire.add(message.id)
         self.queues[queue].add(message)
         self._run.platform.poll_soon()
-        if self._world.chance(0.5):  # Nothing says that it will come yet again.
+        if self._world.chance(0.5):  # SQS does not promise to deliver it once more.
             self._world.after(self._world.pick(0.1, 5), lambda: self._vanish(queue, message))
 
     def _vanish(self, queue, message):
@@ -160,6 +174,7 @@ class Queues(MemoryQueues):
 
 
 def job_id_of(message):
+    """The id of the job that a message carries or wakes."""
     body = message.entry.body
     fields = msgspec.json.decode(body) if body.startswith("{") else {}
     return fields.get("wakes") or fields.get("id") or message.id

@@ -10,6 +10,7 @@ from tests.simulation import app
 
 
 def check(oracle, job, attempt):
+    """Apply every rule to an attempt that is starting."""
     for rule in RULES:
         if broken := rule(oracle, job, attempt):
             oracle.world.require(False, broken, job)
@@ -39,7 +40,7 @@ def _not_early(oracle, job, attempt):
         wait = backoff[min(last.number, len(backoff)) - 1]
         if last.raised is Release:  # If that was not recorded, it counts as a crash.
             asked = app.RELEASES[last.step]
-            wait = min(asked, wait) if last.invocation.harmed else asked
+            wait = min(asked, wait) if last.invocation.met_fault else asked
         due = last.ended + wait
     return "a job ran early" if attempt.began < due - oracle.tolerance else None
 
@@ -50,7 +51,7 @@ def _tries_add_up(oracle, job, attempt):
         return "a job ran with no try left"
     if earlier and attempt.number <= earlier[-1].number:
         return "an attempt spent no try"
-    if attempt.number > 1 + len(earlier) + job.harms:
+    if attempt.number > 1 + len(earlier) + job.faults_met:
         return "waiting spent a try"
     return None
 
@@ -69,16 +70,16 @@ def _in_order(oracle, job, attempt):
         return None
     for earlier in (other for call in job.call.behind for other in call.jobs):
         oracle.world.saw("FIFO order")
-        has_left_the_line = earlier.dead_generation >= 0 or earlier.generation
-        if not has_left_the_line and (earlier.is_running or not earlier.outcomes):
+        has_left_the_group = earlier.dead_generation >= 0 or earlier.generation
+        if not has_left_the_group and (earlier.is_running or not earlier.outcomes):
             return f"FIFO order was broken, ahead of {earlier}"
     return None
 
 
 def _within_limits(oracle, job, attempt):
     kind, jobs = job.call.kind, oracle.jobs.values()
-    for kinds, places in app.PLACES.items():
-        if kind in kinds and sum(j.is_running for j in jobs if j.call.kind in kinds) >= places:
+    for kinds, most in app.CONCURRENCY.items():
+        if kind in kinds and sum(j.is_running for j in jobs if j.call.kind in kinds) >= most:
             return "a concurrency limit was exceeded"
     for kinds, period in app.PERIODS.items():
         if kind not in kinds:
@@ -92,7 +93,7 @@ def _within_limits(oracle, job, attempt):
 
 
 def _not_beside_an_idle_limit(oracle, job, attempt):
-    """A waiter starts soon after a place opens. After a fault, a tick may have to wake it."""
+    """A waiter starts soon after a permit is free. After a fault, a tick may have to wake it."""
     run, faults = oracle.run, oracle.run.faults
     if job.blocked == inf or oracle.world.counts["old message"]:
         return None

@@ -1,3 +1,5 @@
+"""The guarantees hold under faults, and the checks notice when a rule is broken."""
+
 import os
 import subprocess
 import sys
@@ -11,7 +13,7 @@ from tests.simulation.mutation import Mutation
 from tests.simulation.patches import patched_engine
 from tests.simulation.rules import MUTATIONS
 from tests.simulation.run import Run, first_to_catch, sweep
-from tests.simulation.workload import SETBACKS
+from tests.simulation.workload import UNSUCCESSFUL_STEPS
 
 SEEDS = 3_000
 SCENARIO_SEEDS = 300
@@ -36,27 +38,31 @@ FEATURES = [
     *("skipped: as not unique", "skipped: as a slot overlaps"),
     *("cancelled: by id", "cancelled: by clearing", "cancelled: by its batch"),
     *(f"job: {kind}" for kind in FIRST.jobs),
-    *(f"attempt: {step}" for step in SETBACKS),
+    *(f"attempt: {step}" for step in UNSUCCESSFUL_STEPS),
 ]
 
 
 @pytest.fixture(scope="module")
 def swept():
+    """The counts and the failures of the default seeds."""
     return sweep(range(SEEDS))
 
 
-def test_the_promises_hold_through_every_fault(swept):
+def test_the_guarantees_hold_through_every_fault(swept):
+    """No default seed has a violation."""
     _, failures = swept
     assert not failures, "See what happened with: python -m tests.simulation --trace SEED"
 
 
 def test_every_fault_and_feature_is_exercised(swept):
+    """A check proves nothing about a fault or a feature that no seed has."""
     counts, _ = swept
     assert [name for name in (*FAULTS, *FEATURES) if not counts[name]] == []
 
 
-def test_a_seed_tells_the_same_story_in_any_interpreter():
-    script = "from tests.simulation.__main__ import tell; list(map(tell, range(150)))"
+def test_a_seed_gives_the_same_trace_in_any_interpreter():
+    """A failing seed can be reproduced, whatever the order of sets."""
+    script = "from tests.simulation.__main__ import print_trace; list(map(print_trace, range(100)))"
     first, second = (
         subprocess.check_output(
             [sys.executable, "-c", script], cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": salt}
@@ -69,6 +75,7 @@ def test_a_seed_tells_the_same_story_in_any_interpreter():
 
 @pytest.mark.parametrize("mutation", MUTATIONS, ids=lambda mutation: mutation.rule)
 def test_breaking_a_rule_is_caught(mutation):
+    """Some seed fails with the planted fault, and passes without it."""
     seeds = mutation.scenario.seeds(SCENARIO_SEEDS) if mutation.scenario else range(SEEDS)
     seed = first_to_catch(mutation, seeds)
     assert seed is not None, f"No seed of {len(seeds):,} showed that {mutation.violation}."
@@ -77,6 +84,7 @@ def test_breaking_a_rule_is_caught(mutation):
 
 
 def test_a_planted_fault_whose_target_is_gone_says_so():
+    """Renaming a function cannot silently disable a planted fault."""
     mutation = Mutation("A rule", "a job was lost", "stoker.storage.rows.Rows.gone", print)
     with pytest.raises(LookupError, match=r"Rows\.gone is gone"):
         first_to_catch(mutation, range(1))

@@ -1,4 +1,4 @@
-"""Making up a run's calls, workflows and schedules."""
+"""Generates a run's calls, workflows and schedules."""
 
 from functools import partial
 from itertools import pairwise
@@ -8,22 +8,22 @@ from tests.simulation.app import OPTIONS
 from tests.simulation.model import GOES_ON, POISON, Batch, Call, Chain
 
 KINDS = [kind for kind in (*OPTIONS, "consumer") if kind != "untracked"]
-SETBACKS = (
+UNSUCCESSFUL_STEPS = (
     *("raise", "raise", "raise", "fail", "fail", "release", "release for long"),
     *("skip", "crash", "hang", "ignore the timeout"),
 )
 MOST_CALLS = 9
-CROWD = 16
+MANY = 16
 
 
 class Workload:
-    """A run keeps to a few kinds of job, so that they meet on their keys and limits."""
+    """A run uses only a few kinds of job, so that they compete for keys and limits."""
 
     def __init__(self, run):
         self.world, self.oracle = run.world, run.oracle
         pick = run.world.pick
         self.kinds = [pick(*KINDS) for _ in range(pick(1, 1, 2, 3))]
-        self._setbacks = pick(0.1, 0.3, 0.6)
+        self._failure_rate = pick(0.1, 0.3, 0.6)
         self._fifo = pick(0, 0, 0.3, 1)
         self._large = pick(0, 0, 0.5)
         self._delays = pick(0, 0, 0.5)
@@ -31,6 +31,7 @@ class Workload:
         self._queue = "mail" if run.operator.deploys else "default"
 
     def call(self, context, kind=None, *, batch=None, may_wait=True):
+        """A random call, with a script for its attempts."""
         world, kind = self.world, kind or self.world.pick(*self.kinds)
         tag = f"<{len(self.oracle.calls) + 1}>"
         call = Call(tag, kind, self._queue, self._script(), world.pick(0.01, 0.01, 2, 8, 18))
@@ -54,7 +55,7 @@ class Workload:
         return call
 
     def maybe_poison(self, call):
-        """Only for a call that travels in no other call's message."""
+        """Perhaps give a call a deadly payload. It must not be inside another call's message."""
         if call.kind != "consumer" and self.world.chance(self._poison):
             call.padding = POISON
         return call
@@ -63,7 +64,7 @@ class Workload:
         """A batch whose one member adds more members than a brief function can send."""
         batch = self._empty_batch(context, None)
         batch.members.append(adder := self.call(context, "plain", batch=batch))
-        adder.additions = [self.trivial(context, batch=batch) for _ in range(CROWD)]
+        adder.additions = [self.trivial(context, batch=batch) for _ in range(MANY)]
         for added in adder.additions:
             added.allowed = lambda: "succeeded" in adder.outcomes()
         return batch
@@ -72,16 +73,18 @@ class Workload:
         """A schedule that will have more slots to catch up than a brief function can send."""
         call = self.trivial({})
         call.queue = "default"
-        self.oracle.slots.add(call, every=60, lasting=60 * (CROWD + 4), missed="all", overlap=True)
-        return 60 * (CROWD + 3)
+        self.oracle.slots.add(call, every=60, lasting=60 * (MANY + 4), missed="all", overlap=True)
+        return 60 * (MANY + 3)
 
     def parent(self, context):
+        """A call whose job dispatches another."""
         call = self.call(context, "plain")
         call.child = self.call(context)
         call.child.allowed = lambda: sum(len(job.attempts) for job in call.jobs)
         return call
 
     def chain(self, context, depth=0, batch=None):
+        """A random chain, which may contain batches."""
         world = self.world
         links = [
             self.batch(context, depth + 1, batch)
@@ -102,6 +105,7 @@ class Workload:
         return chain
 
     def batch(self, context, depth=0, outer=None):
+        """A random batch, which may contain chains and batches."""
         world, batch = self.world, self._empty_batch(context, outer)
         for _ in range(
             world.pick(0, 1, 2, 2, 2, 3, 3, 3, 3, 5) if depth == 0 else world.pick(1, 2)
@@ -128,6 +132,7 @@ class Workload:
         return batch
 
     def schedule(self):
+        """Add a random schedule, and return its call."""
         world = self.world
         call = self.call({}, world.pick("plain", "hooked", "exclusive"), may_wait=False)
         call.key, call.queue = call.tag, call.queue.replace("mail", "default")
@@ -158,11 +163,11 @@ class Workload:
 
     def _script(self):
         world = self.world
-        if not world.chance(self._setbacks):
+        if not world.chance(self._failure_rate):
             return []
         if world.chance(0.3):
-            return [world.pick(*SETBACKS)] * 4
-        return [world.pick(*SETBACKS) for _ in range(world.pick(1, 1, 2))]
+            return [world.pick(*UNSUCCESSFUL_STEPS)] * 4
+        return [world.pick(*UNSUCCESSFUL_STEPS) for _ in range(world.pick(1, 1, 2))]
 
 
 def _goes_on(link):

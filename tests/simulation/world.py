@@ -1,4 +1,4 @@
-"""True time, the agenda of what happens next, and the one source of chance."""
+"""The true time, the queue of future events, and the only source of randomness."""
 
 from collections import Counter
 from heapq import heappop, heappush
@@ -9,16 +9,19 @@ START = 1_893_456_000  # 2030
 
 
 class World:
+    """A discrete-event loop, which also keeps the trace and the first violation."""
+
     def __init__(self, seed, *, tracing):
         self.random = Random(seed)
         self.time = self.began = START + self.random.uniform(0, 60)
-        self.agenda = []
+        self.events = []
         self.counts = Counter()
         self.trace = [] if tracing else None
         self.violation = None
         self._order = count()
 
     def now(self):
+        """The true time."""
         return self.time
 
     def sleep(self, seconds):
@@ -32,27 +35,34 @@ class World:
         return self.time, self.time
 
     def at(self, moment, action):
-        heappush(self.agenda, (max(moment, self.time), next(self._order), action))
+        """Plan an action for a moment."""
+        heappush(self.events, (max(moment, self.time), next(self._order), action))
 
     def after(self, seconds, action):
+        """Plan an action for this long from now."""
         self.at(self.time + seconds, action)
 
     def run(self):
-        while self.agenda and not self.violation:
-            self.time, _, action = heappop(self.agenda)
+        """Run the planned actions in order, until none is left or a check fails."""
+        while self.events and not self.violation:
+            self.time, _, action = heappop(self.events)
             action()
 
     def chance(self, probability):
+        """True with this probability."""
         return self.random.random() < probability
 
     def pick(self, *options):
+        """One of the options, at random."""
         return options[int(self.random.random() * len(options))]
 
     def note(self, who, text):
+        """Add a line to the trace, if there is one."""
         if self.trace is not None and not self.violation:
             self.trace.append((self.time - self.began, who, text))
 
     def saw(self, what):
+        """Count a use of a fault or a feature."""
         self.counts[what] += 1
 
     def require(self, condition, rule, subject=""):

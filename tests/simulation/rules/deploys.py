@@ -9,6 +9,7 @@ from tests.simulation.mutation import breaks, process
     "stoker.registry.Registry.home",
 )
 def keep_old_queue(real, registry, queue, job):
+    """Never reroute a job."""
     return queue
 
 
@@ -18,4 +19,5 @@ def keep_old_queue(real, registry, queue, job):
     "stoker.dispatch.held_queues.HeldQueues.names",
 )
 def list_only_current_queues(real, held):
+    """Look for held jobs only on the queues that the app still has."""
     return [queue for queue in real(held) if queue in process().engine.registry.queues]

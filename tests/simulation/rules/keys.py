@@ -9,12 +9,14 @@ from tests.simulation.rules.targets import TABLE_PUT
 
 @breaks_writes("A keyed job is written first, parked", "a job was lost")
 def create_unparked(before, row):
+    """Write a keyed job's first row as if its message had been sent."""
     is_keyed = before is None and row.job.startswith(("unique", "debounced"))
     return is_keyed and replace(row, parked=None)
 
 
 @breaks("A failed send undoes nothing", "a job was lost", "stoker.dispatch.parking.Parking.release")
 def drop_unsent_job(real, parking, parked):
+    """Delete the row of a job whose message could not be sent."""
     sent = real(parking, parked)
     if process().role == "producer" and process().invocation.errors:
         for seen in parked:
@@ -27,9 +29,10 @@ def drop_unsent_job(real, parking, parked):
     "two jobs with one unique key",
     "stoker.features.unique.keys.Keys.free",
 )
-def free_any_key(real, keys, reading, row):
+def free_any_key(real, keys, decoded, row):
+    """Delete a key whichever job holds it."""
     for job in list(process().run.oracle.jobs.values()):
-        real(keys, reading, job.row or row)
+        real(keys, decoded, job.row or row)
 
 
 @breaks(
@@ -38,11 +41,13 @@ def free_any_key(real, keys, reading, row):
     "stoker.features.unique.keys.Keys.has_won",
 )
 def always_win(real, *args):
+    """Treat every debounced call as the last."""
     return True
 
 
 @breaks("A debounce key is kept after the run", "an old debounced call ran", TABLE_PUT)
 def expire_debounce_keys_early(real, table, record, replacing):
+    """Keep a debounce key for only five seconds."""
     if record.key.startswith("debounce:"):
         record = replace(record, expires=record.expires - LIMITS.retention + 5)
     return real(table, record, replacing)

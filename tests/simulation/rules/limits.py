@@ -14,8 +14,9 @@ WAITLISTS = "stoker.features.limits.waitlists.Waitlists"
 IDLE = "a job waited beside an idle limit"
 
 
-@breaks("A job frees only its own place in a limit", "a concurrency limit was exceeded", WRITE)
-def free_every_place(real, rows, seen, row, **options):
+@breaks("A job frees only its own permit", "a concurrency limit was exceeded", WRITE)
+def free_every_permit(real, rows, seen, row, **options):
+    """Release every holder's permit when one is released."""
     if isinstance(seen.row, LimitRow) and len(row.holders) < len(seen.row.holders):
         row = replace(row, holders=())
     return real(rows, seen, row, **options)
@@ -23,6 +24,7 @@ def free_every_place(real, rows, seen, row, **options):
 
 @breaks("Starts that share a tally count from the latest", "a rate limit was exceeded", WRITE)
 def keep_first_time(real, rows, seen, row, **options):
+    """Leave a tally's time as it was when a start is added."""
     if isinstance(seen.row, LimitRow) and seen.row.tallies and row.tallies:
         *earlier, last = row.tallies
         if last.count > 1:
@@ -32,17 +34,19 @@ def keep_first_time(real, rows, seen, row, **options):
 
 @breaks_writes("Waiting for a limit spends no try", "waiting spent a try")
 def count_wait_as_try(before, row):
+    """Spend a try on a job that was not admitted."""
     was_turned_away = before and before.lease and not row.lease and before.state == "waiting"
     return was_turned_away and not row.is_finished and replace(row, tries=row.tries + 1)
 
 
-@breaks("Whoever frees a place wakes the next job", IDLE, f"{WAITLISTS}.advance")
+@breaks("Whoever frees a permit wakes the next job", IDLE, f"{WAITLISTS}.advance")
 def wake_nobody(real, *args):
-    pass
+    """Leave the waitlist alone when a permit is released."""
 
 
 @breaks("A timer wakes the jobs that wait for a rate", IDLE, f"{WAITLISTS}.on_timer")
 def ignore_timers(real, waitlists, timer, delivery):
+    """Delete a timer message without acting on it."""
     return Reply.ACKNOWLEDGE
 
 
@@ -53,6 +57,7 @@ def ignore_timers(real, waitlists, timer, delivery):
     scenarios.dead_permit_holder,
 )
 def skip_waitlists(real, waitlists):
+    """Have ticks skip the waitlists while any job is on one."""
     rows = (job.row for job in process().run.oracle.jobs.values())
     return iter(()) if any(row and row.is_waitlisted for row in rows) else real(waitlists)
 
@@ -64,6 +69,7 @@ def skip_waitlists(real, waitlists):
     scenarios.rejected_wake_ups,
 )
 def wake_without_parking(real, rows, seen, row, **options):
+    """Store a woken job as if its wake-up had been sent."""
     if isinstance(seen.row, JobRow) and seen.row.is_waitlisted and row.is_woken:
         written = real(rows, seen, replace(row, parked=None), **options)
         return written and replace(written, row=row)
@@ -75,5 +81,6 @@ def wake_without_parking(real, rows, seen, row, **options):
     "a concurrency limit was exceeded",
     "stoker.features.limits.limiter.Limiter.acquire",
 )
-def trust_reservation(real, limiter, hold):
-    return Permits({}, was_woken=True) if hold.row.is_woken else real(limiter, hold)
+def trust_reservation(real, limiter, claimed):
+    """Admit a woken job without checking its limits."""
+    return Permits({}, was_woken=True) if claimed.row.is_woken else real(limiter, claimed)

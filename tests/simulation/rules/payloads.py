@@ -7,6 +7,7 @@ from tests.simulation.rules.targets import TABLE_PUT
 
 @breaks("A worker writes before it fetches a payload", "a payload killed with no try", TABLE_PUT)
 def lose_load_rows(real, table, record, replacing):
+    """Drop the row that says a payload is being opened."""
     return record.key.startswith("load:") or real(table, record, replacing)
 
 
@@ -16,6 +17,7 @@ def lose_load_rows(real, table, record, replacing):
     "stoker.execution.decoder.Decoder.open",
 )
 def open_dead_letters(real, decoder, delivery):
-    arrival = real(decoder, delivery)
-    is_unopened = isinstance(arrival, IncomingJob) and arrival.is_unopened
-    return decoder.load(arrival) if is_unopened and process().role == "scheduler" else arrival
+    """Have ticks download the payloads of dead letters."""
+    incoming = real(decoder, delivery)
+    is_unopened = isinstance(incoming, IncomingJob) and incoming.is_unopened
+    return decoder.load(incoming) if is_unopened and process().role == "scheduler" else incoming

@@ -10,6 +10,7 @@ from tests.simulation.mutation import breaks, process
     "stoker.model.schedule.Schedule.job_id",
 )
 def derive_id_from_tick(real, schedule, slot):
+    """Give a slot another id at each tick."""
     return f"{real(schedule, slot)}/{process().invocation.began}"
 
 
@@ -20,6 +21,7 @@ def derive_id_from_tick(real, schedule, slot):
     scenarios.rejected_slots,
 )
 def ignore_unsent_slots(real, *args, **options):
+    """Tell the scheduler that every slot was sent."""
     unsent = real(*args, **options)
     return [] if process().role == "scheduler" else unsent
 
@@ -31,5 +33,6 @@ def ignore_unsent_slots(real, *args, **options):
     scenarios.long_catch_up,
 )
 def take_every_slot(real, catch_up):
+    """Put all the late slots in one round."""
     while slots := list(real(catch_up)):
         yield from slots

@@ -1,6 +1,6 @@
 """The dotted names that several planted faults wrap."""
 
-ADMIT = "stoker.model.job.JobRow.phase"
+PHASE = "stoker.model.job.JobRow.phase"
 READ = "stoker.storage.rows.Rows.get"
 WRITE = "stoker.storage.rows.Rows.swap"
 FOLLOW = "stoker.features.workflows.workflows.Workflows.follow"
