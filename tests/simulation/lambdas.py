@@ -75,7 +75,7 @@ class Platform:
                 self._tick()
             if self.faults.strikes("doubled tick", 0.4):
                 world.after(world.pick(0, 0.1, 20), self._tick)
-        upcoming = min(world.events[0][0] if world.events else inf, self._next_maintenance())
+        upcoming = min(world.planned[0][0] if world.planned else inf, self._next_maintenance())
         if upcoming < inf:
             minute = (max(upcoming, world.time) // MINUTE + 1) * MINUTE
             world.at(minute + world.random.uniform(0, MINUTE), self.every_minute)

@@ -86,7 +86,7 @@ class Job:
         return sum(invocation.met_fault for invocation in self.invocations)
 
     def was_seen_before(self, moment):
-        """Whether a producer or a worker had by then dealt with it from start to end, without a fault."""
+        """Whether its first invocation had by then ended without a fault, and sent it."""
         first = self.invocations[:1]
         return any(one.ended < moment and not one.met_fault for one in first) and self.is_accepted
 

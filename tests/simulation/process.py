@@ -104,7 +104,7 @@ class Process:
             raise Killed
         # Time moves on however short the sleep, or a wait for a moment could round to nothing.
         wake = min(world.time + seconds + 1e-6, self._timeout_at, self._ends_at)
-        if world.violation or (world.events and world.events[0][0] <= wake):
+        if world.violation or (world.planned and world.planned[0][0] <= wake):
             world.at(wake, self._resume)
             getcurrent().parent.switch()
         else:

@@ -1,4 +1,4 @@
-"""The true time, the queue of future events, and the only source of randomness."""
+"""The true time, the queue of planned actions, and the only source of randomness."""
 
 from collections import Counter
 from heapq import heappop, heappush
@@ -14,7 +14,7 @@ class World:
     def __init__(self, seed, *, tracing):
         self.random = Random(seed)
         self.time = self.began = START + self.random.uniform(0, 60)
-        self.events = []
+        self.planned = []
         self.counts = Counter()
         self.trace = [] if tracing else None
         self.violation = None
@@ -36,7 +36,7 @@ class World:
 
     def at(self, moment, action):
         """Plan an action for a moment."""
-        heappush(self.events, (max(moment, self.time), next(self._order), action))
+        heappush(self.planned, (max(moment, self.time), next(self._order), action))
 
     def after(self, seconds, action):
         """Plan an action for this long from now."""
@@ -44,8 +44,8 @@ class World:
 
     def run(self):
         """Run the planned actions in order, until none is left or a check fails."""
-        while self.events and not self.violation:
-            self.time, _, action = heappop(self.events)
+        while self.planned and not self.violation:
+            self.time, _, action = heappop(self.planned)
             action()
 
     def chance(self, probability):
