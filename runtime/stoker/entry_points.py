@@ -1,6 +1,7 @@
 """The four entry points to the engine. Each lists what callers may do, and hides its parts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from stoker.admin.jobs import JobAdmin
 from stoker.admin.queues import QueueAdmin
@@ -14,6 +15,9 @@ from stoker.model.errors import Refused
 from stoker.model.job import JobRow
 from stoker.process.timeouts import Timeouts
 from stoker.scheduling import scheduler
+
+if TYPE_CHECKING:
+    from stoker.execution.pipeline import Pipeline
 
 
 class Dispatcher:
@@ -52,6 +56,13 @@ class Executor:
     def replacement(self) -> str | None:
         """Why this process must be replaced before it runs another job, if it must."""
         return self._timeouts.replacement
+
+    def pipeline(self, give_up: Callable[[], object] = bool, thorough: bool = False) -> "Pipeline":
+        """What a resident worker fetches and runs deliveries with. See `Backend.consumer`."""
+        from stoker.execution.pipeline import Pipeline
+
+        consumer = self._backend.consumer(self._backend, give_up, thorough)
+        return Pipeline(self._backend, self._parts, consumer)
 
     def acknowledge(self, delivery: Delivery) -> None:
         """Delete a delivery's message from its queue."""

@@ -19,7 +19,7 @@ from stoker.telemetry.log import line_for
 from stoker.testing.driver import START
 from tests.support.local import local_stack
 
-BACKENDS = ["memory", "aws"]
+BACKENDS = ["memory", "memory_without_limits", "aws"]
 QUEUES = ("default", "high", "orders.fifo")
 NO_LIMITS = Limits(retention=DAY)
 

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from stoker.admin.jobs import Filter
+from stoker.backends.aws.consumer import SqsConsumer
 from stoker.backends.aws.sharding import ShardedStore
 from stoker.backends.base import Backend
 from stoker.backends.memory import MemoryTelemetry, in_turn
@@ -35,6 +36,7 @@ def audit(run):
         clock=world,
         telemetry=MemoryTelemetry(world),
         metrics=None,
+        consumer=SqsConsumer,
         random=world.random,
         parallel=in_turn,
     )

@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from functools import partial
 
+from stoker.backends.aws.consumer import SqsConsumer
 from stoker.backends.aws.sharding import ShardedStore
 from stoker.backends.base import Backend
 from stoker.model.errors import StaleReceipt
@@ -113,6 +114,7 @@ def backend_of(process):
         clock=process,
         telemetry=Logs(process),
         metrics=None,
+        consumer=SqsConsumer,
         random=random,
         parallel=in_any_order,
     )

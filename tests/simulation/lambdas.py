@@ -128,9 +128,9 @@ class Platform:
         def deliver(process, deadline):
             process.note(f"receives {delivery.message_id} of {delivery.queue}")
             self.run.oracle.involve(process, job_id_of(message))
-            reply = process.engine.executor.execute(
-                delivery, deadline, keep_hidden=self._is_resident
-            )
+            executor = process.engine.executor
+            on_open = executor.pipeline().renew if self._is_resident else None
+            reply = executor.execute(delivery, deadline, on_open=on_open)
             process.note(f"replies {reply.value}")
             if reply is Reply.ACKNOWLEDGE and not faults.strikes("lost acknowledgement", 0.15):
                 queues.delete(delivery)

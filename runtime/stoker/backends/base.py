@@ -10,11 +10,17 @@ from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 from msgspec import Struct
 
 from stoker.backends.limits import Limits
+from stoker.model.errors import StackError
 from stoker.model.row import Listing
 from stoker.telemetry.bus import Telemetry
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+FETCH_HIDE = 60
+"""For how many seconds a fetched message is hidden. `renew` then hides it for its job's lease."""
+LONGEST_WAIT = 3
+"""How many seconds a consumer may block before it checks whether its worker is stopping."""
 
 
 class Delivery(Struct, frozen=True, kw_only=True):
@@ -219,6 +225,72 @@ class Parallel(Protocol):
         """The results in order. All the work has ended when this returns or raises."""
 
 
+class Write(Struct, frozen=True):
+    """The arguments of one `Store.put`."""
+
+    record: Record
+    replacing: str | None
+
+
+class Finished(Struct, frozen=True):
+    """A delivery to acknowledge, unless the write that records its job's outcome is refused."""
+
+    delivery: Delivery
+    write: Write | None = None
+
+
+class Renewal(Struct, frozen=True):
+    """A delivery to hide for longer, with any write that takes or extends its job's lease."""
+
+    delivery: Delivery
+    seconds: int
+    write: Write | None = None
+
+
+class Exchanged(Struct, frozen=True):
+    """The results of an exchange."""
+
+    recorded: Sequence[bool]
+    """For each finished delivery, false if its write was refused."""
+    claimed: bool
+    fetched: Sequence[Delivery]
+    unacknowledged: Sequence[StackError] = ()
+    """Why messages could not be deleted, if the back end does that separately from recording."""
+
+
+class Consumer(Protocol):
+    """One worker's source of deliveries. Queues are always given in order of priority.
+
+    A database can run a job for each round trip. While job n runs, the message of job n+1 has been
+    fetched but not claimed, so it has spent no try. One `exchange` then records and acknowledges
+    n, claims n+1 and fetches n+2. The engine makes every record: a back end only applies writes.
+    """
+
+    fetches_ahead: bool
+    """Whether messages are to be fetched before the worker is ready for them."""
+
+    def exchange(
+        self, finished: Sequence[Finished], claim: Renewal | None, queues: Sequence[str]
+    ) -> Exchanged:
+        """Record and acknowledge finished jobs, claim one, and fetch from these queues, if any.
+
+        The claim is applied as by `renew`, and fails if its receipt is stale. Each part succeeds
+        or is refused by itself. After an error, repeating the exchange is safe.
+        """
+
+    def wait(self, queues: Sequence[str], seconds: float) -> Sequence[Delivery]:
+        """Wait for messages, and fetch them. It may return early with none, to be called again.
+
+        Repeated calls must look at every queue about once in `seconds`.
+        """
+
+    def renew(self, renewal: Renewal) -> bool:
+        """Hide a message, and then write its job's lease. False if that write is refused.
+
+        Raises `StaleReceipt`, and writes nothing, if the message is known to be someone else's.
+        """
+
+
 class Backend(Struct, frozen=True, kw_only=True):
     """One connection to a back end."""
 
@@ -231,6 +303,12 @@ class Backend(Struct, frozen=True, kw_only=True):
     metrics: Metrics
     random: Random
     parallel: Parallel
+    consumer: Callable[["Backend", Callable[[], object], bool], Consumer]
+    """Makes a resident worker's consumer, from this back end, `give_up` and `thorough`.
+
+    `give_up()` is true once the worker wants nothing more. With `thorough`, an exchange that
+    fetches nothing must mean that the queues are empty.
+    """
 
     def token(self) -> str:
         """A random identifier of 32 hexadecimal digits."""

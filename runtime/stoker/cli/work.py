@@ -7,18 +7,18 @@ from typing import Any, NoReturn
 import click
 from msgspec.structs import replace
 
+from stoker.backends.base import LONGEST_WAIT
 from stoker.cli.output import note, say
 from stoker.cli.params import Seconds, combined, commas, complete_queue, queues_named
 from stoker.cli.session import Session, pass_session
 from stoker.engine import Engine
 from stoker.model.events import WorkerStopping
 from stoker.workers.fresh import run_in_fresh_process
-from stoker.workers.poller import LONGEST_POLL
 from stoker.workers.replacement import Launch
 from stoker.workers.shutdown import exit_if_replacement_due, release_process
 from stoker.workers.signals import handling_signals
 from stoker.workers.watchdog import start_watchdog
-from stoker.workers.worker import ResidentWorker, Settings, run_in_this_process
+from stoker.workers.worker import ResidentWorker, Settings
 
 
 def _waits(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[float, ...]:
@@ -42,7 +42,7 @@ worker_options = combined(
     click.option(
         "--sleep",
         type=Seconds(zero=True),
-        default=LONGEST_POLL,
+        default=LONGEST_WAIT,
         show_default=True,
         help="When idle, wait this long on the first queue before asking the others.",
     ),
@@ -73,8 +73,7 @@ def work(session: Session, /, **options: Any) -> None:
         backend, settings = session.backend, _settings(session, **options)
         chosen = settings.engine_options(session.registry.defaults)
         engine = session.connect(backend, replace(chosen, watchdog=start_watchdog(backend)))
-        runner = partial(run_in_this_process, engine)
-        worker = ResidentWorker(engine, backend, settings, launch.progress, runner)
+        worker = ResidentWorker(engine, settings, launch.progress)
         exit_or_replace(engine, launch, worker.run())
 
 
@@ -90,7 +89,7 @@ def listen(session: Session, /, **options: Any) -> None:
         runner = partial(
             run_in_fresh_process, engine, session.app_reference, session.stack.name, settings
         )
-        worker = ResidentWorker(engine, backend, settings, launch.progress, runner)
+        worker = ResidentWorker(engine, settings, launch.progress, runner)
         exit_or_replace(engine, launch, worker.run())
 
 

@@ -187,7 +187,7 @@ class Dispatcher(Struct):
 def _encode(message: Message) -> str:
     body = message.encode()
     if (size := wire.size(body)) > PAYLOAD_BYTES:
-        raise InvalidCall(f"{message.job} takes {size:,} bytes; a call may take {PAYLOAD_BYTES:,}.")
+        raise InvalidCall(f"{message.job} got {size:,} bytes. The limit is {PAYLOAD_BYTES:,}.")
     return body
 
 

@@ -22,7 +22,7 @@ from stoker.model.errors import Contended
 from stoker.model.job import JobRow, Phase
 from stoker.model.names import is_fifo
 from stoker.model.outcome import Outcome, cancelled, crashed, failed
-from stoker.process.timeouts import SKEW, Deadline
+from stoker.process.timeouts import SKEW, UNLIMITED, Deadline
 from stoker.registry import Registry
 from stoker.storage.pauses import PauseState
 from stoker.storage.rows import RACES, Rows, Versioned
@@ -67,6 +67,14 @@ class Claims(Struct):
                     return self.admission.admit(job)
                 case claim:
                     return claim
+
+    def propose(self, incoming: IncomingJob) -> ClaimedJob | None:
+        """The job as claimed, if creating its row is all that it needs. Nothing is written."""
+        definition = incoming.decoded.definition
+        if incoming.is_unopened or not (definition and definition.track):
+            return None
+        claim = self._decide(incoming, None, self.rows.new_token(), UNLIMITED)
+        return claim.job if isinstance(claim, Claimed) and claim.job.row.tries else None
 
     def _take_lease(
         self, incoming: IncomingJob, deadline: Deadline

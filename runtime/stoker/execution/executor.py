@@ -1,5 +1,7 @@
 """The path of one delivery."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from stoker.backends.base import Clock, Delivery
@@ -8,7 +10,7 @@ from stoker.execution.decoder import Decoder, Ignored
 from stoker.execution.deferrals import Deferrals
 from stoker.execution.feature import Features
 from stoker.execution.finalizer import Finalizer
-from stoker.execution.job import IncomingJob, Reply, Timer
+from stoker.execution.job import ClaimedJob, IncomingJob, Reply, Timer
 from stoker.execution.loader import Loader
 from stoker.execution.results import AlreadyFinished, Claimed, Ended, NotReady, Unfinalized
 from stoker.execution.runner import Runner
@@ -17,6 +19,8 @@ from stoker.model.events import MessageIgnored
 from stoker.process.timeouts import LEAST, UNLIMITED, Deadline
 from stoker.registry import Registry
 from stoker.telemetry.bus import EventBus
+
+OnOpen = Callable[[IncomingJob], None]
 
 
 class Executor(Struct):
@@ -40,19 +44,26 @@ class Executor(Struct):
         deadline: Deadline = UNLIMITED,
         *,
         whole_timeout: bool = False,
-        keep_hidden: bool = False,
+        on_open: OnOpen | None = None,
     ) -> Reply:
         """Run the job in one delivery, and say whether its message can be deleted.
 
         This never raises: on any error, the message stays. With `whole_timeout`, a job starts
-        only if all of its timeout fits before the deadline. With `keep_hidden`, the message is
-        hidden for as long as its job can run.
+        only if all of its timeout fits before the deadline. `on_open` is called once the job is
+        known, before anything slow is done for it.
         """
         try:
-            opened = self._open(delivery, deadline, whole_timeout, keep_hidden)
+            opened = self._open(delivery, deadline, whole_timeout, on_open)
             return opened if isinstance(opened, Reply) else self._execute(opened, deadline)
         except Exception as error:
             return self.deferrals.after_error(delivery, error)
+
+    def resume(self, job: ClaimedJob) -> Reply:
+        """As `execute`, for a job that has been claimed already."""
+        try:
+            return self._run(job)
+        except Exception as error:
+            return self.deferrals.after_error(job.incoming.delivery, error)
 
     def _execute(self, incoming: IncomingJob, deadline: Deadline) -> Reply:
         definition = incoming.decoded.definition
@@ -71,11 +82,14 @@ class Executor(Struct):
             case Unfinalized(job):
                 return self.finalizer.follow_up(job)
             case Claimed(job):
-                result = ran or self.runner.run(job)
-                return self.finalizer.finalize(job, result) if result else self.finalizer.undo(job)
+                return self.finalizer.finalize(job, ran) if ran else self._run(job)
+
+    def _run(self, job: ClaimedJob) -> Reply:
+        outcome = self.runner.run(job)
+        return self.finalizer.finalize(job, outcome) if outcome else self.finalizer.undo(job)
 
     def _open(
-        self, delivery: Delivery, deadline: Deadline, whole_timeout: bool, keep_hidden: bool
+        self, delivery: Delivery, deadline: Deadline, whole_timeout: bool, on_open: OnOpen | None
     ) -> IncomingJob | Reply:
         match self.decoder.open(delivery):
             case Ignored(reason):
@@ -85,12 +99,9 @@ class Executor(Struct):
             case Timer() as timer:
                 return self.features.by_name[timer.feature].on_timer(timer, delivery)
             case incoming:
-                now, timeout = (
-                    self.clock.now(),
-                    self.registry.policy(incoming.decoded.definition).timeout,
-                )
-                if deadline.left(now) < (timeout if whole_timeout else LEAST):
+                timeout = self.registry.policy(incoming.decoded.definition).timeout
+                if deadline.left(self.clock.now()) < (timeout if whole_timeout else LEAST):
                     return self.deferrals.hide(delivery, 1)
-                if keep_hidden:
-                    self.deferrals.hide(delivery, deadline.lease("", timeout, now).until - now)
+                if on_open:
+                    on_open(incoming)
                 return self.loader.load(incoming, deadline) if incoming.is_unopened else incoming

@@ -18,7 +18,7 @@ from stoker.model.row import StoredText
 from stoker.process.timeouts import Deadline
 from stoker.registry import DecodedMessage
 from stoker.serialization.message import Message
-from stoker.storage.rows import BRIEFLY, RACES, Rows, Versioned, persist
+from stoker.storage.rows import BRIEFLY, RACES, Put, Rows, Versioned, persist
 
 T = TypeVar("T")
 
@@ -59,7 +59,9 @@ class IncomingJob(Struct, kw_only=True):
     seen: Versioned[JobRow] | None = None
     """The row, if it had to be read to open the delivery."""
     is_unopened: bool = False
-    """Its payload has not been fetched, so `reading` is only of its summary."""
+    """Its payload has not been fetched, so `decoded` is only its summary."""
+    put_last: Put | None = None
+    """Makes the write that finalizes the job, and acknowledges the delivery with it."""
 
     @property
     def message(self) -> Message:
@@ -198,7 +200,8 @@ class ClaimedJob:
         """Others may park or cancel the job meanwhile. This goes on while the lease is ours."""
         for _ in range(RACES):
             row = self.persist(lambda: change(self.row))  # It may upload a payload.
-            swap = partial(self._rows.swap, self.seen, row, retry_until=self.retry_until)
+            put = self.incoming.put_last if row.finalized and not self.permits else None
+            swap = partial(self._rows.swap, self.seen, row, retry_until=self.retry_until, put=put)
             if written := self.seen if row == self.row else swap():
                 self.seen, self.row, self.lease = written, row, row.lease or self.lease
                 return row

@@ -17,6 +17,9 @@ from stoker.storage.payloads import Payloads
 R = TypeVar("R", bound=Row)
 
 RACES = 20
+"""How many times in a row a write may lose to other writers before it is an error."""
+
+Put = Callable[[Record, str | None], bool]
 
 
 class Versioned(Struct, Generic[R], frozen=True):
@@ -56,12 +59,14 @@ class Rows:
         found = {record.key: decode(record) for page in pages for record in page}
         return [found.get(key) or Versioned(key) for key in keys]
 
-    def swap(self, seen: Versioned[R], row: R, *, retry_until: float = 0) -> Versioned[R] | None:
-        """Write over exactly what was seen, or return None."""
+    def swap(
+        self, seen: Versioned[R], row: R, *, retry_until: float = 0, put: Put | None = None
+    ) -> Versioned[R] | None:
+        """Write over exactly what was seen, or return None. `put` stands in for the store's."""
         record = self.record(seen.key, row, seen.marks)
         # The same record each time, so that one which landed without an answer is accepted.
-        put = partial(self._backend.store.put, record, seen.version)
-        if not persist(self._backend, retry_until, put):
+        write = partial(put or self._backend.store.put, record, seen.version)
+        if not persist(self._backend, retry_until, write):
             return None
         self._let_go(seen, keeping=row.blobs)
         return Versioned(seen.key, row, record.version, seen.marks)

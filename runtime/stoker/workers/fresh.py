@@ -18,7 +18,7 @@ from stoker.model.errors import StackError, StokerError
 from stoker.workers.shutdown import exit_if_replacement_due, limit_shutdown
 from stoker.workers.signals import Signals, handling_signals
 from stoker.workers.watchdog import start_watchdog
-from stoker.workers.worker import Settings, run_in_this_process
+from stoker.workers.worker import Settings
 
 NO_JOB_STARTED = 75
 NO_APP = 78
@@ -63,7 +63,7 @@ def main() -> int:
         options = request.settings.engine_options(connection.registry.defaults)
         options = replace(options, watchdog=start_watchdog(backend))
         with connection.connected(backend, options) as engine:
-            started = run_in_this_process(engine, request.delivery)
+            started = engine.executor.pipeline().run(request.delivery)
             status = os.EX_OK if started else NO_JOB_STARTED
             exit_if_replacement_due(engine, status)
             return status

@@ -5,29 +5,29 @@ from math import inf
 
 from msgspec import Struct
 
-from stoker.backends.base import Backend, Delivery
+from stoker.backends.base import LONGEST_WAIT, Delivery
 from stoker.engine import Engine, EngineOptions
-from stoker.execution.job import Reply
 from stoker.model.events import Looping, WorkerStopping
 from stoker.model.retry import Policy, Retry
 from stoker.process.footprint import megabytes_in_use
-from stoker.workers.poller import LONGEST_POLL, Poller
 from stoker.workers.replacement import Progress
 from stoker.workers.run_loop import RunLoop, stopping
 
 OUT_OF_MEMORY = 12
 
 Runner = Callable[[Delivery], bool]
-"""Sees a delivery through, and says whether it started a job."""
+"""Executes and acknowledges a delivery, and returns whether an attempt started."""
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """The options of `stoker work`."""
+
     queues: tuple[str, ...]
     stop_when_empty: bool = False
     max_jobs: int | None = None
     max_time: float | None = None
     memory: int | None = None
-    sleep: float = LONGEST_POLL
+    sleep: float = LONGEST_WAIT
     force: bool = False
     timeout: float | None = None
     tries: int | None = None
@@ -44,57 +44,50 @@ class Settings(Struct, frozen=True, kw_only=True):
         return EngineOptions(defaults=defaults, ignore_maintenance=self.force)
 
 
-def run_in_this_process(engine: Engine, delivery: Delivery) -> bool:
-    """Execute a delivery and acknowledge it. Returns whether an attempt started."""
-    executor, before = engine.executor, engine.executor.attempts
-    if executor.execute(delivery, keep_hidden=True) is Reply.ACKNOWLEDGE:
-        with executor.tolerating("deleting a message", delivery.message_id):
-            executor.acknowledge(delivery)
-    return executor.attempts > before
-
-
 class ResidentWorker:
+    """Runs jobs from some queues until it has a reason to stop."""
+
     def __init__(
-        self,
-        engine: Engine,
-        backend: Backend,
-        settings: Settings,
-        progress: Progress,
-        runner: Runner,
-    ):
+        self, engine: Engine, settings: Settings, progress: Progress, runner: Runner | None = None
+    ) -> None:
+        """Jobs run in this process, unless a `runner` is given."""
         self._engine = engine
         self._settings = settings
         self._progress = progress
         self._signals = progress.signals
-        self._runner = runner
-        self._owes_release = settings.force  # Others may have parked jobs during the maintenance.
+        self._must_release_held = settings.force  # Others may have held jobs during maintenance.
         progress.began = progress.began or engine.clock.now()
         ends = progress.began + (settings.max_time or inf)
         self._loop = RunLoop(engine, progress, ends, must_connect=settings.stop_when_empty)
-        self._poller = Poller(backend, settings.sleep, thorough=settings.stop_when_empty)
+        self._pipeline = engine.executor.pipeline(self._is_called_off, settings.stop_when_empty)
+        self._runner = runner or self._pipeline.run
 
     def run(self) -> WorkerStopping:
-        return self._loop.run(self._step)
+        """Work until it is time to stop, and say why."""
+        try:
+            return self._loop.run(self._step)
+        finally:
+            self._pipeline.release()
 
     def _step(self) -> WorkerStopping | None:
-        if self._owes_release:
+        if self._must_release_held:
             sum(self._engine.admin.release_held())
-            self._owes_release = False
+            self._must_release_held = False
         queues = self._by_priority()
         if self._is_held(queues):
-            self._loop.rest(min(max(self._settings.sleep, 1), LONGEST_POLL))
+            self._pipeline.release()
+            self._loop.rest(min(max(self._settings.sleep, 1), LONGEST_WAIT))
             return None
-        delivery = self._poller.take(queues, give_up=self._is_called_off)
+        is_ready = self._pipeline.peek(queues, self._settings.sleep)
         if self._is_called_off():
-            if delivery:
-                self._engine.executor.release(delivery)
+            self._pipeline.release()
             return None
-        if delivery is None:
+        if not is_ready:
             return stopping("Its queues are empty.") if self._settings.stop_when_empty else None
-        return self._count_job() if self._runner(delivery) else None
+        return self._count_job() if self._runner(self._pipeline.pop()) else None
 
     def _by_priority(self) -> tuple[str, ...]:
-        """A paused queue comes last, but is polled: its jobs last longer parked than in SQS."""
+        """A paused queue comes last, but is polled: a parked job outlasts a message."""
         controls, now = self._engine.admin.controls(), self._engine.clock.now()
         return tuple(sorted(self._settings.queues, key=lambda queue: controls.holds(queue, now)))
 

@@ -1,5 +1,6 @@
 """The AWS back end: SQS, DynamoDB, S3 and CloudWatch. botocore is imported on first use."""
 
+from collections.abc import Callable
 from random import SystemRandom
 
 from stoker.backends.aws.blobs import S3Blobs
@@ -11,7 +12,7 @@ from stoker.backends.aws.queues import SqsQueues
 from stoker.backends.aws.sharding import ShardedStore
 from stoker.backends.aws.stack import Stack
 from stoker.backends.aws.store import DynamoTable
-from stoker.backends.base import Backend
+from stoker.backends.base import Backend, Consumer
 from stoker.backends.system import in_threads
 
 __all__ = ["Stack", "connect"]
@@ -30,4 +31,11 @@ def connect(stack: Stack) -> Backend:
         metrics=CloudWatchMetrics(stack),
         random=SystemRandom(),  # A seeded generator would be cloned by a fork or a snapshot.
         parallel=in_threads,
+        consumer=_consumer,
     )
+
+
+def _consumer(backend: Backend, give_up: Callable[[], object], thorough: bool) -> Consumer:
+    from stoker.backends.aws.consumer import SqsConsumer  # Lambda never needs it.
+
+    return SqsConsumer(backend, give_up, thorough)

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from random import Random
 from typing import Any, TypeVar
 
+from stoker.backends.aws.consumer import SqsConsumer
 from stoker.backends.aws.limits import LIMITS
 from stoker.backends.base import Backend, Clock, Measure, Points
 from stoker.backends.limits import Limits
@@ -98,4 +99,5 @@ class MemoryStack:
             metrics=self.telemetry,
             random=Random(seed),
             parallel=in_turn,
+            consumer=SqsConsumer,
         )

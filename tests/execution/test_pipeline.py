@@ -1,0 +1,164 @@
+"""A resident worker on a back end that, like a database, does a whole exchange in one request."""
+
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from stoker import App, Retry, StackError, current_attempt
+from stoker.backends.aws.consumer import SqsConsumer
+from stoker.backends.base import FETCH_HIDE
+from stoker.backends.memory import MemoryStack
+from stoker.model.events import JobSucceeded, Trouble
+from stoker.testing.driver import HOSTED, START
+from stoker.workers.replacement import Launch
+from stoker.workers.worker import ResidentWorker, Settings
+from tests.support.meddling import Killed
+
+
+class Counted:
+    def __init__(self, part, requests):
+        self._part, self._requests = part, requests
+
+    def __getattr__(self, name):
+        self._requests[name] += 1
+        return getattr(self._part, name)
+
+
+class Database(SqsConsumer):
+    fetches_ahead = True
+
+    def __init__(self, stack, requests, after_exchange):
+        super().__init__(stack.backend, bool, False)
+        self._requests, self._after_exchange = requests, after_exchange
+
+    def exchange(self, finished, claim, queues):
+        result = super().exchange(finished, claim, queues)
+        self._requests["exchange"] += 1
+        self._requests["renew"] -= claim is not None
+        self._after_exchange(finished)
+        return result
+
+    def renew(self, renewal):
+        self._requests["renew"] += 1
+        return super().renew(renewal)
+
+    def _poll_each(self, queues):
+        receive = self._backend.queues.receive
+        return [d for queue in queues for d in receive(queue, most=3, wait=0, hide=FETCH_HIDE)]
+
+
+@pytest.fixture
+def shop():
+    app, stack = App(), MemoryStack(["default"], START.timestamp())
+    shop = SimpleNamespace(stack=stack, requests=Counter(), ran=[], during={}, hooks=[])
+
+    @app.job(timeout=120, retry=Retry(tries=2, backoff=1))
+    def note(n: int) -> None:
+        shop.ran.append((n, current_attempt().number))
+        shop.during.pop(n, bool)()
+
+    def work(**settings):
+        settings = Settings(queues=("default",), stop_when_empty=True, **settings)
+        ResidentWorker(shop.engine, settings, Launch().progress).run()
+
+    def after_exchange(finished):
+        if finished and shop.hooks:
+            shop.hooks.pop(0)()
+
+    backend = replace(
+        stack.backend,
+        store=Counted(stack.store, shop.requests),
+        queues=Counted(stack.queues, shop.requests),
+        consumer=lambda *_: Database(stack, shop.requests, after_exchange),
+    )
+    with app._connection.connected(backend, HOSTED) as shop.engine:
+        shop.app, shop.note, shop.work = app, note, work
+        shop.send = lambda count: [note.dispatch(n) for n in range(count)]
+        yield shop
+    assert not [event for event in stack.telemetry.events if isinstance(event, Trouble)]
+
+
+def raising(error):
+    def fail():
+        raise error
+
+    return fail
+
+
+def first_tries(*numbers):
+    return [(n, 1) for n in numbers]
+
+
+def test_each_job_costs_one_request(shop):
+    shop.send(100)
+    shop.requests.clear()
+    shop.work()
+    assert shop.ran == first_tries(*range(100))
+    assert len([e for e in shop.stack.telemetry.events if isinstance(e, JobSucceeded)]) == 100
+    assert not shop.stack.queues.queues["default"].messages
+    # Besides: the controls, the first fetch, the first job's claim, and the look that finds none.
+    assert +shop.requests == {"exchange": 102, "get": 1, "renew": 1, "put": 1}
+
+
+def test_a_death_spends_no_try_of_a_job_that_was_only_fetched(shop):
+    ids = shop.send(4)
+    shop.during[1] = raising(Killed)
+    pipeline = shop.engine.executor.pipeline()
+    with pytest.raises(Killed):  # noqa: PT012
+        while pipeline.peek(["default"], 0):
+            pipeline.run(pipeline.pop())
+    assert [shop.engine.admin.jobs.get(job_id) for job_id in ids[2:]] == [None, None]
+    shop.stack.clock.sleep(600)
+    shop.work()
+    assert sorted(shop.ran) == [(0, 1), (1, 1), (1, 2), (2, 1), (3, 1)]
+
+
+def test_a_worker_that_stops_hands_back_what_it_claimed_and_fetched(shop):
+    shop.send(5)
+    shop.work(max_jobs=2)
+    assert shop.stack.queues.depth("default").waiting == 3
+    shop.work()
+    assert sorted(shop.ran) == first_tries(*range(5))
+
+
+def test_a_duplicate_behind_its_original_does_not_run(shop):
+    for n in (0, 0, 1):
+        shop.note.using(id=f"job-{n}").dispatch(n)
+    shop.work()
+    assert shop.ran == first_tries(0, 1)
+    assert not shop.stack.queues.queues["default"].messages
+
+
+def test_an_exchange_whose_answer_is_lost_is_repeated(shop):
+    shop.send(2)
+    shop.hooks.append(raising(StackError("The connection was lost.")))
+    shop.work()
+    assert shop.ran == first_tries(0, 1)
+
+
+def test_a_job_cancelled_while_it_runs_is_finalized_and_the_next_one_runs(shop):
+    first, _ = shop.send(2)
+    shop.during[0] = lambda: shop.engine.admin.jobs.cancel(first)
+    shop.work()
+    row = shop.engine.admin.jobs.require(first)
+    assert (row.state, row.finalized, shop.ran) == ("cancelled", True, first_tries(0, 1))
+
+
+def test_a_claim_that_has_grown_old_is_given_back(shop):
+    shop.send(2)
+    shop.hooks.append(lambda: shop.stack.clock.sleep(600))
+    shop.work()
+    assert shop.ran == first_tries(0, 1)
+
+
+def test_messages_fetched_before_a_slow_job_are_left_to_whoever_has_them_now(shop):
+    def be_slow():
+        shop.stack.clock.sleep(FETCH_HIDE + 1)
+        assert len(shop.stack.queues.receive("default", most=10, wait=0, hide=600)) == 2
+
+    shop.send(3)
+    shop.during[0] = be_slow
+    shop.work()
+    assert shop.ran == first_tries(0)
