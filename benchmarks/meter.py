@@ -56,6 +56,14 @@ class BilledStore(MemoryTable):
             self.write_units.update(shelf for shelf, _ in _entries(old) ^ _entries(record))
         return landed
 
+    def delete(self, key: str, version: str) -> bool:
+        old = self.records.get(key)
+        is_gone = super().delete(key, version)
+        self.write_units[key] += ceil(_size(old) / 1024) if old else 1
+        if is_gone:
+            self.write_units.update(shelf for shelf, _ in _entries(old))
+        return is_gone
+
 
 def _entries(record: StoredItem | None) -> set[tuple[str, str | None]]:
     return {(record.shelf, record.place)} if record and record.shelf else set()

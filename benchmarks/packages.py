@@ -16,6 +16,8 @@ from benchmarks.stub import Stub
 from stoker.deploy import tools
 
 ROOT = Path(__file__).parents[1]
+TABLE = "tests/support/table.py"
+"""The table in memory that the loads run on."""
 
 
 class Turn(Struct, frozen=True):
@@ -53,8 +55,9 @@ class Process:
         return turn
 
     def lines_logged(self) -> int:
+        """Not counting the empty line with which a process's log starts."""
         self._log.seek(0)
-        return sum(1 for _ in self._log)
+        return len(self._log.read().lstrip(b"\n").splitlines())
 
 
 class Package(Struct, frozen=True):
@@ -99,6 +102,8 @@ def build(version: str, into: Path) -> tuple[Package, Package]:
     tools.uv("install", "pip", "install", "-r", pins, "--python", python, "--target", plain)
     for source in (ROOT / "runtime/stoker", ROOT / "benchmarks"):
         shutil.copytree(source, plain / source.name, ignore=shutil.ignore_patterns("__pycache__"))
+    (plain / TABLE).parent.mkdir(parents=True)
+    shutil.copy(ROOT / TABLE, plain / TABLE)
     shutil.copytree(plain, compiled)
     unchecked = ("--invalidation-mode", "unchecked-hash")
     tools.run("compile", python, "-m", "compileall", "-qj0", *unchecked, compiled)

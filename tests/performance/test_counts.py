@@ -22,9 +22,15 @@ def run(jobs, **options):
     return stack
 
 
-@pytest.mark.parametrize(("size", "calls"), [(10, 2), (1_000_000, 2), (2_000_000, 4)])
-def test_a_success_takes_three_write_units_whatever_its_payload(size, calls):
-    assert loads.payload(size) == {"AWS calls": calls, "Write units": 3}
+@pytest.mark.parametrize("size", [10, 1_000_000])
+def test_a_success_takes_three_write_units_whatever_its_message_holds(size):
+    assert loads.payload(size) == {"AWS calls": 2, "Write units": 3}
+
+
+@pytest.mark.parametrize("size", [2_000_000, 10_000_000])
+def test_a_payload_in_s3_adds_a_fixed_cost(size):
+    """Its get and delete, and the get, put and delete of the row that detects a crash on it."""
+    assert loads.payload(size) == {"AWS calls": 2 + 5, "Write units": 3 + 2}
 
 
 def test_a_long_id_and_group_still_take_three_write_units():
