@@ -1,8 +1,8 @@
 from datetime import timedelta
 
 from stoker import Retry
-from stoker.admin.jobs import Filter
 from stoker.model.times import DAY
+from tests.support.engines import find_jobs
 from tests.support.meddling import counting
 
 
@@ -70,7 +70,7 @@ def test_a_finished_job_cannot_be_cancelled(stoker, jobs, note):
 
 def test_a_job_that_has_run_since_it_was_listed_is_not_cancelled(jobs, note):
     job_id = note.using(delay=DAY).dispatch("later")
-    listed = list(jobs.engine.admin.jobs.each(Filter(state="waiting")))
+    listed = find_jobs(jobs, state="waiting")
     jobs.finish()
     assert list(jobs.engine.admin.jobs.cancel_each(listed, "Too late.")) == []
     assert jobs.job(job_id).state == "succeeded"

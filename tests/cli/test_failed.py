@@ -10,6 +10,7 @@ from stoker.admin.jobs import Filter
 from stoker.model.job import JobRow
 from stoker.model.outcome import Fault
 from stoker.model.row import StoredText
+from tests.support.engines import find_jobs
 from tests.support.meddling import counting, dying_at, intercepting, outage
 
 ESCAPES = "\x1b]0;owned\x07\x1b[2J\x9b31m\u202e<script>[bold]"
@@ -140,7 +141,7 @@ def test_retry_all_fails_if_it_had_to_leave_a_job(stoker, jobs, flaky):
 
 def test_a_job_that_someone_else_has_retried_is_not_retried_again(jobs, flaky):
     job_id = fail_now(jobs, flaky)
-    listed, refusals = list(jobs.engine.admin.jobs.each(Filter(state="failed"))), []
+    listed, refusals = find_jobs(jobs, state="failed"), []
     jobs.retry(job_id)
     jobs.drain()
     assert list(jobs.engine.admin.jobs.retry_each(listed, refusals.append)) == []
@@ -276,4 +277,4 @@ def test_a_long_prune_goes_on_in_further_jobs(app, jobs):
     with intercepting(jobs, lambda *call: jobs.stack.clock.sleep(0.1)):
         jobs.drain()
     assert len(jobs.succeeded("stoker.prune")) > 1
-    assert list(jobs.engine.admin.jobs.each(Filter(state="failed"))) == []
+    assert find_jobs(jobs, state="failed") == []

@@ -7,6 +7,7 @@ from stoker.events import SlotSent, TickFinished
 from stoker.model.times import HOUR, MINUTE
 from stoker.workers.replacement import Progress
 from stoker.workers.ticker import tick_each_minute
+from tests.support.engines import admin_of
 from tests.support.meddling import outage
 
 
@@ -103,7 +104,7 @@ def test_a_resident_scheduler_sends_each_slot_on_time(app, jobs, note):
 
 
 def test_restart_stops_a_resident_scheduler(stoker, app):
-    app.on(TickFinished)(lambda event: app._connection.engine.admin.queues.restart_workers())
+    app.on(TickFinished)(lambda event: admin_of(app).queues.restart_workers())
     assert "A restart was asked for." in stoker("schedule", "work").stderr
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.dispatching import examples, work
+from tests.support.engines import queues_of
 from tests.support.local import local_stack
 
 GO_PACKAGES = Path("/usr/share/gocode")  # Debian: golang-github-aws-aws-sdk-go-v2-dev
@@ -38,14 +39,14 @@ def send(app, tmp_path, invoice_seven_is_sent_once):
 
     def send(*command, **settings):
         with local_stack(app) as services:
-            settings["QUEUE_URL"] = app._connection.engine._backend.queues.url("default")
+            settings["QUEUE_URL"] = queues_of(app).url("default")
             # Should a tool ignore its endpoint, its request still cannot leave this machine.
             settings |= {"https_proxy": services.endpoint, "no_proxy": "127.0.0.1"}
             for _ in range(2):
                 subprocess.run(
                     command, env=services.environment() | settings, cwd=tmp_path, check=True
                 )
-            assert app._connection.engine._backend.queues.depth("default").waiting == 2
+            assert queues_of(app).depth("default").waiting == 2
             work(app)
         assert invoice_seven_is_sent_once()
 

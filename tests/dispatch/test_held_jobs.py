@@ -1,12 +1,12 @@
 import pytest
 
 from stoker import App, StackError, events
-from stoker.admin.jobs import Filter
 from stoker.backends.memory.queues import MemoryQueue
 from stoker.engine import Engine
 from stoker.model.events import Trouble
 from stoker.model.times import DAY, HOUR, MINUTE
 from stoker.testing.driver import HOSTED
+from tests.support.engines import find_jobs
 from tests.support.meddling import another_process, deliver, intercepting, receive
 
 HOLDS = {
@@ -42,7 +42,7 @@ def hold_a_job(jobs):
 
 
 def waiting(jobs):
-    return [row.id for row in jobs.engine.admin.jobs.each(Filter(state="waiting"))]
+    return [row.id for row in find_jobs(jobs, state="waiting")]
 
 
 def queries_of_a_tick(jobs):

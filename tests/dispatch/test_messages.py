@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from stoker.model.events import JobRetrying, MessageIgnored, Trouble
+from stoker.events import JobRetrying, MessageIgnored
+from stoker.model.events import Trouble
 
 CASES = [
     json.loads(line)

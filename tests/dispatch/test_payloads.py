@@ -7,6 +7,7 @@ from stoker.backends.aws.limits import MESSAGE_BYTES
 from stoker.model.events import Trouble
 from stoker.model.quotas import NESTING, PAYLOAD_BYTES
 from tests.support.dispatching import requests_to, waiting, work
+from tests.support.engines import engine_of
 from tests.support.local import local_stack
 
 BIG = "é" * 1_000_000
@@ -168,7 +169,7 @@ def test_a_large_context_is_refused_on_both_sides(jobs, note):
 def test_through_the_sdk_a_payload_goes_by_the_bucket(app, note):
     with local_stack(app):
         note.using(id="any / text ✓").dispatch(BIG)
-        blobs = app._connection.engine._backend.blobs
+        blobs = engine_of(app)._backend.blobs
         assert len(blobs.listing(after="", most=10)) == 1
         work(app)
         assert (note.seen == [BIG], blobs.listing(after="", most=10)) == (True, [])

@@ -12,6 +12,7 @@ from stoker.admin.jobs import Filter
 from stoker.backends.base import Depth
 from stoker.local.functions import queue_arn
 from tests.support.dispatching import work
+from tests.support.engines import admin_of, engine_of, queues_of
 from tests.support.local import local_stack
 
 MESSAGE = json.dumps({"job": "note", "args": {"value": "hello"}})
@@ -87,11 +88,11 @@ def test_a_bucket_notifies_its_consumer_and_its_test_event_is_ignored(app, servi
         Bucket="scans", NotificationConfiguration={"QueueConfigurations": [rule]}
     )
     s3.put_object(Bucket="scans", Key="a.pdf", Body=b"123")
-    assert app._connection.engine._backend.queues.depth("uploads").waiting == 2
+    assert queues_of(app).depth("uploads").waiting == 2
     work(app, "uploads")
     assert seen == [Notification([Record("ObjectCreated:Put", Entity(Object("a.pdf", 3)))])]
-    assert app._connection.engine._backend.queues.depth("uploads") == Depth(0, 0, 0)
-    assert list(app._connection.engine.admin.jobs.each(Filter(state="failed"))) == []
+    assert queues_of(app).depth("uploads") == Depth(0, 0, 0)
+    assert list(admin_of(app).jobs.each(Filter(state="failed"))) == []
 
 
 @pytest.mark.parametrize("commits", [True, False])
@@ -115,7 +116,7 @@ def test_a_transaction_item_runs_if_and_only_if_it_commits(app, services, note, 
     work(app)
     assert note.seen == []
     for _ in range(2):
-        app._connection.engine.scheduler.tick()
+        engine_of(app).scheduler.tick()
         services.clock.skip(60)
         work(app)
     assert sorted(note.seen, key=len) == (values if commits else [])

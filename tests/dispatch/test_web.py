@@ -16,6 +16,7 @@ from fastapi import FastAPI
 from stoker import DispatchError, context
 from stoker.backends import aws
 from tests.support.dispatching import work
+from tests.support.engines import engine_of
 from tests.support.local import local_stack
 
 PRODUCER = """
@@ -93,7 +94,7 @@ def test_the_sdks_retry_of_a_send_that_landed_makes_one_job(app, note, options, 
         note.using(**options).dispatch(1)
         assert attempts == [1, 2]
         services.clock.skip(1_000)
-        app._connection.engine.scheduler.maintain()
+        engine_of(app).scheduler.maintain()
         work(app, options.get("queue", "default"))
     assert note.seen == [1]
 

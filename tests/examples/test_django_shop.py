@@ -8,11 +8,11 @@ from uuid import UUID
 
 import pytest
 
+from stoker.events import JobFailed, JobRetrying, JobSucceeded
 from stoker.local.container import ContainerConfig, Crashed
 from stoker.local.functions import Function, Functions
 from stoker.local.replay import Replay
 from stoker.local.services import Services
-from stoker.model.events import JobFailed, JobRetrying, JobSucceeded
 from tests.examples.conftest import SHOP
 from tests.support.local import eventually
 

@@ -3,7 +3,7 @@
 import pytest
 
 from stoker import Fail, Retry, events
-from stoker.admin.jobs import Filter
+from tests.support.engines import find_jobs
 from tests.support.meddling import Killed, drain_through_deaths, intercepting, outage
 
 BIG = "x" * 1_100_000
@@ -126,7 +126,7 @@ def test_an_unopened_call_whose_id_is_taken_is_kept_unless_a_duplicate(
             dead_letter_all(jobs)
         drain_through_deaths(jobs)
     jobs.finish()
-    for row in list(jobs.engine.admin.jobs.each(Filter(state="failed"))):
+    for row in find_jobs(jobs, state="failed"):
         jobs.retry(row.id)
     jobs.finish()
     assert ran == sorted({len(BIG), len(text)})

@@ -94,8 +94,8 @@ def test_it_stops_trying_at_the_functions_limit_or_the_leases_end(
 ):
     with outages(jobs) as fail_for:
         app.job(lambda: fail_for(1_000), name="charge").dispatch()
-        budget = Deadline(jobs.stack.clock.now() + limit)
-        assert deliver(jobs, receive(jobs), deadline=budget) is Reply.KEEP
+        deadline = Deadline(jobs.stack.clock.now() + limit)
+        assert deliver(jobs, receive(jobs), deadline=deadline) is Reply.KEEP
     assert elapsed() == pytest.approx(gives_up_at)
 
 

@@ -10,7 +10,8 @@ from stoker import App, Retry, StackError, current_attempt
 from stoker.backends.aws.consumer import SqsConsumer
 from stoker.backends.base import FETCH_HIDE
 from stoker.backends.memory import MemoryStack
-from stoker.model.events import JobSucceeded, Trouble
+from stoker.events import JobSucceeded
+from stoker.model.events import Trouble
 from stoker.testing.driver import HOSTED, START
 from stoker.workers.replacement import Launch
 from stoker.workers.worker import ResidentWorker, Settings

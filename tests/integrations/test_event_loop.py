@@ -11,7 +11,8 @@ import pytest
 from psycopg_pool import AsyncConnectionPool
 
 from stoker import Release
-from stoker.model.events import JobDispatched, JobFailed, Trouble
+from stoker.events import JobDispatched, JobFailed
+from stoker.model.events import Trouble
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ TAMPERING = {
 
 
 @pytest.fixture
-def alarm():
+def timeouts():
     return Timeouts(hard_kill=False)
 
 
@@ -41,29 +41,29 @@ def signal_state():
     return mask, signal.getsignal(signal.SIGALRM), signal.getitimer(signal.ITIMER_REAL)
 
 
-def time_out(alarm, prepare):
+def time_out(timeouts, prepare):
     """Prepare at leisure and then time out, all in one attempt."""
-    with pytest.raises(JobTimeout), alarm.hard_kill(60):  # noqa: PT012
+    with pytest.raises(JobTimeout), timeouts.hard_kill(60):  # noqa: PT012
         prepare()
-        alarm.limit(0.01, lambda: time.sleep(60))
+        timeouts.limit(0.01, lambda: time.sleep(60))
 
 
 @pytest.mark.parametrize("how", TAMPERING)
-def test_code_that_tampers_with_sigalrm_still_times_out_and_changes_nothing(alarm, how):
+def test_code_that_tampers_with_sigalrm_still_times_out_and_changes_nothing(timeouts, how):
     before = signal_state()
-    alarm.guard(60, TAMPERING[how])
+    timeouts.guard(60, TAMPERING[how])
     assert signal_state() == before
     with pytest.raises(JobTimeout):
-        alarm.guard(0.05, lambda: (TAMPERING[how](), time.sleep(0.1)))
+        timeouts.guard(0.05, lambda: (TAMPERING[how](), time.sleep(0.1)))
     assert signal_state() == before
 
 
-def test_code_is_interrupted_even_if_the_app_blocked_sigalrm_at_import(alarm):
+def test_code_is_interrupted_even_if_the_app_blocked_sigalrm_at_import(timeouts):
     finished = []
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM})
     try:
         with pytest.raises(JobTimeout):
-            alarm.guard(0.01, lambda: finished.append(time.sleep(5)))
+            timeouts.guard(0.01, lambda: finished.append(time.sleep(5)))
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
     assert not finished
@@ -91,13 +91,13 @@ def test_an_overrun_off_the_main_thread_is_a_timeout(then):
         (lambda: 1 / 0, 1),
     ],
 )
-def test_a_forked_child_exits_as_a_script_would(alarm, ending, status):
+def test_a_forked_child_exits_as_a_script_would(timeouts, ending, status):
     def fork():
         return os.waitpid(pid, 0)[1] if (pid := os.fork()) else ending()
 
     parent = os.getpid()
     try:
-        assert os.waitstatus_to_exitcode(alarm.guard(60, fork)) == status
+        assert os.waitstatus_to_exitcode(timeouts.guard(60, fork)) == status
     finally:
         if os.getpid() != parent:
             os._exit(99)
@@ -140,28 +140,30 @@ STARTS = {
 
 @on_linux
 @pytest.mark.parametrize("kind", STARTS)
-def test_a_timeout_kills_the_attempts_processes_and_spares_earlier_ones(alarm, kind):
-    earlier, started = alarm.guard(60, STARTS[kind]), []
+def test_a_timeout_kills_the_attempts_processes_and_spares_earlier_ones(timeouts, kind):
+    earlier, started = timeouts.guard(60, STARTS[kind]), []
     try:
-        time_out(alarm, lambda: started.append(STARTS[kind]()))
+        time_out(timeouts, lambda: started.append(STARTS[kind]()))
         assert (is_alive(earlier), is_alive(started[0])) == (True, False)
     finally:
         os.kill(earlier, signal.SIGKILL)
 
 
 @on_linux
-def test_what_an_earlier_process_starts_during_the_attempt_is_spared(alarm):
-    alarm.guard(60, lambda: None)
+def test_what_an_earlier_process_starts_during_the_attempt_is_spared(timeouts):
+    timeouts.guard(60, lambda: None)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen("read _; sleep 60 & echo $!; wait", shell=True, **pipes) as server:
         started = []
-        time_out(alarm, lambda: (server.stdin.write(b"\n"), started.append(server.stdout.read(20))))
+        time_out(
+            timeouts, lambda: (server.stdin.write(b"\n"), started.append(server.stdout.read(20)))
+        )
         assert is_alive(int(started[0]))
         os.kill(int(started[0]), signal.SIGKILL)
 
 
 @on_linux
-def test_a_grandchild_is_killed_though_the_jobs_cleanup_orphans_it(alarm):
+def test_a_grandchild_is_killed_though_the_jobs_cleanup_orphans_it(timeouts):
     command = ["/bin/sh", "-c", "sleep 60 & echo $!; wait"]
 
     def wait_as_subprocess_run_does():
@@ -171,16 +173,16 @@ def test_a_grandchild_is_killed_though_the_jobs_cleanup_orphans_it(alarm):
             child.kill()
             child.wait()
 
-    with pytest.raises(JobTimeout), alarm.hard_kill(60):  # noqa: PT012
+    with pytest.raises(JobTimeout), timeouts.hard_kill(60):  # noqa: PT012
         child = subprocess.Popen(command, stdout=subprocess.PIPE, env={})
         grandchild = int(child.stdout.readline())
-        alarm.limit(0.05, wait_as_subprocess_run_does)
+        timeouts.limit(0.05, wait_as_subprocess_run_does)
     child.stdout.close()
     assert not is_alive(grandchild)
 
 
 @on_linux
-def test_processes_are_killed_while_a_job_still_ignores_its_timeout(alarm):
+def test_processes_are_killed_while_a_job_still_ignores_its_timeout(timeouts):
     alive = []
 
     def ignore_two_signals():
@@ -189,9 +191,9 @@ def test_processes_are_killed_while_a_job_still_ignores_its_timeout(alarm):
                 time.sleep(60)
             alive.append(is_alive(pid))
 
-    with pytest.raises(JobTimeout), alarm.hard_kill(60):  # noqa: PT012
+    with pytest.raises(JobTimeout), timeouts.hard_kill(60):  # noqa: PT012
         pid = STARTS["child"]()
-        alarm.limit(0.05, ignore_two_signals)
+        timeouts.limit(0.05, ignore_two_signals)
     assert alive[-1] is False
 
 

@@ -11,6 +11,7 @@ import pytest
 from stoker import App
 from stoker.backends.base import Depth
 from stoker.process.timeouts import HARD_KILL
+from tests.support.engines import admin_of, queues_of
 from tests.support.local import local_stack
 
 PROGRAM = """
@@ -57,7 +58,7 @@ def invoke():
     """Send one message and hand it to the real handler, in a process of its own."""
     app = App()
     with local_stack(app) as services:
-        queues = app._connection.engine._backend.queues
+        queues = queues_of(app)
 
         def invoke(job, options="timeout=0.2", left=120_000):
             app.call("job").using(id="a").dispatch()
@@ -82,7 +83,7 @@ def invoke():
             return SimpleNamespace(
                 process=process,
                 lines=lines,
-                row=app._connection.engine.admin.jobs.get("a"),
+                row=admin_of(app).jobs.get("a"),
                 depth=queues.depth("default"),
             )
 
@@ -119,7 +120,7 @@ def test_with_no_time_left_the_job_does_not_start(invoke):
     assert len(result.lines[-1]["reply"]["batchItemFailures"]) == 1
 
 
-def test_the_backstop_ends_a_job_that_ignores_every_signal_before_its_lease_ends(invoke):
+def test_the_hard_kill_ends_a_job_that_ignores_every_signal_before_its_lease_ends(invoke):
     result = invoke("def job(): signal.signal(signal.SIGALRM, signal.SIG_IGN); time.sleep(600)")
     assert result.process.returncode == 1
     assert "in job" in result.process.stderr

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from stoker.backends import aws
 from stoker.execution.job import Reply
 from stoker.local.clock import SkippingClock
+from tests.support.engines import engine_of
 
 # Each is forked from one that has done the imports, and so starts in a moment.
 processes = multiprocessing.get_context("forkserver")
@@ -27,8 +28,8 @@ def joined(app, address):
     with TemporaryFile() as file:
         clock = SkippingClock.starting_in(file)
         clock.skip(ahead)
-        ports = replace(aws.connect(aws.Stack("local", endpoint)), clock=clock)
-        with app._connection.connected(ports) as engine:
+        backend = replace(aws.connect(aws.Stack("local", endpoint)), clock=clock)
+        with app._connection.connected(backend) as engine:
             yield engine
 
 
@@ -44,7 +45,7 @@ def deliver(engine, delivery):
 
 def finish(app, services):
     """Run whatever is left in this process, skipping the waits."""
-    engine = app._connection.engine
+    engine = engine_of(app)
     for _ in range(100):
         engine.scheduler.maintain()
         while deliveries := receive(engine):

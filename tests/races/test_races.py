@@ -6,6 +6,7 @@ from stoker.execution.job import Reply
 from tests.races import racing
 from tests.races.processes import deliver, finish, receive
 from tests.races.racing import RACERS, app, ran
+from tests.support.engines import admin_of, engine_of, queues_of
 from tests.support.local import local_stack
 
 NAMES = ["a", "b", "c"]
@@ -25,31 +26,28 @@ def services():
 
 
 def one_each():
-    return [receive(app._connection.engine) for _ in range(RACERS)]
+    return [receive(engine_of(app)) for _ in range(RACERS)]
 
 
 def test_one_of_several_deliveries_claims_a_job(race, services):
     job_id = racing.plain.dispatch("once")
-    replies, bodies = race(services, "job", deliver, [receive(app._connection.engine)] * RACERS)
+    replies, bodies = race(services, "job", deliver, [receive(engine_of(app))] * RACERS)
     assert bodies == ["once"]
     assert replies.count(Reply.ACKNOWLEDGE) == 1
-    assert app._connection.engine.admin.jobs.require(job_id).tries == 1
+    assert admin_of(app).jobs.require(job_id).tries == 1
 
 
 def test_one_of_several_producers_takes_a_unique_key(race, services):
     ids, _ = race(services, "unique", racing.dispatch, [("unique", name) for name in NAMES])
     finish(app, services)
     assert len(set(ids)) == len(ran) == 1
-    assert app._connection.engine.admin.jobs.require(ids[0]).state == "succeeded"
+    assert admin_of(app).jobs.require(ids[0]).state == "succeeded"
 
 
 def test_only_the_last_of_several_debounced_calls_runs(race, services):
     ids, _ = race(services, "debounce", racing.dispatch, [("debounced", name) for name in NAMES])
     finish(app, services)
-    rows = {
-        name: app._connection.engine.admin.jobs.require(id_)
-        for name, id_ in zip(NAMES, ids, strict=True)
-    }
+    rows = {name: admin_of(app).jobs.require(id_) for name, id_ in zip(NAMES, ids, strict=True)}
     assert ran == [max(rows, key=lambda name: rows[name].created)]
     assert sorted(row.state for row in rows.values()) == ["skipped", "skipped", "succeeded"]
 
@@ -61,9 +59,7 @@ def test_a_limit_lets_in_its_number_and_the_rest_spend_no_try(race, services, jo
     assert len(bodies) == places
     finish(app, services)
     assert sorted(bodies + ran) == NAMES
-    assert [app._connection.engine.admin.jobs.require(job_id).tries for job_id in ids] == [
-        1
-    ] * RACERS
+    assert [admin_of(app).jobs.require(job_id).tries for job_id in ids] == [1] * RACERS
 
 
 def test_members_that_end_together_complete_their_batch_once(race, services):
@@ -89,6 +85,6 @@ def test_ticks_at_the_same_moment_send_a_slot_once(race, services):
     services.clock.skip(60 - services.clock.now() % 60)
     minute = (services.clock.now() // 60 + 1) * 60
     race(services, "scheduler", racing.tick, [()] * RACERS)
-    assert app._connection.engine._backend.queues.depth("default").delayed == 1
+    assert queues_of(app).depth("default").delayed == 1
     finish(app, services)
     assert [slot.timestamp() for slot in ran] == [minute]

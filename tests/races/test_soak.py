@@ -9,6 +9,7 @@ from random import Random
 from stoker.admin.jobs import Filter
 from tests.races.processes import address_of, finish, processes
 from tests.races.soaking import app, exclusive, plain, unique, work
+from tests.support.engines import admin_of, queues_of
 from tests.support.local import eventually, local_stack
 
 WORKERS, ROUNDS, KILLS = 3, 3, 4
@@ -45,7 +46,7 @@ def kill_at_random(services, journal, random):
         worker.join()
 
     def has_moved_on():
-        is_idle = app._connection.engine._backend.queues.depth("default").waiting == 0
+        is_idle = queues_of(app).depth("default").waiting == 0
         return is_idle or journal.stat().st_size > size
 
     workers = [start() for _ in range(WORKERS)]
@@ -70,7 +71,7 @@ def test_every_job_is_accounted_for(tmp_path):
             kill_at_random(services, journal, random)
             services.clock.skip(61)  # Past the leases of the dead.
         finish(app, services)
-        jobs, progress = app._connection.engine.admin.jobs, app.progress(batch)
+        jobs, progress = admin_of(app).jobs, app.progress(batch)
         states = {name: jobs.require(job_id).state for name, job_id in ids.items()}
         kept = [jobs.body(row) for row in jobs.each(Filter(state="failed"))]
         causes = [past.outcome for row in jobs.each(Filter()) for past in row.history]

@@ -177,7 +177,7 @@ def test_no_slot_is_passed_while_sqs_is_down(app, jobs, task, runs):
     assert slots(runs) == [60, 120]
 
 
-def test_chores_stop_for_second_zero_and_go_on_after_it(app, jobs, task, elapsed):
+def test_maintenance_stops_for_second_zero_and_goes_on_after_it(app, jobs, task, elapsed):
     app.schedule("task", task, every=60)
     parked = app.job(lambda: None, name="parked")
     app.dispatch_many(parked.using(delay=1_000).bind() for _ in range(2_000))

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from stoker.execution.job import Reply
+from tests.support.engines import engine_of
 
 ROOT = Path(__file__).parents[2]
 
@@ -30,7 +31,7 @@ def waiting(jobs, queue="default"):
 
 def work(app, queue="default"):
     """Deliver all that is visible on a queue of the local stack."""
-    engine = app._connection.engine
+    engine = engine_of(app)
     while deliveries := engine._backend.queues.receive(queue, most=10, wait=0, hide=60):
         for delivery in deliveries:
             if engine.executor.execute(delivery) is Reply.ACKNOWLEDGE:

@@ -18,6 +18,7 @@ from stoker.cli.root import stoker as root
 from stoker.cli.session import Session
 from stoker.testing.driver import HOSTED
 from tests.support import shop as shop_module
+from tests.support.engines import admin_of
 from tests.support.local import eventually, local_stack
 
 ROOT = Path(__file__).parents[2]
@@ -128,7 +129,7 @@ class Site:
         (self.folder / "gate").touch()
 
     def state(self, job_id):
-        row = shop_module.app._connection.engine.admin.jobs.get(job_id)
+        row = admin_of(shop_module.app).jobs.get(job_id)
         return row and row.state
 
     def close(self):

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from stoker.backends.aws.log import CloudWatchLog
-from stoker.model.events import JobSucceeded, Trouble, WorkerStopping
+from stoker.events import JobSucceeded, WorkerStopping
+from stoker.model.events import Trouble
 
 SUCCESS = JobSucceeded(job_id="1", job="ping", queue="default")
 

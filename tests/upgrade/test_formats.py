@@ -3,8 +3,8 @@
 import pytest
 
 from stoker import Debounce, current_attempt, rate_limit, without_overlapping
-from stoker.admin.jobs import Filter
 from stoker.backends.base import Outgoing
+from tests.support.engines import find_jobs
 from tests.support.table import from_item
 
 TOKEN = "85ddb1fdd1030b696faa4af76dda2439"
@@ -181,7 +181,7 @@ def test_a_fingerprint(jobs, define, store, ran):
 def test_a_failed_row(jobs, define, store, ran, payload):
     define()
     store("job:big", FAILED_JOB, shelf="failed#9", place="001893456000.000000#job:big")
-    [row] = jobs.engine.admin.jobs.each(Filter(state="failed"))
+    [row] = find_jobs(jobs, state="failed")
     assert (str(row.fault), row.history[0].outcome) == ("no", "fail")
     jobs.retry("big")
     jobs.drain()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from stoker.backends.base import Depth
 from tests.support import shop
+from tests.support.engines import admin_of, queues_of
 from tests.support.local import eventually
 
 MANUAL = Path(__file__).parents[2] / "docs" / "resident-workers.md"
@@ -16,7 +17,7 @@ BIN = Path(sys.executable).parent
 
 
 def depth():
-    return shop.app._connection.engine._backend.queues.depth("video")
+    return queues_of(shop.app).depth("video")
 
 
 def logged(process, message):
@@ -104,7 +105,7 @@ def test_the_manuals_supervisor_file_restarts_workers_and_stops_them_gently(site
         return job_ids, {site.pid_of(name) for name in names}
 
     before, old = occupy_both_workers("a", "b")
-    shop.app._connection.engine.admin.queues.restart_workers()
+    admin_of(shop.app).queues.restart_workers()
     site.open_gate()
     eventually(lambda: supervisor.output().count("(exit status 0; expected)") == 2)
     (site.folder / "gate").unlink()

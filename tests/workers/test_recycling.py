@@ -11,6 +11,7 @@ from stoker.backends.base import Depth
 from stoker.events import WorkerStopping
 from stoker.handlers import invocation, queue_handler, schedule_handler
 from tests.support import shop
+from tests.support.engines import queues_of
 
 CONTEXT = SimpleNamespace(memory_limit_in_mb="1000")
 
@@ -128,7 +129,7 @@ def test_max_jobs_is_checked_at_import(app):
 
 
 def test_a_real_process_that_leaks_ends_with_its_job_recorded_and_deleted(site):
-    queues = shop.app._connection.engine._backend.queues
+    queues = queues_of(shop.app)
     job_ids = [shop.leak.dispatch(1), shop.leak.dispatch(200)]
     events = [next_event(queues, "video", prefix="local-") for _ in job_ids]
     process = site.spawn(sys.executable, "-c", CONTAINER, json.dumps(events))

@@ -13,6 +13,7 @@ import pytest
 
 from stoker.backends.base import Depth
 from tests.local.helpers import is_alive
+from tests.support.engines import admin_of, queues_of
 from tests.support.local import eventually, local_stack
 from tests.support.operations import Site
 from tests.workers import hazards
@@ -87,17 +88,15 @@ def read(site, name):
 
 
 def cause(job_id):
-    return hazards.app._connection.engine.admin.jobs.get(job_id).fault.cause
+    return admin_of(hazards.app).jobs.get(job_id).fault.cause
 
 
 def depth():
-    return hazards.app._connection.engine._backend.queues.depth("video")
+    return queues_of(hazards.app).depth("video")
 
 
 def invoke(site):
-    event = next_event(
-        hazards.app._connection.engine._backend.queues, "video", most=10, prefix="local-"
-    )
+    event = next_event(queues_of(hazards.app), "video", most=10, prefix="local-")
     process = site.spawn(sys.executable, "-c", LAMBDA, json.dumps(event))
     process.wait(60)
     return process
@@ -179,7 +178,7 @@ def test_a_reason_to_stop_that_arises_during_a_replacement_is_not_lost(site, rea
     if options:
         threading.Event().wait(6)
     else:
-        hazards.app._connection.engine.admin.queues.restart_workers()
+        admin_of(hazards.app).queues.restart_workers()
     (site.folder / "slow-import").unlink(missing_ok=True)
     assert worker.wait(60) == 0
     assert reason in worker.output().rpartition("Stopped.")[2]
@@ -254,9 +253,7 @@ def test_a_worker_stops_despite_a_fork_a_stolen_sigterm_and_a_non_daemon_thread(
     eventually(lambda: len(logged(worker, "succeeded")) == 3)
     worker.terminate()
     assert worker.wait(60) == 0
-    assert {hazards.app._connection.engine.admin.jobs.get(job_id).state for job_id in job_ids} == {
-        "succeeded"
-    }
+    assert {admin_of(hazards.app).jobs.get(job_id).state for job_id in job_ids} == {"succeeded"}
     assert "Not waiting for these threads: forgotten." in worker.output()
     assert len(list(site.folder.glob("exited-*"))) == 1
 

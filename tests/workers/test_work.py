@@ -9,7 +9,8 @@ import pytest
 
 from stoker import Retry, StackError
 from stoker.backends.base import Depth
-from stoker.model.events import JobRetrying, JobStarted, Looping, Trouble, WorkerStopping
+from stoker.events import JobRetrying, JobStarted, Looping, WorkerStopping
+from stoker.model.events import Trouble
 from stoker.model.times import HOUR, MINUTE
 from tests.support.meddling import another_process
 

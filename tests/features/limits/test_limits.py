@@ -11,10 +11,10 @@ from stoker import (
     throttle_exceptions,
     without_overlapping,
 )
-from stoker.admin.jobs import Filter
 from stoker.features.limits.rules import LimitRow
 from stoker.model.job import Lease
 from stoker.process.timeouts import SLACK
+from tests.support.engines import find_jobs
 from tests.support.meddling import Killed, deliver, dying_at, intercepting, receive
 
 ONCE = Retry(tries=1)
@@ -212,7 +212,7 @@ def test_a_waiter_needs_no_message_and_is_listed_as_waiting(jobs, limited):
     job_id = job.dispatch()
     jobs.drain()
     assert not jobs.stack.queues.queues["default"].messages
-    assert [row.id for row in jobs.engine.admin.jobs.each(Filter(state="waiting"))] == [job_id]
+    assert [row.id for row in find_jobs(jobs, state="waiting")] == [job_id]
 
 
 def test_a_deploy_that_raises_or_removes_a_limit_frees_its_backlog(app, jobs, limited, starts):

@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from stoker import Refused, Retry, Skip
-from stoker.admin.jobs import Filter
+from tests.support.engines import find_jobs
 from tests.support.meddling import Killed, deliver, intercepting, receive
 
 
@@ -97,7 +97,7 @@ def test_a_finished_job_is_refused_each_time_and_lists_nothing_new(app, jobs, st
     for _ in range(2):
         with pytest.raises(Refused, match="already succeeded"):
             app.cancel(job_id)
-    assert [row.id for row in jobs.engine.admin.jobs.each(Filter())] == [job_id]
+    assert [row.id for row in find_jobs(jobs)] == [job_id]
 
 
 def test_a_chain_with_no_trail_is_followed_by_its_rows(app, jobs, step, ran):
