@@ -109,7 +109,7 @@ def test_a_pointer_reaches_only_the_payloads_of_its_own_id(jobs, note, objects):
         jobs.send({"job": "note", "id": number, "stoker": {"payload": pointer}})
     jobs.send({"job": "note", "id": "x/../job:other", "stoker": {"payload": token}})
     jobs.drain()
-    jobs.assert_failed(note, error="not in the bucket", times=len(pointers) + 1)
+    jobs.assert_failed(note, error="missing from storage", times=len(pointers) + 1)
     for failure in jobs.failed():
         jobs.engine.admin.jobs.forget(failure.id)
     assert (note.seen, len(objects), jobs.events(Trouble)) == ([], 2, [])

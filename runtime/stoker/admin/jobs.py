@@ -1,4 +1,4 @@
-"""What an operator can see of jobs, and do to them."""
+"""Listing, retrying, forgetting and cancelling jobs."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -24,12 +24,14 @@ from stoker.storage.payloads import Payloads
 from stoker.storage.rows import Rows, Versioned
 
 STEP = 100
-"""How many jobs are changed side by side."""
+"""How many jobs are changed in parallel."""
 
 OnRefusal = Callable[[Refused], object]
 
 
 class Filter(Struct, frozen=True, kw_only=True):
+    """Which jobs to list. A field that is None matches every job."""
+
     state: State | None = None
     queue: str | None = None
     job: str | None = None
@@ -40,9 +42,11 @@ class Filter(Struct, frozen=True, kw_only=True):
     """How far back in the index to look. A job is listed by its failure, start or dispatch."""
 
     def reaches(self, row: JobRow) -> bool:
+        """Whether a job is listed no earlier than `since`."""
         return row.listing is not None and row.listing.at >= self.since
 
     def admits(self, row: JobRow) -> bool:
+        """Whether a job matches."""
         return (
             self.reaches(row)
             and self.state in (None, row.state)
@@ -55,6 +59,8 @@ class Filter(Struct, frozen=True, kw_only=True):
 
 
 class JobAdmin(Struct):
+    """An operator's actions on jobs."""
+
     registry: Registry
     backend: Backend
     rows: Rows
@@ -64,9 +70,11 @@ class JobAdmin(Struct):
     cancellation: Cancellation
 
     def get(self, job_id: str) -> JobRow | None:
+        """A job's row, or None if it has none."""
         return self.rows.get(JobRow, job_id).row
 
     def require(self, job_id: str) -> JobRow:
+        """A job's row. Raises `Refused` if it has none."""
         return _required(job_id, self.get(job_id))
 
     def body(self, row: JobRow, *, most: int = PAYLOAD_BYTES + 1) -> str | None:
@@ -129,6 +137,7 @@ class JobAdmin(Struct):
     def forget_each(
         self, rows: Iterable[JobRow], refused: OnRefusal | None = None
     ) -> Iterator[JobRow]:
+        """Forget failed jobs, yielding each that was."""
         return self._change_each(rows, _forgotten, refused)
 
     def cancel(self, job_id: str, reason: str = "It was cancelled.") -> JobRow | BatchRow:
@@ -201,7 +210,7 @@ def _required(job_id: str, row: JobRow | None) -> JobRow:
 def _as(listed: JobRow, found: JobRow | None) -> JobRow:
     row = _required(listed.id, found)
     if (row.state, row.generation) != (listed.state, listed.generation):
-        raise Refused(f"The job {quote(row.id)} has moved on meanwhile: its state is {row.state}.")
+        raise Refused(f"The job {quote(row.id)} has changed meanwhile: its state is {row.state}.")
     return row
 
 
@@ -217,6 +226,6 @@ def _failed(job_id: str, found: JobRow | None) -> JobRow:
     if not row.finalized:
         raise Refused(
             f"The failure hook or workflow of the job {quote(job_id)} is yet to run. "
-            "Try again once a worker has seen to it."
+            "Try again once a worker has run it."
         )
     return row

@@ -1,4 +1,4 @@
-"""What an operator can see of queues, and do to them."""
+"""Inspecting, pausing and clearing queues, and maintenance mode."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -21,6 +21,8 @@ from stoker.telemetry.bus import EventBus
 
 
 class QueueStatus(Struct, frozen=True, kw_only=True):
+    """How many jobs a queue has, and whether it is paused."""
+
     name: str
     waiting: int
     in_flight: int
@@ -34,6 +36,8 @@ class QueueStatus(Struct, frozen=True, kw_only=True):
 
 
 class QueueAdmin(Struct):
+    """An operator's actions on queues."""
+
     registry: Registry
     backend: Backend
     pauses: PauseState
@@ -42,6 +46,7 @@ class QueueAdmin(Struct):
     bus: EventBus
 
     def status(self) -> list[QueueStatus]:
+        """The status of each of the app's queues."""
         controls, now = self.pauses.current(fresh=True), self.backend.clock.now()
         depths = self.backend.parallel(self.backend.queues.depth, self.registry.queues)
         parked, is_exact = self.jobs.count_parked()
@@ -84,12 +89,15 @@ class QueueAdmin(Struct):
         return until
 
     def up(self) -> None:
+        """End maintenance."""
         self.pauses.change(lambda c: c if c.down_until is None else replace(c, down_until=0))
 
     def release_held(self) -> Iterator[int]:
         """Send the jobs that were held on queues which now run, a few hundred at each step."""
         if not self.jobs.index.is_empty(self.jobs.parking.resumed_partitions()):
-            self.backend.clock.sleep(FRESH)  # A worker that is yet to hear would hold them again.
+            self.backend.clock.sleep(
+                FRESH
+            )  # A worker that has cached the pause would hold them again.
             yield from self.jobs.parking.release_held()
 
     def cannot_hold(self, queues: Iterable[str]) -> list[str]:
@@ -126,6 +134,7 @@ class QueueAdmin(Struct):
         return busy
 
     def restart_workers(self) -> None:
+        """Ask every resident worker to finish its job and exit."""
         token = self.backend.token()
         self.pauses.change(lambda controls: replace(controls, restart=token))
 
@@ -134,9 +143,9 @@ class QueueAdmin(Struct):
         errors: list[StackError] = []
         queues, passed = self.backend.queues, dict[str, Delivery]()
         # Each cancelled job adds a wake-up. Far more than that, and a producer is keeping pace.
-        patience = 2 * queues.depth(queue).waiting + 100
+        allowance = 2 * queues.depth(queue).waiting + 100
         try:
-            while patience > 0 and (batch := self.dead_letters.receive(queue, wait=1, hide=60)):
+            while allowance > 0 and (batch := self.dead_letters.receive(queue, wait=1, hide=60)):
                 old = [d for d in batch if d.sent <= began and WAKE_UP not in d.attributes]
                 results = self.backend.parallel(self._cancel, old)
                 errors += [result for result in results if isinstance(result, StackError)]
@@ -144,7 +153,7 @@ class QueueAdmin(Struct):
                     d for d, result in zip(old, results, strict=True) if isinstance(result, bool)
                 ]
                 passed |= {d.message_id: d for d in batch if d not in gone}
-                patience -= len(batch) - len(gone)
+                allowance -= len(batch) - len(gone)
                 yield from repeat(None, results.count(True))
             if errors:
                 self.bus.trouble(f"cancelling {len(errors):,} of the messages (skipped)", errors[0])

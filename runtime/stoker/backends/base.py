@@ -62,7 +62,7 @@ class Queues(Protocol):
     """Named queues, which deliver each message at least once."""
 
     def send(self, queue: str, entries: Sequence[Outgoing]) -> Mapping[int, str]:
-        """Send one batch within the limits. Returns the reason for each rejection, by position."""
+        """Send one batch within the limits. Returns an error for each rejection, by position."""
 
     def receive(self, queue: str, *, most: int, wait: int, hide: int) -> list[Delivery]:
         """Take up to `most` messages and hide them. Waits up to `wait` seconds for the first."""

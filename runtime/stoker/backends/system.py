@@ -12,14 +12,19 @@ THREADS = 16
 
 
 class SystemClock:
+    """This machine's clock."""
+
     def now(self) -> float:
+        """The time, in seconds since the epoch."""
         return time.time()
 
     def sleep(self, seconds: float) -> None:
+        """Block this thread."""
         time.sleep(seconds)
 
 
 def in_threads(action: Callable[[T], R], items: Sequence[T], /) -> list[R]:
+    """Act on several items at once, and return the results in order."""
     # A pool for each call, so that no thread is alive across a fork or a frozen container.
     if len(items) < 2 or not threading.main_thread().is_alive():  # No pool starts during exit.
         return [action(item) for item in items]

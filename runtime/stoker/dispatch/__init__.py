@@ -1,1 +1,1 @@
-"""Enqueueing jobs: one call, many calls, and those that wait in the table."""
+"""Enqueueing jobs: one call, many calls, and parked jobs."""

@@ -1,4 +1,7 @@
-"""Sending any number of calls in flat memory, side by side wherever their order allows."""
+"""Dispatching any number of calls in constant memory, in parallel where their order allows.
+
+A lane is a set of calls that must stay in order: one FIFO group, or the calls with one key.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -23,12 +26,14 @@ Blocked = dict[Hashable, StokerError]
 
 
 class Bulk(Struct):
+    """Sends many calls in batches."""
+
     backend: Backend
     dispatcher: Dispatcher
     publisher: Publisher
 
     def send(self, calls: Iterable[OutgoingCall], blocked: Blocked | None = None) -> Unsent:
-        """Returns the calls that were not sent. Sends that share `blocked` keep lanes in order."""
+        """Returns the calls that were not sent. Share `blocked` to keep order across sends."""
         source, blocked = iter(calls), {} if blocked is None else blocked
         unsent: Unsent = []
         while window := next_window(source):
@@ -60,8 +65,8 @@ class Bulk(Struct):
     def _arrange(self, window: list[OutgoingCall]) -> Iterator[list[tuple[int, Hashable]]]:
         """The first call of every lane, then the second of each, in rounds of a bounded cost.
 
-        One request holds one call of a lane at most, since SQS can reject an entry and accept
-        the next.
+        A request has at most one call of each lane, since a queue can reject one entry and
+        accept the next.
         """
         ranks: defaultdict[int, list[tuple[int, Hashable]]] = defaultdict(list)
         lengths: defaultdict[Hashable, int] = defaultdict(int)

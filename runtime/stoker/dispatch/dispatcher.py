@@ -1,4 +1,4 @@
-"""The producer's side: getting one call onto its queue, or safely into the table."""
+"""Dispatching one call: as a message, or as a parked row that is sent later."""
 
 from typing import Any
 
@@ -26,29 +26,34 @@ from stoker.telemetry.bus import EventBus
 
 
 class OutgoingCall(Struct, frozen=True):
-    """A call, with all that its message will say."""
+    """A call, with everything that goes into its message."""
 
     id: str
     call: CallPlan
     workflow: WorkflowMetadata
     context: Context
     linger: float = 0
-    """How long SQS should hold the message back, though the job is due."""
+    """How long to delay the message, although the job is due."""
 
     def message(self, now: float) -> Message:
+        """The call's message, with any delay counted from `now`."""
         at = max(self.call.at, now + self.call.delay if self.call.delay else 0)
         return Message(self.call.job, self.call.args, self.id, at, self.context, self.workflow)
 
 
 class Prepared(Struct, frozen=True):
+    """What is left to do for a call, once anything that it needs has been stored."""
+
     id: str
     """The call's own id, or that of the job which holds its unique key."""
     entry: OutgoingMessage | None = None
-    """What is left to send, unless the table has taken the job."""
+    """The message to send, unless the job was parked."""
     event: JobDispatched | JobSkipped | None = None
 
 
 class Dispatcher(Struct):
+    """Turns calls into messages, rows and payloads."""
+
     registry: Registry
     backend: Backend
     rows: Rows
@@ -59,6 +64,7 @@ class Dispatcher(Struct):
     bus: EventBus
 
     def send(self, outgoing: OutgoingCall) -> str:
+        """Dispatch one call, and return the id of the job that will run it."""
         prepared = self.prepare(outgoing)
         if prepared.entry and (errors := self.publisher.send([prepared.entry])):
             raise errors[0]
@@ -66,10 +72,12 @@ class Dispatcher(Struct):
         return prepared.id
 
     def announce(self, prepared: Prepared) -> None:
+        """Emit the event of a call that has been sent."""
         if prepared.event:
             self.bus.emit(prepared.event, timed=False)
 
     def prepare(self, outgoing: OutgoingCall) -> Prepared:
+        """Store whatever a call needs, and return the message that is left to send."""
         if outgoing.call.delay or outgoing.call.at or self.features_of(outgoing):
             self.backend.clock.synchronize()
         now = self.backend.clock.now()
@@ -98,40 +106,40 @@ class Dispatcher(Struct):
         return [feature for feature in features if feature.stores_at_dispatch]
 
     def needs_row(self, outgoing: OutgoingCall) -> bool:
-        """Whether the call is written to the table, and sent as a wake-up."""
+        """Whether the call is stored as a row, and sent as a wake-up."""
         call = outgoing.call
         return (
             max(call.delay, call.at - self.backend.clock.now()) > self.backend.limits.delay
-            or call.queue in self.registry.consumers  # Any body there would be mere data.
+            or call.queue in self.registry.consumers  # A message there would be read as plain data.
             or bool(self.features_of(outgoing))
         )
 
     def _park(self, outgoing: OutgoingCall, body: str, now: float) -> Prepared | None:
-        """None if the id has a row already. A message is then sent, for a worker to judge."""
+        """Store the job. None if its id has a row, so that a worker must compare the two."""
         decoded = read(self.registry, body)
         row = self._parked_row(outgoing, decoded, body, now)
         for feature in self.features_of(outgoing):
             row = feature.before_store(decoded, row)
         seen = self.rows.create(row.id, row)
         if seen is None and row.queue in self.registry.consumers:
-            seen = self._create_over_remains(row)
+            seen = self._create_over_placeholder(row)
             if seen.row and seen.row != row:  # A duplicate, of which the first may be unsent.
                 is_unsent = seen.row.parked is not None
-                return Prepared(row.id, self._place_in_line(seen.row) if is_unsent else None)
+                return Prepared(row.id, self._fifo_wake_up(seen.row) if is_unsent else None)
         if seen is None:
             return None
         # From here the job is safe: a tick sends it, and its worker takes its keys.
         with self.bus.tolerating("sending a job that the table holds", row.id):
-            return self._launch(outgoing, decoded, seen, row)
-        return Prepared(row.id, self._place_in_line(row), _dispatched(outgoing, row.not_before))
+            return self._send_parked(outgoing, decoded, seen, row)
+        return Prepared(row.id, self._fifo_wake_up(row), _dispatched(outgoing, row.not_before))
 
-    def _place_in_line(self, row: JobRow) -> OutgoingMessage | None:
+    def _fifo_wake_up(self, row: JobRow) -> OutgoingMessage | None:
         """A FIFO job's wake-up is part of its dispatch. Left to a tick, it would be overtaken."""
         return self.parking.wake(row) if is_fifo(row.queue) else None
 
-    def _create_over_remains(self, row: JobRow) -> Versioned[JobRow]:
+    def _create_over_placeholder(self, row: JobRow) -> Versioned[JobRow]:
         def create(found: JobRow | None) -> JobRow | None:
-            if found and not found.queue:  # Made by cancelling. Its workflow has yet to hear.
+            if found and not found.queue:  # Made by cancelling an id that had no row yet.
                 return row.finish(Outcome("cancelled", found.fault), found.finished)
             return None if found else row
 
@@ -141,7 +149,7 @@ class Dispatcher(Struct):
             raise InvalidCall(f"The id {quote(row.id)} belongs to another call.")
         return seen
 
-    def _launch(
+    def _send_parked(
         self, outgoing: OutgoingCall, decoded: DecodedMessage, seen: Versioned[JobRow], row: JobRow
     ) -> Prepared:
         verdict = Verdict(row)
@@ -150,16 +158,16 @@ class Dispatcher(Struct):
         keyed, refusal = verdict.row, verdict.refusal
         if refusal:
             keyed = row.finish(refusal, self.backend.clock.now())
-            # A chain or a batch has yet to hear of the skip, and a worker will tell it.
+            # A worker has to report the skip to the chain or the batch.
             keyed = keyed if outgoing.workflow.is_linked else keyed.finalize()
         written = seen if keyed == row else self.rows.swap(seen, keyed)
-        if written is None:  # A tick was quicker, and the job is in a worker's hands.
+        if written is None:  # A tick was quicker, and a worker has the job.
             return Prepared(row.id, event=_dispatched(outgoing, row.not_before))
         if refusal and refusal.fault:
             self.parking.release([written])
             skip = JobSkipped(**_facts(outgoing), fault=refusal.fault)
             return Prepared(verdict.instead or row.id, event=skip)
-        if (entry := self._place_in_line(row)) is None:
+        if (entry := self._fifo_wake_up(row)) is None:
             self.parking.release([written])
         return Prepared(row.id, entry, _dispatched(outgoing, keyed.not_before))
 
@@ -178,7 +186,7 @@ class Dispatcher(Struct):
             fingerprints=decoded.fingerprints,
             first_due=max(at, now),
             not_before=at,
-            # Whoever takes its keys moves this on. They must not wait until it is due.
+            # Its keys cannot wait until it is due. Taking them postpones this.
             parked=now if acts_now else max(at, now),
             body=self.payloads.keep_call(outgoing.id, body, decoded),
         )

@@ -1,4 +1,4 @@
-"""Paying the messages that parked rows owe.
+"""Sending parked jobs, which are stored as rows and still have to be sent to their queues.
 
 A row is written parked, its wake-up is sent, and only then is it un-parked. A crash anywhere
 leaves it parked, and a tick sends it again.
@@ -28,10 +28,12 @@ SEND_AHEAD = 15 * MINUTE
 """A job that is due within this time when it is parked is sent at once, without a tick."""
 
 WAKE_UP = "stoker-wake"
-"""The message attribute of a wake-up. Not in the body, which on some queues an outsider writes."""
+"""The message attribute of a wake-up. On some queues, outsiders control the body."""
 
 
 class WakeUp(Struct, frozen=True, omit_defaults=True, tag_field="v", tag=1):
+    """The attribute of a message that names a parked job, or a waitlist to look at."""
+
     id: str
     generation: int
     waitlist: str | None = None
@@ -39,6 +41,8 @@ class WakeUp(Struct, frozen=True, omit_defaults=True, tag_field="v", tag=1):
 
 
 class Parking(Struct):
+    """Sends the wake-ups of parked jobs."""
+
     registry: Registry
     backend: Backend
     rows: Rows
@@ -49,24 +53,24 @@ class Parking(Struct):
     bus: EventBus
 
     def release(self, parked: Sequence[Versioned[JobRow]]) -> int:
-        """Send those that SQS can delay for long enough. Whatever fails is left to the ticks."""
+        """Send those of these jobs that are due soon, and count them. Ticks send the rest."""
         soon = self.backend.clock.now() + SEND_AHEAD
-        owing = [
+        due = [
             (seen, row)
             for seen in parked
             if (row := seen.row) and row.parked is not None and row.parked <= soon
         ]
-        unsent = self.publisher.send([self.wake(row) for _, row in owing])
+        unsent = self.publisher.send([self.wake(row) for _, row in due])
         for position, error in unsent.items():
-            self.bus.trouble("sending a parked job", error, owing[position][1].id)
-        sent = [pair for position, pair in enumerate(owing) if position not in unsent]
+            self.bus.trouble("sending a parked job", error, due[position][1].id)
+        sent = [pair for position, pair in enumerate(due) if position not in unsent]
         self.backend.parallel(lambda pair: self._unpark(*pair), sent)
         return len(sent)
 
     def release_due(
         self, select: Callable[[list[Versioned[JobRow]]], list[Versioned[JobRow]]] = list
     ) -> Iterator[int]:
-        """Release held jobs, and those nearly due that `select` keeps, some hundreds a step."""
+        """Release held jobs, and those nearly due that `select` keeps, in short steps."""
         before = just_after(self.backend.clock.now() + HORIZON)
         parked = self.index.scan_resumably("parked", JobRow, [PARKED], before=before)
         # In turns, so that neither backlog waits for the other.
@@ -79,11 +83,11 @@ class Parking(Struct):
             yield self.release([seen for seen in chunk if seen.row and self._may_run(seen.row)])
 
     def held_partitions(self, queue: str | None = None) -> list[str]:
-        """The shelves that may have held jobs: of one queue, or of all."""
+        """The index partitions that may have held jobs: of one queue, or of all."""
         return [held_partition(name) for name in self.held_queues.names() if queue in (None, name)]
 
     def resumed_partitions(self) -> list[str]:
-        """The shelves that may have held jobs which are free to run."""
+        """The index partitions that may have held jobs which are free to run."""
         controls, now = self.pauses.current(), self.backend.clock.now()
         if controls.is_down(now):
             return []
@@ -91,6 +95,7 @@ class Parking(Struct):
         return [held_partition(queue) for queue in self.held_queues.names() if queue not in paused]
 
     def wake(self, row: JobRow) -> OutgoingMessage:
+        """The message that has a worker run a job from its row."""
         # The body is for people. If it is ever read as a message, its unknown field is refused.
         body = wire.dumps({"v": 1, "wakes": row.id})
         attributes = {WAKE_UP: wire.dumps(WakeUp(row.id, row.generation))}

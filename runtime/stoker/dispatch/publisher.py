@@ -1,4 +1,4 @@
-"""Handing entries to SQS: in legal batches, side by side, and again when one is rejected."""
+"""Sending messages in parallel batches, and again if one is rejected."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +18,8 @@ OutgoingMessage = tuple[str, Outgoing]
 
 
 class Publisher:
+    """Sends messages within the back end's limits."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
@@ -38,7 +40,7 @@ class Publisher:
         return queue, entry
 
     def send(self, messages: Sequence[OutgoingMessage]) -> dict[int, StackError]:
-        """Returns why each entry that was not sent was not, by its position."""
+        """Send messages. Returns the error of each that was not sent, by its position."""
 
         def send_batch(batch: list[int]) -> dict[int, StackError]:
             pauses = iter(_PAUSES)
@@ -46,13 +48,11 @@ class Publisher:
                 try:
                     entries = [messages[position][1] for position in batch]
                     reasons = self._backend.queues.send(messages[batch[0]][0], entries)
-                except StackError as error:  # The SDK has tried again already.
+                except StackError as error:  # The back end has retried already.
                     return dict.fromkeys(batch, error)
                 rejected = {batch[index]: reason for index, reason in reasons.items()}
                 if not rejected or (pause := next(pauses, None)) is None:
-                    return {
-                        p: StackError(f"The queue rejected it: {r}") for p, r in rejected.items()
-                    }
+                    return {position: StackError(why) for position, why in rejected.items()}
                 self._backend.clock.sleep(pause)
                 batch = sorted(rejected)
 
@@ -61,6 +61,7 @@ class Publisher:
 
 
 def message_group(group: str | None) -> str | None:
+    """A user's name for a FIFO group, in a form that every queue accepts."""
     return None if group is None else safe_key(group)
 
 

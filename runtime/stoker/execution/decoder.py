@@ -1,6 +1,6 @@
 """From a delivery to the job that it is about.
 
-A body is a message, a pointer to one in the bucket, or data for the job that consumes its queue.
+A body is a message, a pointer to a payload, or data for the job that consumes its queue.
 A wake-up is none of these: it names a row, which holds the body.
 """
 
@@ -144,7 +144,7 @@ class Decoder(Struct):
 
 def _missing(summary: DecodedMessage) -> DecodedMessage:
     """It keeps the summary's workflow, so that a batch still hears of the failure."""
-    problem = InvalidMessage("The job's payload is not in the bucket.")
+    problem = InvalidMessage("The job's payload is missing from storage.")
     return DecodedMessage(replace(summary.message, job=summary.job), problem=problem)
 
 

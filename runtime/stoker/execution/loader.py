@@ -79,7 +79,7 @@ class Loader(Struct):
         seen = self._write(seen, LoadRow(lease.until, False, deaths), deadline)
         try:
             loaded = self.decoder.load(incoming)
-        except StackError:  # The bucket's fault, and not the payload's.
+        except StackError:  # An outage, which says nothing about the payload.
             self._drop(seen, deadline)
             raise
         self._drop(seen, deadline)

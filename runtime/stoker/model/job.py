@@ -1,4 +1,4 @@
-"""All that the table knows about one job, and the pure transitions between its states."""
+"""A job's stored row, and the pure transitions between its states."""
 
 from enum import Enum, auto
 from math import inf
@@ -18,15 +18,20 @@ RECENT, WAITING, PARKED, FAILED = "recent", "waiting", "parked", "failed"
 
 
 def held_partition(queue: str) -> str:
+    """The index partition of a paused queue's jobs."""
     return f"held:{queue}"
 
 
 class Lease(Struct, frozen=True):
+    """One worker's exclusive right to act on a job, until a time."""
+
     token: str
     until: float
 
 
 class PastAttempt(Struct, frozen=True, omit_defaults=True):
+    """One entry in a job's history."""
+
     number: int
     started: float
     ended: float
@@ -50,6 +55,8 @@ class Phase(Enum):
 
 
 class JobRow(Row, frozen=True):
+    """Everything that is stored about one job."""
+
     kind = "job"
 
     id: str
@@ -59,7 +66,7 @@ class JobRow(Row, frozen=True):
     group: str | None = None
     batch: str | None = None
     fingerprints: tuple[str, ...] = ()
-    """Of the call as it was spelt, and as it was understood. Either one marks a duplicate."""
+    """Of the call as it was sent, and as it was decoded. Either one marks a duplicate."""
 
     state: State = "waiting"
     generation: int = 0
@@ -75,9 +82,9 @@ class JobRow(Row, frozen=True):
 
     lease: Lease | None = None
     parked: float | None = None
-    """The row owes its queue a message, at this moment."""
+    """When the job is due, if it still has to be sent to its queue."""
     held: bool = False
-    """The message is owed only once the queue is resumed."""
+    """The job is to be sent only once its queue is resumed."""
     finalized: bool = field(default=False, name="settled")
     """Whatever follows from the outcome has been done."""
     hook_starts: int = 0
@@ -89,24 +96,28 @@ class JobRow(Row, frozen=True):
 
     body: StoredText | None = None
     foreign: bool = False
-    """The body is no Stoker message, but the argument of the job that consumes the queue."""
+    """The body is not a Stoker message, but the argument of the job that consumes the queue."""
     traceparent: str | None = None
     additions: StoredText | None = None
 
     @property
     def is_finished(self) -> bool:
+        """Whether the job has its final outcome."""
         return self.state not in ("waiting", "running")
 
     @property
     def is_in_failed_store(self) -> bool:
+        """Whether the job has failed, and is kept so that it can be retried."""
         return self.state == "failed" and not self.forgotten
 
     @property
     def is_waitlisted(self) -> bool:
+        """Whether the job is waiting for a limit."""
         return self.state == "waiting" and self.booked == ""
 
     @property
     def is_woken(self) -> bool:
+        """Whether a limit has reserved a permit for the job."""
         return bool(self.booked)
 
     @property
@@ -115,14 +126,17 @@ class JobRow(Row, frozen=True):
         return max(self.first_due, self.not_before)
 
     def is_leased(self, now: float) -> bool:
+        """Whether a worker has the job."""
         return self.lease is not None and now < self.lease.until
 
     @property
     def touched(self) -> float:
+        """The latest time at which something happened to the job, or is due to."""
         return max(self.created, self.started, self.finished or self.not_before)
 
     @property
     def listing(self) -> Listing | None:
+        """The partition for its state. A forgotten job is not listed."""
         if self.parked is not None:
             return Listing(held_partition(self.queue) if self.held else PARKED, self.parked)
         if self.forgotten:
@@ -131,11 +145,12 @@ class JobRow(Row, frozen=True):
             return Listing(FAILED, self.finished)
         if self.state == "waiting":
             return Listing(WAITING, self.created)
-        # A success keeps the place that its claim took, which saves two index writes.
+        # A success keeps the index position of its claim, which saves two index writes.
         return Listing(RECENT, self.started or self.finished)
 
     @property
     def retained_from(self) -> float | None:
+        """Its last activity. A row that holds a body, or is parked, is kept."""
         if self.body or self.additions or self.parked is not None:
             return None
         return max(self.touched, self.lease.until if self.lease else 0)
@@ -147,9 +162,11 @@ class JobRow(Row, frozen=True):
 
     @property
     def blobs(self) -> set[str]:
+        """The payloads of its body and of the members that it has added."""
         return blobs_of(self.body, self.additions)
 
     def phase(self, now: float) -> Phase:
+        """What a delivery would find at this time."""
         if self.finalized:
             return Phase.FINALIZED
         if self.is_leased(now):
@@ -216,6 +233,7 @@ class JobRow(Row, frozen=True):
         return self.first_due + policy.within if policy.within is not None and self.tries else inf
 
     def defer(self, until: float) -> Self:
+        """The job without its lease, waiting until this time."""
         if self.is_finished:
             return self
         return replace(self, state="waiting", lease=None, not_before=until, booked=None)
@@ -234,14 +252,14 @@ class JobRow(Row, frozen=True):
         )
 
     def finalize(self) -> Self:
-        """Let go of everything but the outcome, and the body of a failed job."""
+        """Drop everything except the outcome and, for a failed job, its body."""
         body = self.body if self.is_in_failed_store else None
         return replace(
             self, finalized=True, lease=None, parked=None, held=False, body=body, additions=None
         )
 
     def revive(self, now: float) -> Self:
-        """A failed job with fresh tries, owing its queue a message."""
+        """A failed job with fresh tries, parked so that it is sent again."""
         return replace(
             self,
             state="waiting",
@@ -258,6 +276,7 @@ class JobRow(Row, frozen=True):
         )
 
     def remember(self, outcome: Outcome, now: float) -> Self:
+        """The row with an attempt added to its history."""
         fault = outcome.fault
         result, error = (fault.cause, clip(str(fault), 300)) if fault else ("success", None)
         began = self.started if outcome.duration is None else now - outcome.duration

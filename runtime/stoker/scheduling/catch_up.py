@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 
+from stoker.model.cutoff import Cutoff
 from stoker.model.names import is_fifo
 from stoker.model.schedule import Schedule
 from stoker.scheduling.slots import Slots, TickProgress, call_for_slot
@@ -28,16 +29,17 @@ class CatchUp:
         self._backlogs: deque[Backlog] = deque()
         self._listed: dict[tuple[str, int, int], list[int]] = {}
         self._work = self._steps()
-        self._longest_step = 0.0
+        self._cutoff = Cutoff()
 
     def work(self, until: float) -> None:
         """Work until the next step might end too late, or a later tick has taken over."""
         clock = self._slots.clock
         saved, has_unsaved = clock.now(), False
-        while (began := clock.now()) + self._longest_step < until:
+        self._cutoff.move(until)
+        while not self._cutoff.is_near(clock.now()):
             if self._progress.is_superseded or not next(self._work, False):
                 break
-            self._longest_step, has_unsaved = max(self._longest_step, clock.now() - began), True
+            has_unsaved = True
             if clock.now() >= saved + SAVE_EVERY:
                 self._save()
                 saved, has_unsaved = clock.now(), False

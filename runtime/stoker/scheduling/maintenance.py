@@ -9,6 +9,7 @@ from msgspec import Struct
 from stoker.backends.base import Clock
 from stoker.dispatch.parking import Parking
 from stoker.execution.feature import Features
+from stoker.model.cutoff import Cutoff
 from stoker.model.job import JobRow
 from stoker.scheduling.dead_letters import DeadLetters
 from stoker.scheduling.sweeper import Sweeper
@@ -24,17 +25,17 @@ class MaintenanceRun:
         self._tasks = tasks
         self._clock = clock
         self._bus = bus
-        self._longest_step = 0.0
+        self._cutoff = Cutoff()
 
     def work(self, until: float = inf) -> None:
+        """Take steps until none is left, or the next might end too late."""
+        self._cutoff.move(until)
         # In turns, so that a flood of one kind cannot starve the others.
         while self._tasks:
             for name in list(self._tasks):
-                began = self._clock.now()
-                if began + self._longest_step >= until:
+                if self._cutoff.is_near(self._clock.now()):
                     return
                 self._step(name)
-                self._longest_step = max(self._longest_step, self._clock.now() - began)
 
     def _step(self, name: str) -> None:
         count = None

@@ -72,7 +72,7 @@ class Slots(Struct):
     def send(
         self, progress: TickProgress, until: int, *, inline_at: int | None = None
     ) -> list[OutgoingCall]:
-        """Send the slots before `until` that are not late. SQS holds back those to run inline."""
+        """Send the slots before `until` that are not late. Those to run inline get a delay."""
         due = [
             (
                 progress.steps[schedule.name],

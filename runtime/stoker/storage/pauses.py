@@ -1,4 +1,4 @@
-"""The switches that an operator throws, all in one row."""
+"""Pauses, maintenance mode and restart requests, which are all kept in one row."""
 
 from collections.abc import Callable
 from math import inf
@@ -14,24 +14,29 @@ FOREVER = LAST_MOMENT
 
 
 class ControlsRow(Row, frozen=True):
+    """What operators have paused or asked for."""
+
     kind = "controls"
 
     paused: dict[str, float] = {}
     """Until when each queue is paused. An entry outlives its pause: jobs may still be held."""
     down_until: float | None = None
-    """Here and in `paused`, 0 is a hold that an operator has ended, and no tick has dated yet."""
+    """Here and in `paused`, 0 means that an operator ended it, and a tick has yet to note when."""
     cleared: dict[str, float] = {}
     paused_schedules: frozenset[str] = frozenset()
     restart: str = ""
     """Changes when resident workers are asked to stop."""
 
     def is_down(self, now: float) -> bool:
+        """Whether the app is down for maintenance."""
         return self.down_until is not None and now < self.down_until
 
     def is_paused(self, queue: str, now: float) -> bool:
+        """Whether this queue itself is paused."""
         return now < self.paused.get(queue, 0)
 
     def holds(self, queue: str, now: float) -> bool:
+        """Whether a queue's jobs must wait, for a pause or for maintenance."""
         return self.is_down(now) or self.is_paused(queue, now)
 
     def held_since(self, queue: str, moment: float) -> bool:
@@ -50,6 +55,7 @@ class ControlsRow(Row, frozen=True):
         return replace(self, paused=paused, down_until=down_until)
 
     def pause(self, queue: str, until: float) -> "ControlsRow":
+        """These controls, with a queue paused until this time."""
         return replace(self, paused=self.paused | {queue: until})
 
 
@@ -58,6 +64,8 @@ _NAME = "stack"
 
 
 class PauseState:
+    """Reads, caches and changes the controls."""
+
     def __init__(self, rows: Rows, clock: Clock, *, ignore_maintenance: bool = False) -> None:
         self._ignore_maintenance = ignore_maintenance
         """For a resident worker that is forced to run while the app is down."""
@@ -77,5 +85,6 @@ class PauseState:
         return self._controls
 
     def change(self, change: Callable[[ControlsRow], ControlsRow]) -> None:
+        """Apply a change to the stored controls."""
         self._rows.update(ControlsRow, _NAME, lambda controls: change(controls or ControlsRow()))
         self._read_at = -inf

@@ -1,7 +1,7 @@
-"""Text too big for a message or a row.
+"""Text that is too large for a message or a row.
 
-Each object lies under the key of the row that owns it, and only a token travels, so a pointer can
-reach nothing but the payloads of its own job.
+Each object is stored under the key of the row that owns it. A message holds only a token, so it
+cannot point to the payload of another job.
 """
 
 import re
@@ -19,10 +19,13 @@ _TOKEN = re.compile(r"[0-9a-f]{32}")
 
 
 class Payloads:
+    """Stores and fetches large text for the rows that own it."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
     def upload(self, owner: str, text: str) -> str:
+        """Store a payload, and return its token."""
         token = self._backend.token()
         self._backend.blobs.put(f"{PREFIX}{owner}/{token}", text.encode(errors="replace"))
         return token
@@ -32,12 +35,13 @@ class Payloads:
         return wire.size(text) <= self._backend.limits.row_bytes
 
     def keep(self, owner: str, text: str) -> StoredText:
+        """Text in the form in which a row can hold it: inline if it fits, or else as a payload."""
         if self.fits_in_row(text):
             return StoredText(text.encode(errors="replace").decode())
         return StoredText(blob=self.upload(owner, text))
 
     def keep_call(self, job_id: str, body: str, decoded: DecodedMessage) -> StoredText:
-        """As `keep`, with a summary of the call in the row if the body goes to the bucket."""
+        """As `keep`, with a summary of the call in the row if the body becomes a payload."""
         stored = self.keep(JobRow.key(job_id), body)
         if stored.blob is None or decoded.is_hopeless:
             return stored
@@ -59,9 +63,11 @@ class Payloads:
         return None if data is None else data.decode(errors="replace")
 
     def discard(self, owner: str, token: str) -> None:
+        """Delete a payload."""
         self._backend.blobs.delete(f"{PREFIX}{owner}/{token}")
 
 
 def owner_and_token(key: str) -> tuple[str, str]:
+    """Split a payload's key into its owner's key and its token."""
     owner, _, token = key.removeprefix(PREFIX).rpartition("/")
     return owner, token

@@ -34,21 +34,24 @@ class Versioned(Struct, Generic[R], frozen=True):
 
 
 class Rows:
+    """Reads and writes rows, and deletes the payloads that they stop needing."""
+
     def __init__(self, backend: Backend, payloads: Payloads) -> None:
         self._backend = backend
         self._payloads = payloads
 
     def get(self, kind: type[R], name: str) -> Versioned[R]:
+        """Read a row. Raises `StackError` if it is in an unknown format."""
         key = kind.key(name)
         record = self._backend.store.get(key)
-        return self._seen(kind, record) if record else Versioned(key)
+        return self._decode(kind, record) if record else Versioned(key)
 
     def get_many(self, kind: type[R], keys: Sequence[str]) -> list[Versioned[R]]:
-        """In the order of the keys. One that cannot be read has an `error`, and spoils no other."""
+        """Read rows in the order of their keys. One that is unreadable gets an `error`."""
 
         def decode(record: Record) -> Versioned[R]:
             try:
-                return self._seen(kind, record)
+                return self._decode(kind, record)
             except StackError as error:
                 return Versioned(record.key, error=error)
 
@@ -62,26 +65,37 @@ class Rows:
     def swap(
         self, seen: Versioned[R], row: R, *, retry_until: float = 0, put: Put | None = None
     ) -> Versioned[R] | None:
-        """Write over exactly what was seen, or return None. `put` stands in for the store's."""
+        """Write a row unless it has changed since it was seen. `put` replaces `Store.put`."""
         record = self.record(seen.key, row, seen.marks)
-        # The same record each time, so that one which landed without an answer is accepted.
+        # The same record each time, so that a write whose answer was lost is accepted again.
         write = partial(put or self._backend.store.put, record, seen.version)
         if not persist(self._backend, retry_until, write):
             return None
-        self._let_go(seen, keeping=row.blobs)
+        self._discard_payloads(seen, keeping=row.blobs)
         return Versioned(seen.key, row, record.version, seen.marks)
 
     def new_token(self) -> str:
         """A random value for a row's version or a lease."""
-        return f"{self._backend.random.getrandbits(128):032x}"[:16]
+        return self._backend.token()[:16]
 
     def create(self, name: str, row: R) -> Versioned[R] | None:
+        """Write a new row. None if its key has a record, even an expired one."""
         return self.swap(Versioned(row.key(name)), row)
 
+    def put(self, name: str, row: R, *, overwrite: bool) -> Versioned[R]:
+        """Write a row that is probably new, and return the one that is stored afterwards.
+
+        An expired record counts as absent, although it may not have been purged yet.
+        """
+        return self.create(name, row) or self.update(
+            type(row), name, lambda found: row if overwrite or found is None else None
+        )
+
     def drop(self, seen: Versioned[R]) -> bool:
+        """Delete a row. False if it has changed since it was seen."""
         if seen.version and not self._backend.store.delete(seen.key, seen.version):
             return False
-        self._let_go(seen, keeping=set())
+        self._discard_payloads(seen, keeping=set())
         return True
 
     def update(
@@ -93,10 +107,10 @@ class Rows:
         touch: bool = False,
         guess: Versioned[R] | None = None,
     ) -> Versioned[R]:
-        """Apply a change to the latest row until it lands.
+        """Apply a change to the latest row until the write succeeds.
 
-        A change that returns None writes nothing; nor, without `touch`, one that changes nothing.
-        A `guess` at the row stands in for the first read.
+        Nothing is written if the change returns None or, without `touch`, an equal row.
+        A `guess` at the row replaces the first read.
         """
         for race in range(RACES):
             seen = guess if guess and race == 0 else self.get(kind, name)
@@ -107,11 +121,12 @@ class Rows:
                 return written
             if race >= 2:
                 self._backend.clock.sleep(self._backend.random.uniform(0, 0.005 * race))
-        raise Contended(f"Other writers won a {kind.kind} row {RACES} times running.")
+        raise Contended(f"Other writers changed a {kind.kind} row {RACES} times in a row.")
 
     def mark(self, kind: type[R], name: str, mark: str) -> Versioned[R]:
+        """Add a mark to a row that exists, without competing with other writers."""
         record = self._backend.store.mark(kind.key(name), mark)
-        return self._seen(kind, record) if record else Versioned(kind.key(name))
+        return self._decode(kind, record) if record else Versioned(kind.key(name))
 
     def record(self, key: str, row: Row, marks: frozenset[str] = frozenset()) -> Record:
         """Serialize a row, under a new version."""
@@ -127,7 +142,7 @@ class Rows:
             marks=marks,
         )
 
-    def _seen(self, kind: type[R], record: Record) -> Versioned[R]:
+    def _decode(self, kind: type[R], record: Record) -> Versioned[R]:
         if record.expires is not None and record.expires <= self._backend.clock.now():
             return Versioned(record.key, None, record.version)
         try:
@@ -138,7 +153,7 @@ class Rows:
             ) from None
         return Versioned(record.key, row, record.version, record.marks)
 
-    def _let_go(self, seen: Versioned[R], keeping: set[str]) -> None:
+    def _discard_payloads(self, seen: Versioned[R], keeping: set[str]) -> None:
         for token in sorted(seen.row.blobs - keeping) if seen.row else ():
             with suppress(StackError):  # The sweep finds what this misses.
                 self._payloads.discard(seen.key, token)

@@ -1,7 +1,7 @@
 """What can be known of a large call without fetching its payload.
 
-A summary travels in the pointer message and beside the payload's token in a row. With it, a job
-whose payload kills every worker can still be failed, and its chain or batch told.
+A summary is kept beside the payload's token, in the message or the row. With it, a job whose
+payload crashes every worker can still be failed, and its chain or batch notified.
 """
 
 from msgspec.structs import replace
@@ -15,9 +15,9 @@ from stoker.serialization.message import Message
 from stoker.serialization.workflow_checks import check_workflow
 
 _FINGERPRINT = "fingerprint"
-"""The argument of a summary that leaves out nothing that follows from a failure."""
+"""An argument that a summary has if it includes everything needed to handle the job's failure."""
 _LAST = "last"
-"""The argument of a summary whose job is followed by no link of a chain."""
+"""An argument that a summary has if no link of a chain follows its job."""
 
 
 def summarize(message: Message, fingerprint: str, payload: str | None = None) -> str:
@@ -31,7 +31,7 @@ def summarize(message: Message, fingerprint: str, payload: str | None = None) ->
 
 
 def read_summary(registry: Registry, summary: str, job: str) -> DecodedMessage:
-    """It has no fingerprint if it is incomplete, as for a payload stored without a summary."""
+    """Decode a summary. If it is incomplete or missing, the result has no fingerprint."""
     try:
         message = messages.parse(messages.unwrap(summary))
         workflow = replace(check_workflow(message.workflow, registry.home), payload=None)

@@ -1,4 +1,4 @@
-"""Playing the parts of Lambda and of time, for a test."""
+"""The test harness: it delivers an app's messages, and moves its clock."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -36,6 +36,8 @@ HOSTED = EngineOptions(hard_kill=False)
 
 
 class Harness(Assertions):
+    """Runs an app's jobs in a test, on the memory back end."""
+
     def __init__(self, engine: Engine, stack: MemoryStack, exits: ExitStack) -> None:
         super().__init__(engine, stack)
         self.stack = stack
@@ -45,6 +47,7 @@ class Harness(Assertions):
 
     @property
     def now(self) -> datetime:
+        """The time on the harness's clock."""
         return to_datetime(self.stack.clock.now())
 
     def drain(self) -> None:
@@ -89,7 +92,7 @@ class Harness(Assertions):
         return value
 
     def job(self, job_id: str) -> JobRow:
-        """What the table holds on a job: its state, tries, fault and history."""
+        """The stored row of a job: its state, tries, fault and history."""
         return self.engine.admin.jobs.require(job_id)
 
     def retry(self, job_id: str) -> None:
@@ -97,27 +100,27 @@ class Harness(Assertions):
         self.engine.admin.jobs.retry(job_id)
 
     def _run(self, until: float, *, stop_when_idle: bool = False) -> None:
-        clock, chores_due = self.stack.clock, True
+        clock, maintenance_due = self.stack.clock, True
         with _as_in_a_worker() as guarded:
             for _ in range(self.max_deliveries):
                 if self._deliver_one(guarded):
                     continue
-                if chores_due or self._next_chore() <= clock.now():
+                if maintenance_due or self._next_maintenance() <= clock.now():
                     self.engine.scheduler.maintain()
-                    chores_due = False
+                    maintenance_due = False
                     if self._next_message() <= clock.now():
                         continue
-                chore = self._next_chore()
-                if stop_when_idle and chore == inf and self._has_only_timers():
+                due = self._next_maintenance()
+                if stop_when_idle and due == inf and self._has_only_timers():
                     return
-                # A chore that is still due has failed, and a tick would try again in a minute.
+                # Maintenance that is still due has failed, and a tick would try again in a minute.
                 upcoming = min(
-                    self._next_message(), chore if chore > clock.now() else clock.now() + MINUTE
+                    self._next_message(), due if due > clock.now() else clock.now() + MINUTE
                 )
                 if upcoming > until:
                     clock.time = clock.time if stop_when_idle else max(clock.time, until)
                     return
-                chores_due, clock.time = chore == upcoming, max(clock.time, upcoming)
+                maintenance_due, clock.time = due == upcoming, max(clock.time, upcoming)
         raise AssertionError(f"Jobs were still running after {self.max_deliveries:,} deliveries.")
 
     def _deliver_one(self, guarded: _Guard) -> bool:
@@ -149,7 +152,7 @@ class Harness(Assertions):
         checks = (position.at for position in index[WAITLISTS])
         return min((at if at > now else next_minute(now) for at in checks), default=inf)
 
-    def _next_chore(self) -> float:
+    def _next_maintenance(self) -> float:
         stack, now = self.stack, self.stack.clock.now()
         parked = stack.store.index[PARKED][:1]
         dead_queues = stack.backend.limits.dead_letter_queues(self.engine.registry.queues)

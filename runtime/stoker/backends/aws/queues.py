@@ -1,4 +1,4 @@
-"""SQS."""
+"""The queues of the AWS back end, on SQS."""
 
 from collections.abc import Mapping, Sequence
 from time import monotonic
@@ -13,17 +13,21 @@ LONGEST_POLL = 20
 
 
 class SqsQueues:
+    """`Queues` on SQS. Each is named after the stack and the app's queue."""
+
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
         self._urls: dict[str, str] = {}
 
     def send(self, queue: str, entries: Sequence[Outgoing]) -> Mapping[int, str]:
+        """Send one batch."""
         batch = [_entry(position, entry) for position, entry in enumerate(entries)]
         with self._stack.calling(f"the queue {queue!r}"):
             answer = self._sqs.send_message_batch(QueueUrl=self.url(queue), Entries=batch)
-        return {int(failure["Id"]): failure["Code"] for failure in answer.get("Failed", ())}
+        return {int(f["Id"]): f"SQS rejected it: {f['Code']}" for f in answer.get("Failed", ())}
 
     def receive(self, queue: str, *, most: int, wait: int, hide: int) -> list[Delivery]:
+        """Poll a queue once."""
         with self._stack.calling(f"the queue {queue!r}"):
             client = self._stack.client("sqs", LONGEST_POLL + READ_TIMEOUT) if wait else self._sqs
             answer = client.receive_message(
@@ -37,21 +41,24 @@ class SqsQueues:
         return [self._delivery(queue, message) for message in answer.get("Messages", ())]
 
     def hide(self, delivery: Delivery, seconds: int) -> None:
+        """Change a message's visibility timeout."""
         with self._stack.calling(f"the queue {delivery.queue!r}"):
             self._sqs.change_message_visibility(**self._handle(delivery), VisibilityTimeout=seconds)
 
     def delete(self, delivery: Delivery) -> None:
+        """Delete a message."""
         with self._stack.calling(f"the queue {delivery.queue!r}"):
             self._sqs.delete_message(**self._handle(delivery))
 
     def depth(self, queue: str) -> Depth:
+        """Read a queue's approximate counts."""
         names = [f"ApproximateNumberOfMessages{kind}" for kind in ("", "NotVisible", "Delayed")]
         with self._stack.calling(f"the queue {queue!r}"):
             answer = self._sqs.get_queue_attributes(QueueUrl=self.url(queue), AttributeNames=names)
         return Depth(*(int(answer["Attributes"][name]) for name in names))
 
     def time(self) -> tuple[float, float]:
-        """From the Date header of an answer, which is rounded down to the second."""
+        """Bounds on AWS's time, from a response's Date header, which is in whole seconds."""
         from email.utils import parsedate_to_datetime
 
         with self._stack.calling("the queue 'dead'"):
@@ -61,6 +68,7 @@ class SqsQueues:
         return date, date + 1 + monotonic() - began
 
     def url(self, queue: str) -> str:
+        """A queue's URL, which is looked up once."""
         if queue not in self._urls:
             with self._stack.calling(f"the queue {queue!r}"):
                 answer = self._sqs.get_queue_url(QueueName=self._stack.queue_name(queue))
@@ -68,7 +76,7 @@ class SqsQueues:
         return self._urls[queue]
 
     def find_bucket(self) -> str:
-        """A bucket's name cannot follow from a stack's, so it is a tag on the dead-letter queue."""
+        """Read the bucket's generated name from a tag on the dead-letter queue."""
         with self._stack.calling("the queue 'dead'"):
             tags = self._sqs.list_queue_tags(QueueUrl=self.url("dead")).get("Tags", {})
         if BUCKET_TAG not in tags:

@@ -17,6 +17,8 @@ from botocore.session import Session
 
 
 class Clients:
+    """Makes the clients of one botocore session."""
+
     def __init__(self, session: Session) -> None:
         paths = create_loader(session.get_config_variable("data_path")).search_paths
         models = _Models(paths, _ModelFiles(), include_default_search_paths=False)
@@ -24,6 +26,7 @@ class Clients:
         self._session = session
 
     def make(self, service: str, endpoint: str | None, config: Config) -> Any:
+        """Make a client for one service."""
         if service != "dynamodb":
             return self._boto3.client(service, endpoint_url=endpoint, config=config)
         # PynamoDB needs only botocore, so a job that succeeds never waits for boto3's import.

@@ -40,18 +40,21 @@ _BAD_CREDENTIALS = (
 
 
 class Stack:
+    """A deployed or local stack: the names of its resources, and clients to reach them."""
+
     def __init__(self, name: str, endpoint: str | None = None) -> None:
-        """With no endpoint, botocore's own settings apply, `AWS_ENDPOINT_URL` among them."""
+        """Without an endpoint, botocore's settings apply, including `AWS_ENDPOINT_URL`."""
         if not _NAME.fullmatch(name):
             raise ConfigError(
-                f"{name!r} is no stack name: it takes 3 to 64 letters, digits and hyphens."
+                f"{name!r} is not a valid stack name. Use 3 to 64 letters, digits and hyphens."
             )
         self.name = name
         self.endpoint = _local_endpoint(endpoint) if name == LOCAL else endpoint
-        self._start_afresh()
+        self._reset()
 
     @classmethod
     def from_environment(cls) -> "Stack":
+        """The stack that `STOKER_STACK` names."""
         if not (name := os.environ.get("STOKER_STACK", "").strip()):
             raise ConfigError(
                 "Set STOKER_STACK to the name of your stack, or to 'local' for `stoker dev`."
@@ -59,15 +62,17 @@ class Stack:
         return cls(name)
 
     def queue_name(self, queue: str) -> str:
+        """SQS's name for one of the app's queues."""
         return f"{self.name}-{queue}"
 
     def queue_of(self, arn: str) -> str:
+        """The app's name for the queue with this ARN."""
         return arn.rpartition(":")[2].removeprefix(f"{self.name}-")
 
     def client(self, service: str, read_timeout: float = READ_TIMEOUT) -> Any:
-        """Shared between threads, but never with a forked child, whose sockets would be ours."""
+        """A cached client. Threads share it, but a forked child gets its own connections."""
         if self._pid != os.getpid():
-            self._start_afresh()
+            self._reset()
         if (client := self._clients.get((service, read_timeout))) is None:
             with self._lock, gc_paused():
                 if (service, read_timeout) not in self._clients:
@@ -86,7 +91,7 @@ class Stack:
                 raise
             raise self._explain(what, cause) from error
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._lock = threading.Lock()
         self._maker: Clients | None = None
         self._clients: dict[tuple[str, float], Any] = {}

@@ -22,6 +22,7 @@ class DynamoTable:
 
     @property
     def model(self) -> "type[Item]":
+        """The PynamoDB model, bound to this process's client."""
         client = self._stack.client("dynamodb")
         if self._bound is None or self._bound[0] is not client:
             from stoker.backends.aws.table import model_for
@@ -30,6 +31,7 @@ class DynamoTable:
         return self._bound[1]
 
     def get(self, key: str) -> StoredItem | None:
+        """Read an item consistently."""
         with self._stack.calling("the table"):
             model = self.model
             try:
@@ -38,27 +40,31 @@ class DynamoTable:
                 return None
 
     def get_many(self, keys: Sequence[str]) -> list[StoredItem]:
+        """Read up to 100 items consistently."""
         with self._stack.calling("the table"):
             return [item.record() for item in self.model.batch_get(keys, consistent_read=True)]
 
-    def put(self, record: StoredItem, replacing: str | None) -> bool:
+    def put(self, item: StoredItem, replacing: str | None) -> bool:
+        """Write an item, on the condition of its version."""
         # Every job writes twice, and a model and a condition object would add a tenth to its CPU.
-        condition, versions = _IS_ABSENT, {":own": {"S": record.version}}
+        condition, versions = _IS_ABSENT, {":own": {"S": item.version}}
         if replacing:
             condition, versions[":seen"] = "version = :seen", {"S": replacing}
-        request = self._put_request(record, f"{condition} OR version = :own")
+        request = self._put_request(item, f"{condition} OR version = :own")
         request |= {"ExpressionAttributeValues": versions, "ReturnConsumedCapacity": "NONE"}
         with self._stack.calling("the table"):
             connection = self.model._get_connection().connection
             return _passes(lambda: connection.dispatch("PutItem", request))
 
     def delete(self, key: str, version: str) -> bool:
+        """Delete an item, on the condition of its version."""
         with self._stack.calling("the table"):
             model = self.model
             condition = (model.version == version) | model.key.does_not_exist()
             return _passes(lambda: model(key).delete(condition))
 
     def mark(self, key: str, mark: str) -> StoredItem | None:
+        """Add to an item's set of marks."""
         with self._stack.calling("the table"):
             model = self.model
             item = model(key)
@@ -68,6 +74,7 @@ class DynamoTable:
     def places(
         self, shelf: str, *, after: str, before: str, newest_first: bool, most: int
     ) -> list[str]:
+        """Query one shard of the index."""
         if after >= before:
             return []
         with self._stack.calling("the table"):
@@ -82,31 +89,33 @@ class DynamoTable:
             return [item.place for item in items if after < item.place < before][:most]
 
     def shelves(self, *, after: str | None, most: int) -> list[str]:
-        # Starting past the last possible entry of a shelf skips the rest of it, however long.
+        """Scan a part of the index for the names of its shards."""
+        # Starting past the last possible entry of a shard skips the rest of it, however long.
         start = {"shelf": after, "place": _PAST_EVERY_KEY, "pk": _PAST_EVERY_KEY}
         key = {name: {"S": value} for name, value in start.items()} if after else None
         with self._stack.calling("the table"):
             items = self.model.shelves.scan(limit=most, last_evaluated_key=key)
             return list(dict.fromkeys(item.shelf for item in items))
 
-    def as_transaction_item(self, record: StoredItem) -> dict[str, Any]:
-        return {"Put": self._put_request(record, _IS_ABSENT)}
+    def as_transaction_item(self, item: StoredItem) -> dict[str, Any]:
+        """The creation of an item, as an entry for `TransactWriteItems`."""
+        return {"Put": self._put_request(item, _IS_ABSENT)}
 
-    def _put_request(self, record: StoredItem, condition: str) -> dict[str, Any]:
-        item = attributes_of(record)
-        return {"TableName": self._stack.name, "Item": item, "ConditionExpression": condition}
+    def _put_request(self, item: StoredItem, condition: str) -> dict[str, Any]:
+        values = attributes_of(item)
+        return {"TableName": self._stack.name, "Item": values, "ConditionExpression": condition}
 
 
-def attributes_of(record: StoredItem) -> dict[str, dict[str, Any]]:
-    """A record as DynamoDB takes it, and as `Item` reads it back."""
+def attributes_of(item: StoredItem) -> dict[str, dict[str, Any]]:
+    """An item in DynamoDB's wire format, as `Item` reads it back."""
     attributes = (
-        ("pk", "S", record.key),
-        ("version", "S", record.version),
-        ("data", "S", record.data),
-        ("shelf", "S", record.shelf),
-        ("place", "S", record.place),
-        ("expires", "N", None if record.expires is None else str(record.expires)),
-        ("marks", "SS", list(record.marks) or None),
+        ("pk", "S", item.key),
+        ("version", "S", item.version),
+        ("data", "S", item.data),
+        ("shelf", "S", item.shelf),
+        ("place", "S", item.place),
+        ("expires", "N", None if item.expires is None else str(item.expires)),
+        ("marks", "SS", list(item.marks) or None),
     )
     return {name: {kind: value} for name, kind, value in attributes if value is not None}
 

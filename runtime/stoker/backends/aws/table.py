@@ -9,7 +9,9 @@ from pynamodb.models import Model
 from stoker.backends.aws.sharding import StoredItem
 
 
-class ShelfIndex(GlobalSecondaryIndex["Item"]):  # type: ignore[no-untyped-call]
+class PartitionIndex(GlobalSecondaryIndex["Item"]):  # type: ignore[no-untyped-call]
+    """The keys-only index. `shelf` is a shard of a partition, and `place` the sort key."""
+
     class Meta:
         index_name = "shelves"
         projection = KeysOnlyProjection()
@@ -19,6 +21,8 @@ class ShelfIndex(GlobalSecondaryIndex["Item"]):  # type: ignore[no-untyped-call]
 
 
 class Item(Model):
+    """One item of the table."""
+
     key = UnicodeAttribute(hash_key=True, attr_name="pk")
     version = UnicodeAttribute()
     data = UnicodeAttribute()
@@ -27,7 +31,7 @@ class Item(Model):
     expires = NumberAttribute(null=True)
     marks = UnicodeSetAttribute(null=True)
 
-    shelves = ShelfIndex()
+    shelves = PartitionIndex()
 
     def record(self) -> StoredItem:
         """The item as a plain value."""
@@ -43,13 +47,15 @@ class Item(Model):
 
 
 def model_for(table: str, client: Any) -> type[Item]:
+    """A model of the table with this name, which uses this client."""
+
     class Bound(Item):
         class Meta:
             table_name = table
             billing_mode = "PAY_PER_REQUEST"
 
-        shelves = ShelfIndex()
+        shelves = PartitionIndex()
 
-    # PynamoDB would build a session of its own: slow to start, and deaf to the stack's settings.
+    # PynamoDB would build a session of its own: it is slow, and ignores the stack's settings.
     Bound._get_connection().connection._client = client
     return Bound

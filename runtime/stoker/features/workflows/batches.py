@@ -134,7 +134,7 @@ class Batches(Struct):
 def read_part(payloads: Payloads, owner: str, stored: StoredText, kind: type[T]) -> T:
     """Decode a stored part of a workflow straight into its type, as it can be very large."""
     if (text := payloads.open(owner, stored)) is None:
-        raise StackError("A workflow's payload is not in the bucket.")
+        raise StackError("A workflow's payload is missing from storage.")
     return msgspec.json.Decoder(kind, float_hook=Decimal).decode(text)
 
 

@@ -63,8 +63,7 @@ class Chains(Struct):
         """Record that a link has ended, and that the first of `rest` is about to be sent."""
         now = self.clock.now()
         row = NextLinkRow(next_id, len(rest) - 1, now, keep_until(rest, now))
-        if not self.rows.create(link_id, row):
-            self.rows.update(NextLinkRow, link_id, lambda _: row)
+        self.rows.put(link_id, row, overwrite=True)
 
     def has_next(self, row: JobRow) -> bool:
         """Whether a chain is recorded to have gone on from this job."""

@@ -10,8 +10,8 @@ from stoker.backends.base import Backend
 from stoker.dispatch.bulk import WINDOW_CALLS, Bulk, next_window
 from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.features.workflows.batch_rows import NodeRow
-from stoker.features.workflows.cutoff import Cutoff
 from stoker.features.workflows.rows import PositionRow
+from stoker.model.cutoff import Cutoff
 from stoker.model.errors import OutOfTime, StackError, StokerError
 from stoker.storage.rows import R, Rows
 
@@ -99,11 +99,8 @@ class FanOut(Struct):
 
 
 def create(rows: Rows, name: str, row: R) -> tuple[R, bool]:
-    """Write a row unless it exists. Returns the row that the table holds, and whether it is new.
-
-    An expired row counts as absent, although DynamoDB may not have deleted it yet.
-    """
-    seen = rows.create(name, row) or rows.update(type(row), name, lambda old: None if old else row)
+    """Write a row unless it exists. Returns the stored row, and whether it is new."""
+    seen = rows.put(name, row, overwrite=False)
     return seen.row or row, seen.row is row
 
 

@@ -23,9 +23,9 @@ from stoker.features.workflows.batch_rows import (
 )
 from stoker.features.workflows.batches import batch_stop, read_continuation, read_part
 from stoker.features.workflows.chains import Chains, cause_of, is_placeholder, next_link_id
-from stoker.features.workflows.cutoff import Cutoff
 from stoker.features.workflows.fan_out import FanOut, Step, Steps, create
 from stoker.features.workflows.rows import WorkflowIdRow
+from stoker.model.cutoff import Cutoff
 from stoker.model.errors import InvalidCall
 from stoker.model.job import JobRow, State
 from stoker.model.plans import (
@@ -46,6 +46,10 @@ from stoker.storage.rows import Rows
 
 CLIMB = 25
 """The levels of a batch that one invocation reports through, before a relay job takes over."""
+ROUND = 2
+"""The seconds that a round of requests is assumed to take, until a slower one has been seen."""
+RESERVE = 3
+"""The rounds that must still fit: the next one, and two for saving the position."""
 
 
 class Workflows(Struct):
@@ -60,7 +64,7 @@ class Workflows(Struct):
 
     def until(self, moment: float) -> "Workflows":
         """The same, but raising `OutOfTime` rather than going on past this moment."""
-        return replace(self, cutoff=Cutoff(moment))
+        return replace(self, cutoff=Cutoff(moment, step=ROUND, reserve=RESERVE))
 
     def start(
         self,
