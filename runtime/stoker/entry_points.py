@@ -95,6 +95,8 @@ class Admin:
         self.now = jobs.backend.clock.now
         self.synchronize_clock = jobs.backend.clock.synchronize
         self.metrics = jobs.backend.metrics
+        self.retention = jobs.backend.limits.retention
+        """How long a finished job is remembered, in seconds."""
         self.controls = queues.pauses.current
         self.release_held = jobs.parking.release_held
         """As `queues.release_held`, without waiting for workers to notice that a pause is over."""

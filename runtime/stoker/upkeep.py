@@ -11,7 +11,7 @@ from stoker.model.times import Duration, count, seconds
 __all__ = ["monitor_queues", "prune_failed"]
 
 _PRUNE_SECONDS = 30
-"""How long one job prunes before it hands the rest to another."""
+"""How long one job prunes before it dispatches another for the rest."""
 
 
 def monitor_queues(
@@ -39,7 +39,7 @@ def monitor_queues(
     def monitor() -> None:
         connection_of(app).engine.admin.queues.monitor(most, watched)
 
-    # Inline, or it would wait behind the very backlog that it is to report.
+    # Inline, or it would wait behind the backlog that it should report.
     app.schedule(name, monitor.bind(), cron=cron, missed="skip", inline=True)
 
 
@@ -56,7 +56,7 @@ def prune_failed(
     """
     age = seconds(older_than, "older_than", positive=True)
 
-    # The age is no argument, so that no message can ask for more to be deleted.
+    # The age is not an argument of the job, so a message cannot make it delete more.
     @app.job(name=name, queue=_plain_queue(app), timeout=2 * _PRUNE_SECONDS)
     def prune() -> None:
         admin = connection_of(app).engine.admin

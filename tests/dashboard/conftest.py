@@ -23,7 +23,7 @@ def cloudwatch():
 @pytest.fixture
 def web(jobs, cloudwatch):
     jobs.engine.admin.metrics = CloudWatchMetrics(cloudwatch)
-    web = create(jobs.engine, cloudwatch, TOKEN)
+    web = create(jobs.engine, "shop", TOKEN)
     web.testing = True
     return web
 

@@ -80,7 +80,7 @@ class Screen(HTMLParser):
             self._form = (attrs.get("action"), [])
         elif tag == "input" and attrs.get("type") == "hidden":
             self._form[1].append((attrs["name"], attrs.get("value", "")))
-        elif tag == "input" and attrs.get("form") == "ticked":
+        elif tag == "input" and attrs.get("form") == "selected":
             self.ticks.append(attrs["value"])
         elif tag in ("a", "button"):
             self._open = (tag, attrs, len(self._words))

@@ -36,7 +36,7 @@ def test_every_route_needs_the_cookie(web, visitor):
 
 
 def test_the_cookie_of_another_start_is_refused(jobs, cloudwatch, visitor):
-    other = create(jobs.engine, cloudwatch, "another-token-altogether").test_client()
+    other = create(jobs.engine, "shop", "another-token-altogether").test_client()
     home = other.get("/?token=another-token-altogether").location
     cookie = visitor.client.get_cookie("stoker", path=visitor.home.rstrip("/"))
     other.set_cookie("stoker", cookie.value, path=home.rstrip("/"))
@@ -110,4 +110,4 @@ def test_pages_are_not_stored_and_allow_nothing_inline_or_foreign(web):
 
 def test_a_short_token_is_refused(jobs, cloudwatch):
     with pytest.raises(ConfigError, match="16 characters"):
-        create(jobs.engine, cloudwatch, "secret")
+        create(jobs.engine, "shop", "secret")

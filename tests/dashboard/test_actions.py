@@ -27,10 +27,10 @@ def test_a_second_click_retries_nothing_and_says_why(shop, jobs, visitor):
     assert jobs.job(job_id).generation == 1
 
 
-def test_only_the_ticked_jobs_are_retried(shop, jobs, visitor):
+def test_only_the_selected_jobs_are_retried(shop, jobs, visitor):
     ids = fail(shop, jobs, 4)
     visitor.open("failed")
-    assert "Retried 2 jobs" in visitor.press("Retry ticked", *tick(*ids[:2])).text
+    assert "Retried 2 jobs" in visitor.press("Retry selected", *tick(*ids[:2])).text
     assert failed_ids(jobs) == set(ids[2:])
 
 
@@ -39,30 +39,30 @@ def test_forgetting_waits_for_a_confirmation(shop, jobs, visitor):
         shop.mail.using(id=job_id).dispatch()
         jobs.advance(1)
     ticks = visitor.open("failed").ticks[1:]
-    assert "Forget 7 failed jobs?" in visitor.press("Forget ticked", *tick(*ticks)).text
+    assert "Forget 7 failed jobs?" in visitor.press("Forget selected", *tick(*ticks)).text
     assert len(failed_ids(jobs)) == 8
     assert "Forgot 7 jobs" in visitor.press("Forget").text
     assert failed_ids(jobs) == {"kept"}
 
 
-def test_nothing_ticked_is_not_taken_for_everything(shop, jobs, visitor):
+def test_nothing_selected_is_not_taken_for_everything(shop, jobs, visitor):
     ids = fail(shop, jobs, 2)
     visitor.open("failed")
-    assert "Tick at least one job" in visitor.press("Forget ticked").text
+    assert "Select at least one job" in visitor.press("Forget selected").text
     assert failed_ids(jobs) == set(ids)
 
 
-def test_a_ticked_id_that_is_unknown_is_named_and_nothing_is_done(shop, jobs, visitor):
+def test_a_selected_id_that_is_unknown_is_named_and_nothing_is_done(shop, jobs, visitor):
     ids = fail(shop, jobs)
     visitor.open("failed")
-    assert "There is no job 'gone'" in visitor.press("Retry ticked", *tick(*ids, "gone")).text
+    assert "There is no job 'gone'" in visitor.press("Retry selected", *tick(*ids, "gone")).text
     assert failed_ids(jobs) == set(ids)
 
 
 def test_too_many_ticks_are_refused(shop, jobs, visitor):
     fail(shop, jobs)
     visitor.open("failed")
-    assert "At most 200" in visitor.press("Retry ticked", *tick(*map(str, range(201)))).text
+    assert "At most 200" in visitor.press("Retry selected", *tick(*map(str, range(201)))).text
 
 
 def test_retry_all_goes_in_bounded_steps_and_takes_each_job_once(shop, jobs, visitor):

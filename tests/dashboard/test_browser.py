@@ -182,7 +182,7 @@ HIDE = """Object.defineProperty(document, "hidden", { value: true });
 document.dispatchEvent(new Event("visibilitychange"))"""
 
 HOLDS = {
-    "a row is ticked": lambda page: page.get_by_label("Tick every job").check(),
+    "a row is selected": lambda page: page.get_by_label("Select every job").check(),
     "text is selected": lambda page: page.locator(".error").select_text(),
     "it is stopped": lambda page: page.get_by_role("button", name="Live").click(),
     "the tab is hidden": lambda page: page.evaluate(HIDE),
@@ -212,8 +212,8 @@ def test_odd_ids_survive_a_real_form(page, shop, jobs):
         shop.mail.using(id=job_id).dispatch()
     jobs.drain()
     page.goto(page.home + "failed")
-    page.get_by_label("Tick every job").check()
-    page.get_by_role("button", name="Retry ticked").click()
+    page.get_by_label("Select every job").check()
+    page.get_by_role("button", name="Retry selected").click()
     expect(page.get_by_role("status")).to_have_text(f"Retried {len(ODD_IDS)} jobs.")
 
 

@@ -40,7 +40,7 @@ def test_the_charts_show_what_workers_logged(shop, jobs):
     with local_stack(shop.app) as services:
         at = services.clock.now() - 1_200
         publish(services.stack, jobs.stack.telemetry.events, at)
-        visitor = Visitor(create(shop.app._connection.engine, services.stack, TOKEN))
+        visitor = Visitor(create(shop.app._connection.engine, services.stack.name, TOKEN))
         whole, mail = visitor.open().text, visitor.open(queue="mail").text
         lately = visitor.open(last="15m").text
     assert "2 succeeded in the last hour" in whole

@@ -23,7 +23,7 @@ PAGES = ["", "queues", "jobs", "failed", "batches", "schedules"]
 )
 def test_an_empty_page_says_what_would_fill_it(cloudwatch, path, hint):
     with harness(App()) as jobs:
-        assert hint in Visitor(create(jobs.engine, cloudwatch, TOKEN)).open(path).text
+        assert hint in Visitor(create(jobs.engine, "shop", TOKEN)).open(path).text
 
 
 def test_the_overview_is_calm_when_nothing_is_wrong(jobs, visitor):
@@ -212,7 +212,7 @@ def test_hostile_text_is_only_ever_text(shop, jobs, visitor):
         ("batch", {"id": "x"}, 404, "There is no batch 'x'"),
         ("find", {"id": ""}, 404, "There is no job or batch ''"),
         ("jobs", {"state": "lost"}, 400, "one of waiting, running"),
-        ("jobs", {"before": "yesterday"}, 400, "no place in this list"),
+        ("jobs", {"before": "yesterday"}, 400, "not a valid position"),
         ("jobs", {"queue": "x" * 3_000}, 400, "at most 1,024 characters"),
         ("", {"last": "1y"}, 400, "one of 15m, 1h"),
         ("", {"queue": "mial"}, 404, "Did you mean 'mail'?"),

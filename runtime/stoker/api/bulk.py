@@ -46,7 +46,7 @@ def dispatch_many(connection: Connection, calls: Iterable[Dispatchable]) -> int:
             raise DispatchError(summary, [item for item, _ in unsent])
 
     if connection.transactions():
-        held = list(source)  # The source may not outlive its transaction.
+        held = list(source)  # The iterable may be a query that ends with its transaction.
         if source.error:
             raise source.error
         if not connection.defer(partial(send, held)):
@@ -56,7 +56,7 @@ def dispatch_many(connection: Connection, calls: Iterable[Dispatchable]) -> int:
         # The source itself may begin a transaction, and yield calls from inside it.
         send(outgoing for outgoing in source if not connection.defer(partial(send, [outgoing])))
     finally:
-        if source.error:  # It outranks a DispatchError, which lists none of what was never read.
+        if source.error:  # It replaces any DispatchError, which cannot list the unread calls.
             source.error.add_note(f"dispatch_many had read the first {source.count:,} calls.")
             raise source.error
     return source.count

@@ -35,7 +35,7 @@ class Call(Dispatchable):
         self._options = options
         self._definition = definition = connection.registry.find(job)
         self.queue = options.queue or connection.registry.route(job, definition)
-        if options.queue or definition:  # A call by name may yet be given its queue.
+        if options.queue or definition:  # A call by name may get its queue from `using`.
             self._check_queue()
         waits = options.delay or options.at or (definition and definition.rules_of(Debounce))
         if is_fifo(self.queue) and waits:
@@ -134,4 +134,4 @@ def require_tracked(connection: Connection, job: str, feature: str) -> None:
     """Raise `InvalidCall` if the job has `track=False`, since this feature needs its record."""
     definition = connection.registry.find(job)
     if definition and not definition.track:
-        raise InvalidCall(f"{job} has track=False, so it has no row, and {feature} needs one.")
+        raise InvalidCall(f"{job} has track=False, but {feature} needs a tracked job.")

@@ -20,7 +20,7 @@ class Connection:
         self.registry = registry
         self.deferrers: list[Deferrer] = []
         self.blocks = TransactionStack[Transaction]()
-        """Those of `after_commit`."""
+        """The open `after_commit` blocks."""
         self._engine: Engine | None = None
 
     @property

@@ -78,7 +78,7 @@ def define_job(
         aliases = options.get("aliases", ())
         around = options.get("middleware", ())
         if not isinstance(around, Sequence):
-            raise ConfigError("middleware is a list, even of one.")
+            raise ConfigError("middleware must be a list, even if it has one item.")
         timeout = registry.defaults.overridden(options.get("timeout"), options.get("retry")).timeout
         job = JobDefinition(
             name=name,
@@ -100,11 +100,11 @@ def define_job(
 
 def check_middleware(middleware: Middleware) -> Middleware:
     """Return the generator function behind some middleware, or raise `ConfigError`."""
-    # `unwrap` lets a function be used that is already a context manager elsewhere.
+    # `unwrap` accepts a function that is already decorated with `contextmanager`.
     function: Middleware = inspect.unwrap(middleware, stop=inspect.isgeneratorfunction)
     if not inspect.isgeneratorfunction(function):
         name = getattr(middleware, "__name__", repr(middleware))
-        raise ConfigError(f"middleware is a plain def that yields once, and {name} is not.")
+        raise ConfigError(f"middleware must be a def that yields once, and {name} is not.")
     return function
 
 
@@ -125,25 +125,27 @@ def add_schedule(registry: Registry, schedule: Schedule) -> None:
     if schedule.name in registry.schedules:
         raise ConfigError("two schedules have this name, or its module was imported twice.")
     if schedule.missed not in get_args(Missed):
-        raise ConfigError(f"missed is 'latest', 'all' or 'skip', not {schedule.missed!r}.")
+        raise ConfigError(f"missed must be 'latest', 'all' or 'skip', not {schedule.missed!r}.")
     when = schedule.when
     if when is not None and (not callable(when) or callables.is_async(when)):
-        raise ConfigError("when is a plain function that takes nothing, and returns True to run.")
+        raise ConfigError("when must be a sync function of no arguments that returns True to run.")
     if when is not None:
         callables.refuse_generator(when, "when")
     if schedule.call.at:
         raise ConfigError("its call cannot have at=, as the schedule gives the time.")
     if schedule.inline and schedule.call.delay:
-        raise ConfigError("inline=True runs at second zero, so its call cannot have a delay.")
+        raise ConfigError("inline=True runs the job at once, so its call cannot have a delay.")
     if schedule.inline and is_fifo(schedule.call.queue):
-        raise ConfigError(f"inline=True would jump the order of the queue {schedule.call.queue!r}.")
+        raise ConfigError(
+            f"inline=True would break the order of the queue {schedule.call.queue!r}."
+        )
     registry.schedules[schedule.name] = schedule
 
 
 def _rules(options: JobOptions, middleware: Sequence[Middleware | Limit]) -> tuple[Rule, ...]:
     unique, debounce = options.get("unique"), options.get("debounce")
     if not isinstance(debounce, Debounce | None):
-        raise ConfigError("debounce is a Debounce, such as Debounce('{user_id}', wait=30).")
+        raise ConfigError("debounce must be a Debounce, such as Debounce('{user_id}', wait=30).")
     unique = unique if isinstance(unique, Unique | None) else Unique(unique)
     return tuple(rule for rule in (unique, debounce, *middleware) if isinstance(rule, Rule))
 
@@ -159,7 +161,7 @@ def _check_job(registry: Registry, job: JobDefinition) -> None:
     if job.rules_of(Debounce) and is_fifo(registry.route(job.name, job)):
         raise ConfigError(f"it cannot be debounced. {NO_FIFO_DELAY}")
     if job.rules and not job.track:
-        raise ConfigError("track=False leaves no row, and unique, debounce and limits need one.")
+        raise ConfigError("track=False cannot be combined with unique, debounce or limits.")
     if job.consumes and len(job.signature.names) != 1:
         raise ConfigError("a job with consumes takes one argument: the body.")
     if job.consumes and job.queue not in (None, job.consumes):
@@ -168,4 +170,4 @@ def _check_job(registry: Registry, job: JobDefinition) -> None:
 
 def _check_name(name: str) -> None:
     if not isinstance(name, str) or not 0 < len(name) <= NAME_LENGTH or not name.isprintable():
-        raise ConfigError(f"a name is printable text of 1 to {NAME_LENGTH} characters.")
+        raise ConfigError(f"a name must be printable text of 1 to {NAME_LENGTH} characters.")

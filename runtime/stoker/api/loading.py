@@ -30,7 +30,7 @@ def app_reference(given: str | None = None, start: Path | None = None) -> str:
     reference = given or os.environ.get("STOKER_APP") or project(start)[1].get("app")
     if not reference:
         raise ConfigError(
-            "Which app? Give --app MODULE:ATTR, set STOKER_APP, "
+            "No app was named. Pass --app MODULE:ATTR, set STOKER_APP, "
             'or put app = "MODULE:ATTR" under [tool.stoker] in pyproject.toml.'
         )
     return str(reference).strip()
@@ -43,7 +43,7 @@ def load_app(given: str | None = None, start: Path | None = None) -> App:
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
     if not all(part.isidentifier() for part in module_name.split(".")):
-        raise ConfigError(f"{module_name!r} is no module name. An app is named like shop.jobs:app.")
+        raise ConfigError(f"{module_name!r} is not a valid module name. Write shop.jobs:app.")
     try:
         module = import_module(module_name)
     except ModuleNotFoundError as error:

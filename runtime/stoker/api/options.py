@@ -44,7 +44,7 @@ class Options(Struct, frozen=True):
     id: str | None = None
     group: str | None = None
     context: Context | None = None
-    """That of its first dispatch, for a call that was not sent."""
+    """For a call that was not sent, the context of its first dispatch."""
 
     def using(self, given: Using) -> "Options":
         """Return a copy with the given options applied. Raises `InvalidCall` for a bad one."""
@@ -81,5 +81,5 @@ def as_text(name: str, value: object) -> str | None:
     if not isinstance(value, str | Integral | UUID) or not 0 < len(text) <= ID_LENGTH:
         raise InvalidCall(f"{name} must be text of 1 to {ID_LENGTH} characters.")
     if text.encode(errors="replace").decode() != text:
-        raise InvalidCall(f"{name} holds half of a surrogate pair.")
+        raise InvalidCall(f"{name} is not valid Unicode: it has an unpaired surrogate.")
     return text

@@ -121,7 +121,7 @@ class Resource(Generic[T]):
         manager = asynccontextmanager(self._factory)()
         value = await manager.__aenter__()
 
-        async def leave(*exception: Any) -> None:  # It sees an exception, but cannot swallow it.
+        async def leave(*exception: Any) -> None:  # It sees an exception but cannot suppress it.
             await manager.__aexit__(*as_raised(*exception))
 
         exits.push_async_exit(leave)

@@ -26,17 +26,17 @@ _FIELDS: Schema = {
         "type": "string",
         "minLength": 1,
         "maxLength": ID_LENGTH,
-        "description": "Messages with one id make one job.",
+        "description": "Messages with the same id are the same job.",
     },
     "at": {"type": "string", "format": "date-time", "description": "Do not run before this."},
     "context": {
         "type": "object",
-        "description": f"Travels with the job and appears in logs. At most {CONTEXT_BYTES} bytes.",
+        "description": f"Passed to the job and added to its logs. At most {CONTEXT_BYTES} bytes.",
     },
     "v": {"const": VERSION},
-    "stoker": {"type": "object", "description": "Written by Stoker alone."},
+    "stoker": {"type": "object", "description": "Reserved for Stoker's own use."},
 }
-# Such a message has no arguments of its own: they are in the bucket.
+# A message that points to a stored payload carries no arguments itself.
 _POINTER: Schema = {"required": ["stoker"], "properties": {"stoker": {"required": ["payload"]}}}
 
 

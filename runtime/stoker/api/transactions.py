@@ -51,7 +51,7 @@ class Transaction:
     @property
     def is_open(self) -> bool:
         """Whether it can still hold dispatches."""
-        # A forked child has a copy of its parent's transaction, which nobody will commit.
+        # A forked child has a copy of its parent's transaction, which is never committed.
         return bool(self._levels) and self._pid == os.getpid()
 
     @property
@@ -145,7 +145,7 @@ class AfterCommit:
     async def __aexit__(self, kind: object, *_: object) -> None:
         import asyncio
 
-        # Shielded: a request that is cancelled now has still committed.
+        # Shielded, because the block has committed even if its request is cancelled now.
         await asyncio.shield(asyncio.to_thread(send_each, self._end(clean=kind is None)))
 
     def _end(self, *, clean: bool) -> list[Send]:

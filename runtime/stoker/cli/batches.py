@@ -59,8 +59,8 @@ def cancel(session: Session, batch_id: str, yes: bool) -> None:
         pending = session.admin.batches.progress(batch_id).pending
         confirm(session, f"cancel the batch {quote(batch_id)}, with {counted(pending)} pending?")
     session.admin.batches.cancel(batch_id)
-    say("The batch is cancelled, and each member still in a queue will be when it arrives.")
-    # Left alone, a parked member would keep `finally_` waiting for the whole of its delay.
+    say("The batch is cancelled. Members still in a queue are cancelled when they are delivered.")
+    # Otherwise a parked member would keep `finally_` waiting until its delay was over.
     waiting = session.admin.jobs.each(Filter(state="waiting", batch=batch_id))
     with tallying("Cancelled") as tally:
         tally.count(session.admin.jobs.cancel_each(waiting, "Its batch was cancelled."))
@@ -73,7 +73,7 @@ def retry(session: Session, batch_id: str) -> None:
     """Retry a batch's failed members."""
     jobs, progress = session.admin.jobs, session.admin.batches.progress(batch_id)
     if progress.cancelled:
-        note(f"Only failed members are retried, and {progress.cancelled:,} cancelled stay so.")
+        note(f"Only failed members are retried, not the {progress.cancelled:,} cancelled.")
     with tallying("Retried", progress.failed or None) as tally:
         failed = jobs.each(Filter(state="failed", batch=batch_id))
         tally.count(jobs.retry_each(failed, tally.refuse))

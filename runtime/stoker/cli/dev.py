@@ -32,7 +32,7 @@ _PORT = click.IntRange(0, 65_535)
     show_default=True,
     help="The stack's port. 0 takes a free one.",
 )
-@click.option("--dashboard-port", type=_PORT, help="Else the port after the stack's.")
+@click.option("--dashboard-port", type=_PORT, help="Defaults to the port after the stack's.")
 @click.option("--services-only", is_flag=True, help="Start just the queues, table and bucket.")
 @click.option("--docker-network", metavar="NAME", help="Also serve this network's containers.")
 @verbose_option

@@ -33,7 +33,7 @@ from stoker.model.errors import ConfigError
     "--template",
     "path",
     type=click.Path(path_type=Path),
-    help="The SAM template. Else the project's template.yaml.",
+    help="The SAM template. Defaults to the project's template.yaml.",
 )
 @json_option
 @pass_session

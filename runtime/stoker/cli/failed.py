@@ -99,7 +99,7 @@ def flush(session: Session, yes: bool, **filters: Unpack[FilterOptions]) -> None
             total, latest = total + 1, max(latest, row.finished)
         if total:
             confirm(session, _question(total))
-        # A job that fails while the question waits was no part of the answer.
+        # Keep any job that fails while the prompt is open: the user did not agree to delete it.
         wanted = replace(wanted, finished_before=latest)
     _forget_all(session, wanted, total)
 
@@ -130,4 +130,4 @@ def _forget_all(session: Session, wanted: Filter, total: int | None = None) -> N
 
 
 def _question(total: int) -> str:
-    return f"delete {counted(total, 'failed job')}, payloads and all?"
+    return f"delete {counted(total, 'failed job')}, including payloads?"

@@ -14,7 +14,7 @@ from stoker.deploy.starter import start
 @click.option(
     "--source",
     metavar="URL|PATH",
-    help="Where the project gets Stoker. Else where this copy was installed from.",
+    help="Where the project gets Stoker. Defaults to where this copy was installed from.",
 )
 def init(folder: Path, source: str | None) -> None:
     """Write a new project. No file is overwritten."""

@@ -80,7 +80,7 @@ def cancel(session: Session, ids: tuple[str, ...], yes: bool) -> None:
                 "cancelled, so if its message is on its way, it will not run."
             )
             if untracked := session.admin.queues.cannot_hold(session.registry.queues):
-                note(f"That is not so for a job with track=False: {', '.join(untracked)}.")
+                note(f"Jobs with track=False may still run: {', '.join(untracked)}.")
         elif row.is_leased(session.admin.now()):
             note(f"The job {quote(row.id)} is running. This attempt goes on, and is its last.")
 

@@ -45,7 +45,7 @@ class Seconds(click.ParamType[float]):
         text += "s" if re.fullmatch(_NUMBER, text) else ""
         parts = re.findall(_PART, text) if re.fullmatch(f"(?:{_PART})+", text) else []
         if not parts or any(unit not in _UNITS for _, unit in parts):
-            self.fail(f"{quote(str(value))} is no duration, such as 90, 10m, 1h30m or 3d.")
+            self.fail(f"{quote(str(value))} is not a duration, such as 90, 10m, 1h30m or 3d.")
         total = sum(float(number) * _UNITS[unit] for number, unit in parts)
         if total > LONGEST or not (total or self._zero):
             self.fail("it must be more than 0 and at most 100 years.")

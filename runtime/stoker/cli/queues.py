@@ -83,7 +83,7 @@ def clear(session: Session, name: str, yes: bool) -> None:
         confirm(session, f"cancel every job that is waiting on {queue}?")
     with tallying("Cancelled") as tally:
         tally.count(session.admin.queues.clear(queue))
-    say("Any that were out of reach, such as delayed ones, are cancelled when they arrive.")
+    say("Jobs that could not be reached, such as delayed ones, are cancelled on delivery.")
     _name_untracked(session, [queue])
 
 
@@ -142,7 +142,7 @@ def _release_held(session: Session, resumed: Sequence[str]) -> None:
 
 def _name_untracked(session: Session, names: Sequence[str]) -> None:
     if untracked := session.admin.queues.cannot_hold(names):
-        note(f"These jobs have track=False, so Lambda may still run them: {', '.join(untracked)}.")
+        note(f"These jobs have track=False, so workers may still run them: {', '.join(untracked)}.")
 
 
 def _note_maintenance(session: Session) -> None:

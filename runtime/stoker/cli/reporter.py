@@ -24,7 +24,7 @@ _COLOURS = {
     **dict.fromkeys(("started", "tick"), "cyan"),
 }
 _ID, _VERB = 9, 12
-# What Powertools and Stoker put on every line, and this one says already or has no use for.
+# Fields that Powertools and Stoker add to every log line, which would only be noise here.
 _ROUTINE = ("level", "location", "timestamp", "service", "job_id", "job", "attempt", "context")
 
 verbose_option = click.option(

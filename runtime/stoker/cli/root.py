@@ -38,8 +38,8 @@ class Root(click.Group):
 
 
 @click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("--app", metavar="MODULE:ATTR", help="The app. Else STOKER_APP, or [tool.stoker].")
-@click.option("--stack", metavar="NAME", help="The stack. Else STOKER_STACK, or the local one.")
+@click.option("--app", metavar="MODULE:ATTR", help="Defaults to STOKER_APP, or [tool.stoker].")
+@click.option("--stack", metavar="NAME", help="Defaults to STOKER_STACK, or the local stack.")
 @click.version_option(package_name="stoker")
 @click.pass_context
 def stoker(ctx: click.Context, app: str | None, stack: str | None) -> None:

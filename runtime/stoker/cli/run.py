@@ -21,13 +21,13 @@ from stoker.model.job import JobRow
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("--queue", metavar="NAME", help="Send every message to this queue. An ARN works too.")
-@click.option("--real-time", is_flag=True, help="Sit through each wait, in place of skipping it.")
+@click.option("--real-time", is_flag=True, help="Wait for delays instead of skipping them.")
 @click.option(
     "--limit",
     type=click.IntRange(0),
     default=MAX_DELIVERIES,
     show_default=True,
-    help="The most deliveries beyond the files' own.",
+    help="The most deliveries to make in addition to those in the files.",
 )
 @json_option
 @verbose_option

@@ -62,7 +62,7 @@ def list_(session: Session, as_json: bool) -> None:
     type=Seconds(zero=True),
     default=MINUTE,
     show_default=True,
-    help="Wait at most this long for second zero. Otherwise SQS delays the jobs.",
+    help="The longest wait for the minute to start. Otherwise jobs are enqueued with a delay.",
 )
 @pass_session
 def run(session: Session, max_sleep: float) -> None:
@@ -103,10 +103,10 @@ def test(session: Session, name: str) -> None:
         call=replace(found.call, delay=0),
         linger=INLINE_LINGER,
     )
-    # As with an inline task, its message goes first, to carry a retry.
+    # As with an inline schedule, the job is also enqueued, so that a worker can retry it.
     job_id, queue = engine.dispatcher.send(call), call.call.queue
     if job_id != call.id:
-        raise click.ClickException("It was skipped, as an earlier job of its own is unfinished.")
+        raise click.ClickException("It was skipped, as the schedule's previous job is unfinished.")
     if is_fifo(queue) or queue in engine.registry.consumers:
         say(f"Sent {job_id}. A job on {queue} can only run from its queue.")
         return
@@ -115,7 +115,7 @@ def test(session: Session, name: str) -> None:
     row = engine.admin.jobs.require(job_id)
     show_job(session, row, as_json=False)
     if not row.is_finished:
-        note("It is unfinished. A worker will take it up from its queue.")
+        note("It is unfinished. A worker will continue it from its queue.")
     raise click.exceptions.Exit(int(row.state != "succeeded"))
 
 

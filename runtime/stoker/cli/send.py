@@ -25,7 +25,7 @@ from stoker.serialization.signature import Parameter, Signature
 @click.argument("job", shell_complete=complete_job)
 @click.argument("arguments", metavar="[NAME=VALUE]...", nargs=-1)
 @click.option(
-    "--queue", metavar="NAME", shell_complete=complete_queue, help="In place of the job's own."
+    "--queue", metavar="NAME", shell_complete=complete_queue, help="Overrides the job's queue."
 )
 @click.option(
     "--delay", type=Seconds(zero=True), help="Not before this long from now: 90, 10m, 1h30m."

@@ -49,7 +49,7 @@ def build_filter(session: Session, state: State | None, **filters: Unpack[Filter
     registry, now = session.registry, session.admin.now()
     queue, job = filters["queue"], filters["job"]
     known = None if job is None else registry.find(job.strip())
-    if job is not None and known is None:  # A message can fail for naming no job.
+    if job is not None and known is None:  # A message may have failed for an unknown name.
         note(f"The app has no job {quote(job)}.{suggest(job, registry.jobs)}")
     return Filter(
         state=state,
@@ -102,7 +102,7 @@ def show_job(session: Session, row: JobRow, *, as_json: bool) -> None:
     if as_json:
         output.print_json(fields | texts | {"history": history})
         return
-    waits_for = "a place at a limit" if row.is_waitlisted else None
+    waits_for = "a limit" if row.is_waitlisted else None
     show_fields(fields | {"retried_by_hand": row.generation or None, "waits_for": waits_for})
     for title, text in texts.items():
         if text:
@@ -110,7 +110,7 @@ def show_job(session: Session, row: JobRow, *, as_json: bool) -> None:
             lines = clip(text, TEXT_LENGTH).rstrip("\n").split("\n")
             say("\n  ".join([f"\n{title.capitalize()}", *lines]))
             if len(text) > TEXT_LENGTH:
-                note(f"That is cut from {len(text):,} characters. --json gives it whole.")
+                note(f"Truncated from {len(text):,} characters. Use --json to see all of it.")
     if history:
         say("")
         output.listing(history, ATTEMPT_COLUMNS, as_json=False, empty="")

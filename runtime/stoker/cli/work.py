@@ -33,7 +33,7 @@ worker_options = combined(
         metavar="A,B",
         multiple=True,
         shell_complete=complete_queue,
-        help="Queues, the most urgent first. Else the app's resident queues, or else all.",
+        help="Queues, the most urgent first. Defaults to the app's resident queues, or all.",
     ),
     click.option("--once", is_flag=True, help="Run one job, if there is one, and stop."),
     click.option("--stop-when-empty", is_flag=True, help="Stop when no job is ready."),
@@ -47,15 +47,15 @@ worker_options = combined(
         help="When idle, wait this long on the first queue before asking the others.",
     ),
     click.option("--force", is_flag=True, help="Run jobs during maintenance too."),
-    click.option("--timeout", type=Seconds(), help="The timeout of a job that sets none."),
+    click.option("--timeout", type=Seconds(), help="The default timeout of a job."),
     click.option(
         "--tries",
         type=click.IntRange(0),
         metavar="N",
-        help="The tries of a job that sets none. 0 is no limit.",
+        help="The default number of tries. 0 means no limit.",
     ),
     click.option(
-        "--backoff", metavar="A,B", callback=_waits, help="The back-off of a job that sets none."
+        "--backoff", metavar="A,B", callback=_waits, help="The default back-off of a job."
     ),
 )
 
@@ -63,7 +63,7 @@ worker_options = combined(
 @click.command()
 @worker_options
 @click.option(
-    "--memory", type=click.IntRange(1), metavar="MB", help="Exit 12 after a job that passes this."
+    "--memory", type=click.IntRange(1), metavar="MB", help="Exit 12 after a job if using more."
 )
 @pass_session
 def work(session: Session, /, **options: Any) -> None:

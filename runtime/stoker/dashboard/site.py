@@ -50,7 +50,7 @@ def given(name: str) -> str | None:
 def cursor() -> str | None:
     """The validated pagination cursor from the query, if there is one."""
     if (before := given("before")) and not _CURSOR.fullmatch(before):
-        abort(400, "The field before names no place in this list.")
+        abort(400, "The field before is not a valid position in this list.")
     return before
 
 

@@ -4,7 +4,6 @@ from flask import Flask, flash, render_template, request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
-from stoker.backends.aws import Stack
 from stoker.dashboard import formats
 from stoker.dashboard.access import Access, is_admitted
 from stoker.dashboard.metrics import MetricsCache
@@ -17,7 +16,7 @@ FORM_BYTES = 8 * 1024 * 1024
 """Room for a whole page of the longest ids, escaped."""
 
 
-def create(engine: Engine, stack: Stack, token: str) -> Flask:
+def create(engine: Engine, stack: str, token: str) -> Flask:
     """The dashboard as a WSGI app. `/?token=...` admits a browser."""
     web = Flask("stoker.dashboard")
     web.config.update(MAX_CONTENT_LENGTH=FORM_BYTES, MAX_FORM_MEMORY_SIZE=FORM_BYTES)
@@ -28,7 +27,7 @@ def create(engine: Engine, stack: Stack, token: str) -> Flask:
     web.jinja_options = {"finalize": formats.as_text, "trim_blocks": True, "lstrip_blocks": True}
     web.jinja_env.filters.update(formats.FILTERS)
     web.jinja_env.globals.update(
-        stack=stack.name, now=clock.now, skipped_records=engine.admin.recently_unreadable
+        stack=stack, now=clock.now, skipped_records=engine.admin.recently_unreadable
     )
 
     access = Access(token)
@@ -42,7 +41,7 @@ def create(engine: Engine, stack: Stack, token: str) -> Flask:
 
 
 def _http_error(error: HTTPException) -> ResponseReturnValue:
-    # The frame of a page holds the secret path, so whoever is refused gets none.
+    # The page layout contains the secret path, so a refused visitor gets a page without it.
     template = "error.html" if error.code != 403 and is_admitted() else "refused.html"
     return render_template(template, heading=error.name, cause=error.description), error.code or 500
 

@@ -34,11 +34,11 @@ class MemoryWatch:
         """Why the container should be replaced now, if it should."""
         if not (limit := int(getattr(context, "memory_limit_in_mb", 0))):
             return None
-        if self._at_first and peak_megabytes() <= NEARLY_FULL * limit:  # Far quicker to ask.
+        if self._at_first and peak_megabytes() <= NEARLY_FULL * limit:  # Cheaper to read.
             return None
         used = megabytes_in_use()
-        # What imports and the first job take, a fresh container would soon take too. So an app
-        # that starts out nearly full recycles only once it has lost half of the room it had.
+        # A new container would soon use as much as the imports and the first job did. So an app
+        # that starts nearly full is replaced only once it has used half of its remaining memory.
         self._at_first = min(self._at_first or used, used)
         if used <= max(NEARLY_FULL * limit, (self._at_first + limit) / 2, self._at_first):
             return None

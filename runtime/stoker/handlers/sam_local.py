@@ -9,7 +9,7 @@ from stoker.model.errors import StackError
 from stoker.model.events import Event, JobDeferred, JobDuplicate, TickSkipped
 
 NO_STACK = (
-    "No local stack is within this container's reach: start `stoker dev --services-only "
+    "This container cannot reach a local stack: start `stoker dev --services-only "
     "--docker-network stoker`, and invoke with the flags that it prints."
 )
 NOTES: dict[type[Event], str] = {
@@ -18,7 +18,7 @@ NOTES: dict[type[Event], str] = {
         "messageId (or a new id, if its body has one), or restart `stoker dev`."
     ),
     JobDeferred: "This job must wait, as the line above says. Invoke it again after that.",
-    TickSkipped: "The coming minute has had its tick. Invoke it again in a minute.",
+    TickSkipped: "The tick for the coming minute has already run. Invoke it again in a minute.",
 }
 
 

@@ -51,7 +51,7 @@ def run_in_fresh_process(
 
 def main() -> int:
     """Execute the delivery on standard input, and return the exit status."""
-    # Ctrl-C reaches this process too, and its job must finish all the same.
+    # Ctrl-C reaches this process too, and its job must still finish.
     with handling_signals(Signals()):
         request = msgspec.json.decode(sys.stdin.buffer.read(), type=SubprocessRequest)
         try:

@@ -12,7 +12,7 @@ from stoker.workers.replacement import Progress
 from stoker.workers.signals import Handlers, Signals
 
 SIGNAL_CHECK = 0.2
-"""How often a resting process looks for signals."""
+"""How often a sleeping process checks for signals, in seconds."""
 LONGEST_BACK_OFF = 30
 
 Step = Callable[[], WorkerStopping | None]

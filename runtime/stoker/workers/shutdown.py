@@ -17,7 +17,7 @@ HANDLER_WAIT = 5
 
 def release_process(engine: Engine) -> None:
     """Run Python's exit handlers now, in a process that may never reach a normal exit."""
-    # They serve this interpreter alone, and a pool's may still be working for the timed-out job.
+    # These children are useless without this process, and may be working for a timed-out job.
     if multiprocessing := sys.modules.get("multiprocessing"):
         for child in multiprocessing.active_children():
             child.kill()

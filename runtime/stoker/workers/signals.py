@@ -62,7 +62,7 @@ def handling_signals(signals: Signals) -> Iterator[Signals]:
         while previous:
             signal.signal(*previous.popitem())
 
-    # A process that a job forks must still die of SIGTERM, as multiprocessing counts on.
+    # A process that a job forks must still exit on SIGTERM, as multiprocessing expects.
     os.register_at_fork(after_in_child=restore)
     try:
         yield signals

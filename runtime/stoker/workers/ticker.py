@@ -7,7 +7,7 @@ from stoker.workers.replacement import Progress
 from stoker.workers.run_loop import RunLoop
 
 LEAD = 3
-"""A tick begins this long before second zero, since no signal cuts its own sleep short."""
+"""A tick begins this long before the minute. Signals cannot interrupt the tick's own sleep."""
 
 
 def tick_each_minute(engine: Engine, progress: Progress) -> WorkerStopping:

@@ -13,8 +13,8 @@ from stoker.process import children
 from stoker.process.children import Position
 from stoker.process.timeouts import Watchdog
 
-# It waits in the background, so that it is no child for a job's `os.wait()` to wait on. Its input
-# closes when the worker ends. Until then it costs a shell, and not a second Python.
+# It runs in the background, so that a job's `os.wait()` does not see it as a child. Its input
+# closes when the worker ends. Until then it is only a shell, which is smaller than Python.
 _SCRIPT = """
 exec 9<"$1" 8<&0; shift
 (read _ <&8; read position <&9; [ -z "$position" ] || exec "$@" $position) &

@@ -94,15 +94,15 @@ def step(verb: str) -> ResponseReturnValue:
         return render_template("step.html", summary=summary, action=action, back_url=back_url)
     flash(f"{summary}.", "good")
     if left:
-        flash(f"Left {counted(left, 'job')} that had changed, or had a hook yet to run.", "warn")
+        flash(f"Left {counted(left, 'job')} that had changed, or had a hook still to run.", "warn")
     return redirect(back_url, 303)
 
 
 def _chosen() -> list[str]:
     if not (ids := selected_ids()):
-        raise Refused("Tick at least one job first.")
+        raise Refused("Select at least one job first.")
     if len(ids) > SEARCHED:
-        abort(400, f"At most {SEARCHED} jobs can be ticked at once.")
+        abort(400, f"At most {SEARCHED} jobs can be selected at once.")
     return ids
 
 

@@ -5,7 +5,7 @@ const PATIENCE = 60000;
 
 const byId = (id) => document.getElementById(id);
 const [main, live, stale] = ["main", "live", "stale"].map(byId);
-const ticks = () => [...document.querySelectorAll("[form=ticked]")];
+const checkboxes = () => [...document.querySelectorAll("[form=selected]")];
 
 let stopped = sessionStorage.getItem("stopped") === "true";
 let timer;
@@ -14,7 +14,7 @@ let timer;
 function isHeld() {
   const selection = getSelection();
   const selecting = !selection.isCollapsed && selection.containsNode(main, true);
-  return selecting || ticks().some((box) => box.checked);
+  return selecting || checkboxes().some((box) => box.checked);
 }
 
 function showState() {
@@ -97,7 +97,7 @@ if (main?.hasAttribute("data-live")) {
     plan(0);
   });
   document.addEventListener("change", ({ target }) => {
-    if (target.id === "all") for (const box of ticks()) box.checked = target.checked;
+    if (target.id === "all") for (const box of checkboxes()) box.checked = target.checked;
     showState();
   });
   document.addEventListener("selectionchange", showState);
