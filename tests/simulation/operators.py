@@ -77,6 +77,8 @@ class Operator:
     def pause(self, queue=None):
         """Pause a queue for a while."""
         queue = queue or self._busy_queue()
+        if any(subject == queue for subject, _, _ in self.oracle.pauses):
+            return  # Resuming would end both pauses.
 
         def resume(admin):
             if queue in version().registry.queues:  # A renamed queue loses its pause.

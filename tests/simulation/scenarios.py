@@ -50,6 +50,14 @@ def stalled_worker(run):
 
 
 @scenario()
+def waitlist_without_faults(run):
+    """Jobs wait for a limit, and no fault excuses a late start."""
+    kind = run.world.pick("exclusive", "rated")
+    for _ in range(4):
+        _send(run, kind, duration=8)
+
+
+@scenario()
 def dead_permit_holder(run):
     """Jobs wait for a limit whose holder has died, so only a tick can wake them in time."""
     _send(run, "exclusive", ["crash"], duration=8)

@@ -39,12 +39,22 @@ def count_wait_as_try(before, row):
     return was_turned_away and not row.is_finished and replace(row, tries=row.tries + 1)
 
 
-@breaks("Whoever frees a permit wakes the next job", IDLE, f"{WAITLISTS}.advance")
+@breaks(
+    "Whoever frees a permit wakes the next job",
+    IDLE,
+    f"{WAITLISTS}.advance",
+    scenarios.waitlist_without_faults,
+)
 def wake_nobody(real, *args):
     """Leave the waitlist alone when a permit is released."""
 
 
-@breaks("A timer wakes the jobs that wait for a rate", IDLE, f"{WAITLISTS}.on_timer")
+@breaks(
+    "A timer wakes the jobs that wait for a rate",
+    IDLE,
+    f"{WAITLISTS}.on_timer",
+    scenarios.waitlist_without_faults,
+)
 def ignore_timers(real, waitlists, timer, delivery):
     """Delete a timer message without acting on it."""
     return Reply.ACKNOWLEDGE
