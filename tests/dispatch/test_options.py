@@ -232,5 +232,5 @@ def test_a_producer_dispatches_by_name_without_the_jobs_code(app, jobs):
 def test_a_call_by_name_is_checked_as_far_as_it_can_be(app, note):
     with pytest.raises(InvalidCall, match="Did you mean 'value'"):
         app.call("note", valeu=1)
-    with pytest.raises(InvalidCall, match="'ratio' holds NaN"):
+    with pytest.raises(InvalidCall, match="'ratio' contains NaN"):
         app.call("elsewhere", ratio=[float("nan")])

@@ -116,7 +116,7 @@ def test_a_pointer_reaches_only_the_payloads_of_its_own_id(jobs, note, objects):
 
 
 def test_the_producer_refuses_a_call_past_the_size_limit(app, jobs, objects):
-    with pytest.raises(InvalidCall, match=f"'a' takes .*{PAYLOAD_BYTES:,}"):
+    with pytest.raises(InvalidCall, match=f"'a' is .*{PAYLOAD_BYTES:,}"):
         app.call("elsewhere", a="x" * PAYLOAD_BYTES)
     half = "x" * (PAYLOAD_BYTES // 2)
     with pytest.raises(InvalidCall, match=f"{PAYLOAD_BYTES:,}"):

@@ -12,6 +12,7 @@ from stoker.backends.base import FETCH_HIDE
 from stoker.backends.memory import MemoryStack
 from stoker.events import JobSucceeded
 from stoker.model.events import Trouble
+from stoker.testing import harness
 from stoker.testing.driver import HOSTED, START
 from stoker.workers.replacement import Launch
 from stoker.workers.worker import ResidentWorker, Settings
@@ -163,3 +164,21 @@ def test_messages_fetched_before_a_slow_job_are_left_to_whoever_has_them_now(sho
     shop.during[0] = be_slow
     shop.work()
     assert shop.ran == first_tries(0)
+
+
+def test_a_look_that_a_pause_cut_short_does_not_count_as_finding_nothing():
+    app, paused = App(queues=["high", "default"]), []
+
+    @app.job
+    def note() -> None: ...
+
+    with harness(app) as jobs:
+        pipeline = jobs.engine.executor.pipeline(lambda: paused, thorough=True)
+        note.dispatch(), note.dispatch()
+        assert pipeline.peek(["high", "default"], 60)
+        pipeline.run(pipeline.pop())
+        paused.append(True)
+        assert not pipeline.peek(["high", "default"], 60)
+        pipeline.release()
+        paused.clear()
+        assert pipeline.peek(["high", "default"], 60)

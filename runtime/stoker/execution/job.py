@@ -207,4 +207,4 @@ class ClaimedJob:
                 return row
             if not self.confirm(self.persist(partial(self._rows.get, JobRow, row.id))):
                 raise LeaseLost("The job's lease has ended, and its row has moved on.")
-        raise Contended(f"Other writers won a leased job's row {RACES} times running.")
+        raise Contended(f"Other writers changed a leased job's row {RACES} times in a row.")

@@ -77,6 +77,7 @@ class Pipeline:
     def release(self) -> None:
         """Hand back all that has been taken and not run, with the try of a job that was claimed."""
         job, self._claimed = self._claimed, None
+        self._is_idle = False  # The last look may have been cut short.
         if job:
             with self._executor.bus.tolerating("handing a job back", job.row.id):
                 self._executor.finalizer.undo(job)
