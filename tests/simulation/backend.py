@@ -3,6 +3,8 @@
 from contextlib import contextmanager
 from functools import partial
 
+from msgspec.structs import replace
+
 from stoker.backends.aws.consumer import SqsConsumer
 from stoker.backends.aws.sharding import ShardedStore
 from stoker.backends.base import Backend
@@ -73,6 +75,20 @@ class RemoteQueues(Remote):
         self._request("hide", delivery, seconds)
 
 
+class Consumer(SqsConsumer):
+    """A consumer that fetches only what the platform has put in its process's inbox."""
+
+    def __init__(self, process, *args):
+        super().__init__(*args)
+        self._process = process
+
+    def exchange(self, finished, claim, queues):
+        """Acknowledge and claim as AWS does, and hand over the whole inbox."""
+        result = super().exchange(finished, claim, ())
+        fetched, self._process.inbox = self._process.inbox, []
+        return replace(result, fetched=fetched)
+
+
 class Logs:
     """Telemetry that reports to the oracle."""
 
@@ -114,7 +130,7 @@ def backend_of(process):
         clock=process,
         telemetry=Logs(process),
         metrics=None,
-        consumer=SqsConsumer,
+        consumer=partial(Consumer, process),
         random=random,
         parallel=in_any_order,
     )

@@ -12,6 +12,7 @@ OF_DELIVERY = (
     "stale receipt",
     "throttled function",
     "dead letter",
+    "fetched ahead",
 )
 OF_TICKS = ("lost tick", "doubled tick")
 AT_BAD_MOMENTS = ("brownout", "stall before a start", "stall after a wake-up")

@@ -3,6 +3,7 @@
 from math import inf
 
 from stoker.backends.aws.queue_names import DEAD_QUEUES
+from stoker.backends.base import FETCH_HIDE
 from stoker.dispatch.parking import HORIZON
 from stoker.execution.job import Reply
 from stoker.features.limits.waitlist_rows import WAITLISTS
@@ -111,7 +112,11 @@ class Platform:
         for queue, stored in self._queues:
             if (first := stored.first()) is None or first.visible > self.world.time:
                 continue
-            for delivery in queues.receive(queue, most=10, wait=0, hide=VISIBILITY):
+            deliveries = queues.receive(queue, most=10, wait=0, hide=VISIBILITY)
+            if len(deliveries) > 1 and self.faults.strikes("fetched ahead", 0.5):
+                self._deliver_together(queue, deliveries)
+                continue
+            for delivery in deliveries:
                 message = stored.messages[delivery.message_id]
                 if self.faults.strikes("dead letter", 0.15):
                     queues.dead_letter(queue, message)
@@ -143,3 +148,23 @@ class Platform:
         if faults.strikes("short function", 0.2):
             limit = SHORT_LIMIT
         self.invoke("worker", deliver, limit=limit, delivery=delivery)
+
+    def _deliver_together(self, queue, deliveries):
+        """Give them all to one resident worker, which claims each job as it records the last."""
+        queues = self.run.queues
+        messages = [queues.queues[queue].messages[delivery.message_id] for delivery in deliveries]
+
+        def work(process, deadline):
+            executor, process.inbox = process.engine.executor, deliveries
+            for message in messages:
+                self.run.oracle.involve(process, job_id_of(message))
+            pipeline = executor.pipeline()
+            while not executor.replacement and pipeline.peek([queue], 0):
+                process.invocation.delivery = delivery = pipeline.pop()
+                process.note(f"takes {delivery.message_id} of {queue}")
+                pipeline.run(delivery)
+            pipeline.release()
+
+        for message in messages:
+            queues.show_in(queue, message, self.world.pick(FETCH_HIDE, FETCH_HIDE, 0.5, 5))
+        self.invoke("worker", work)

@@ -42,7 +42,8 @@ def patched_engine():
 
 def _observers():
     """Wrappers that show the oracle each job as it is sent or claimed. Events omit arguments."""
-    real_prepare, real_claim, real_as_clash = Dispatcher.prepare, Claims.claim, IncomingJob.as_clash
+    real_prepare, real_as_clash = Dispatcher.prepare, IncomingJob.as_clash
+    real_claim, real_propose = Claims.claim, Claims.propose
 
     def observe(job_id, message):
         Active.run.oracle.on_message(Active.run.current, job_id, message)
@@ -55,6 +56,12 @@ def _observers():
         observe(incoming.id, incoming.message)
         return real_claim(claims, incoming, deadline)
 
+    def propose(claims, incoming):
+        if job := real_propose(claims, incoming):
+            observe(incoming.id, incoming.message)
+            Active.run.world.saw("claimed ahead")
+        return job
+
     def as_clash(incoming):
         clash = real_as_clash(incoming)
         observe(clash.id, clash.message)
@@ -63,5 +70,6 @@ def _observers():
     return {
         "stoker.dispatch.dispatcher.Dispatcher.prepare": prepare,
         "stoker.execution.claims.Claims.claim": claim,
+        "stoker.execution.claims.Claims.propose": propose,
         "stoker.execution.job.IncomingJob.as_clash": as_clash,
     }

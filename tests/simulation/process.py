@@ -14,7 +14,7 @@ from stoker.process.timeouts import HARD_KILL, Deadline
 from tests.simulation.backend import backend_of
 from tests.support.meddling import Killed
 
-MOST_CALLS = 30_000
+ENDLESS = "the work never ends"
 STALLS = (3, 15, 45, 55, 55, 100)
 
 
@@ -52,6 +52,7 @@ class Process:
         self.skew = run.world.random.uniform(-1, 1) * run.faults.skew
         self.dead = False
         self.invocation = None
+        self.inbox = []
         self.log_keys = {}
         self.version = run.version
         self.backend = backend_of(self)
@@ -121,7 +122,7 @@ class Process:
         """Make one request to AWS, which may meet a fault."""
         world, faults = self.world, self.run.faults
         self.sleep(faults.latency())
-        world.require(faults.calls < MOST_CALLS, "the work never ends")
+        world.require(faults.calls < self.run.most_calls, ENDLESS)
         if faults.strikes("contention", 0.15 if writes else 0.03):
             self.run.compete_with(self)
             seconds = faults.slowest * world.pick(3, 8, 15)

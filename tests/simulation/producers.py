@@ -50,6 +50,10 @@ class Producers:
         """Dispatch one call from a producer process."""
         self._dispatch([call], lambda calls: calls[0].dispatch(), "dispatch")
 
+    def send_many(self, calls):
+        """Dispatch some calls in bulk."""
+        self._dispatch(calls, lambda bound: version().app.dispatch_many(bound), "dispatch_many")
+
     def send_workflow(self, workflow, context):
         """Dispatch a chain or a batch. If it has an id, perhaps dispatch it again."""
         options = {"id": f"workflow-{context['request']}"} if self.world.chance(0.4) else {}
@@ -100,8 +104,7 @@ class Producers:
         self._dispatch([self.workload.parent(context)], lambda c: c[0].dispatch(), "job from a job")
 
     def _bulk(self, context):
-        calls = [self.workload.call(context) for _ in range(self.world.pick(2, 3))]
-        self._dispatch(calls, lambda bound: version().app.dispatch_many(bound), "dispatch_many")
+        self.send_many([self.workload.call(context) for _ in range(self.world.pick(2, 3))])
 
     def _item(self, context):
         def commit(calls):

@@ -13,16 +13,21 @@ from tests.simulation.lambdas import Platform
 from tests.simulation.operators import Operator
 from tests.simulation.oracle import Oracle
 from tests.simulation.patches import patched_engine
+from tests.simulation.process import ENDLESS
 from tests.simulation.producers import Producers
 from tests.simulation.scenarios import scenario_of
 from tests.simulation.services import Queues, Table
 from tests.simulation.world import World
 
+MOST_CALLS = 30_000
+"""A run that makes this many requests is taken to be endless."""
+
 
 class Run:
     """The services, processes and checks of one seed."""
 
-    def __init__(self, seed, *, tracing=False):
+    def __init__(self, seed, *, tracing=False, most_calls=MOST_CALLS):
+        self.most_calls = most_calls
         self.seed, self.version, self.hub = seed, FIRST, getcurrent()
         self.world = World(seed, tracing=tracing)
         self.scenario = scenario = scenario_of(seed)
@@ -112,9 +117,11 @@ def sweep(seeds):
 
 def first_to_catch(mutation, seeds):
     """The first seed that shows a planted fault's violation, or None."""
+    # A planted fault can make a run endless, which is slow to see and seldom what is looked for.
+    most_calls = MOST_CALLS if mutation.violation == ENDLESS else MOST_CALLS // 10
     with patched_engine(), mutation.applied() as mismatches:
         for seed in seeds:
-            violation = Run(seed).play().world.violation
+            violation = Run(seed, most_calls=most_calls).play().world.violation
             if mismatches:
                 raise LookupError(f"{mutation.target} has changed.") from mismatches[0]
             if mutation.is_shown_by(violation):

@@ -20,7 +20,10 @@ class Scenario:
 
     plan: Callable
     odds: dict
-    """The probability of each fault, at each moment when it can strike."""
+    """The probability of each fault, at each moment when it can strike.
+
+    A fault of a request has None, as it strikes at the run's own rate.
+    """
 
     def seeds(self, count):
         """The first seeds that run this scenario."""
@@ -86,6 +89,13 @@ def rejected_slots(run):
     run.operator.schedule = run.producers.workload.schedule().tag
 
 
+@scenario({"stall after a wake-up": 0.6, "rejected entry": 0.2, "crash before": None})
+def parked_again(run):
+    """A worker parks a job again while its producer has yet to un-park it."""
+    _send(run, "unique", ["release for long"])
+    _send(run, "patient", ["raise", "raise"])
+
+
 @scenario()
 def cancelled_long_delay(run):
     """An operator cancels a job that is parked for weeks."""
@@ -130,6 +140,15 @@ def steady_debounced_calls(run):
     """Debounced calls come too often for their wait to pass, so `max_wait` ends it."""
     for number in range(6):
         _send(run, "debounced with max_wait", after=number * run.world.random.uniform(7, 10))
+
+
+@scenario({"fetched ahead": 0.9})
+def busy_resident_worker(run):
+    """Jobs arrive together, so a resident worker claims each as it records the one before."""
+    workload = run.producers.workload
+    for _ in range(2):
+        calls = [workload.call({}, run.world.pick("plain", "hooked")) for _ in range(3)]
+        run.world.after(run.world.pick(0, 10), partial(run.producers.send_many, calls))
 
 
 @scenario()

@@ -31,6 +31,7 @@ FEATURES = [
     *("same workflow id again", "chain cancelled", "cancelled: with its chain"),
     *("deploy", "woken from a waitlist", "poisonous payload", "failed: of its payload"),
     *(f"more {things} than one function can send" for things in ("members", "slots")),
+    "claimed ahead",
     *("manual retry", "wait for a unique key", "succeeded: by its body"),
     *("failed: out of tries", "failed: by its own choice"),
     *("failed: as a dead letter", "failed: as FIFO cannot wait", "failed: as its key is taken"),

@@ -93,6 +93,18 @@ def give_up_at_first_error(real, rows, seen, row, **options):
     return real(rows, seen, row)
 
 
+@breaks(
+    "A job that is claimed ahead runs only if that write was accepted",
+    "a recorded success ran again",
+    "stoker.backends.aws.consumer.SqsConsumer.renew",
+    scenarios.busy_resident_worker,
+)
+def ignore_refused_claim(real, consumer, renewal):
+    """Report every claim as accepted."""
+    real(consumer, renewal)
+    return True
+
+
 @breaks("A finished row outlives its messages", "a job has two outcomes", TABLE_PUT)
 def expire_jobs_early(real, table, record, replacing):
     """Keep a job's row for half as long."""

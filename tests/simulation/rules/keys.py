@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from stoker.backends.aws.limits import LIMITS
+from tests.simulation import scenarios
 from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import TABLE_PUT
 
@@ -14,7 +15,12 @@ def create_unparked(before, row):
     return is_keyed and replace(row, parked=None)
 
 
-@breaks("A failed send undoes nothing", "a job was lost", "stoker.dispatch.parking.Parking.release")
+@breaks(
+    "A failed send undoes nothing",
+    "a job was lost",
+    "stoker.dispatch.parking.Parking.release",
+    scenarios.parked_again,
+)
 def drop_unsent_job(real, parking, parked):
     """Delete the row of a job whose message could not be sent."""
     sent = real(parking, parked)

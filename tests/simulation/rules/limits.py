@@ -90,6 +90,7 @@ def wake_without_parking(real, rows, seen, row, **options):
     "A woken job still needs a permit",
     "a concurrency limit was exceeded",
     "stoker.features.limits.limiter.Limiter.acquire",
+    scenarios.rejected_wake_ups,
 )
 def trust_reservation(real, limiter, claimed):
     """Admit a woken job without checking its limits."""

@@ -26,14 +26,21 @@ def unparks(before, row):
     return was_parked and row == replace(before, parked=None, held=False)
 
 
-@breaks_writes("A job is stored before its message is acknowledged", "a job was lost")
+@breaks_writes(
+    "A job is stored before its message is acknowledged", "a job was lost", scenarios.parked_again
+)
 def acknowledge_first(before, row):
     """Delete the message just before the write that parks its job."""
     if parks(before, row) and (delivery := process().invocation.delivery):
         process().backend.queues.delete(delivery)
 
 
-@breaks("A row is un-parked only at the version held before sending", "a job was lost", WRITE)
+@breaks(
+    "A row is un-parked only at the version held before sending",
+    "a job was lost",
+    WRITE,
+    scenarios.parked_again,
+)
 def unpark_any_version(real, rows, seen, row, **options):
     """Un-park the latest row if the write is refused."""
     written = real(rows, seen, row, **options)
