@@ -19,15 +19,13 @@ def start(folder: Path, source: str | None = None) -> list[Path]:
     """Write every file, or none. `source` is the URL or path to install Stoker from."""
     source = _url(source) if source else installed_from()
     name = stack_name(folder)
-    replacements = {
+    values = {
         "{{name}}": name,
         "{{source}}": json.dumps(source)[1:-1],
         'stack_name = "stoker"': f'stack_name = "{name}"',
     }
     files = {
-        folder / path.relative_to(SCAFFOLD).with_suffix(""): _fill(
-            path.read_text("utf-8"), replacements
-        )
+        folder / path.relative_to(SCAFFOLD).with_suffix(""): _fill(path.read_text("utf-8"), values)
         for path in sorted(SCAFFOLD.rglob("*.tmpl"))
     }
     conflicts = {path for path in files if os.path.lexists(path)} | {
@@ -83,7 +81,5 @@ def _url(source: str) -> str:
     return path.resolve().as_uri()
 
 
-def _fill(text: str, replacements: dict[str, str]) -> str:
-    return re.sub(
-        "|".join(map(re.escape, replacements)), lambda found: replacements[found[0]], text
-    )
+def _fill(text: str, values: dict[str, str]) -> str:
+    return re.sub("|".join(map(re.escape, values)), lambda found: values[found[0]], text)
