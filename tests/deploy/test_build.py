@@ -58,7 +58,7 @@ def test_a_function_holds_no_stray_file(function):
         "functions/unruly.py"
     }
     parts = {path.name for path in (function / "stoker").iterdir()}
-    assert "engine" in parts
+    assert "execution" in parts
     assert not parts & {"cli", "dashboard", "deploy", "local", "testing"}
     assert not list(function.rglob("direct_url.json"))
 
@@ -175,7 +175,8 @@ def test_a_dependency_is_refused_until_it_is_pinned(project, build):
     assert refused.exit_code == 1
     assert "pins no version of idna: run `stoker build --pin`" in refused.output
 
-    assert build("--pin").exit_code == 0
+    pinned = build("--pin")
+    assert pinned.exit_code == 0, pinned.output
     assert [line.split("==")[0] for line in set(pins.read_text().split()) ^ before] == ["idna"]
 
 
