@@ -93,6 +93,15 @@ def test_the_template_gives_each_queue_its_function(monkeypatch):
     assert Functions.of(UNRULY).worker("default") == Function("Worker", 120, None)
 
 
+@pytest.mark.parametrize("text", [None, "", "kind: Template"])
+def test_without_a_sam_template_the_default_functions_run(tmp_path, monkeypatch, text):
+    (tmp_path / "pyproject.toml").write_text('[tool.stoker]\napp = "shop:app"\n')
+    if text is not None:
+        (tmp_path / "template.yaml").write_text(text)
+    monkeypatch.chdir(tmp_path)
+    assert Functions.of("shop").worker("default") == Function("Worker", 900)
+
+
 def test_metrics_in_log_lines_reach_cloudwatch_and_the_oldest_minutes_give_way(
     services, monkeypatch
 ):

@@ -22,6 +22,10 @@ _UNKNOWN = object()
 Properties = dict[str, Any]
 
 
+class NotATemplate(ConfigError):
+    """The file is valid YAML, but not a SAM template."""
+
+
 class Template:
     """A SAM template, parsed. Raises `ConfigError` if the file is not one."""
 
@@ -34,7 +38,7 @@ class Template:
         except (yaml.YAMLError, RecursionError) as error:
             raise ConfigError(f"The template {path} is not YAML: {error}") from None
         if not isinstance(_as_dict(self.document).get("Resources"), dict):
-            raise ConfigError(f"{path} is not a SAM template: it has no Resources.")
+            raise NotATemplate(f"{path} is not a SAM template: it has no Resources.")
         self.unknown: list[str] = []
         """The settings that were read, but whose values are known only at deploy time."""
 
@@ -61,7 +65,7 @@ class Template:
                 return parameter.get("Default", _UNKNOWN)
             case {"Fn::GetAtt": str(path) | [str(path), _]}:
                 return path.partition(".")[0]
-            case {"Fn::Sub": str(text)}:
+            case {"Fn::Sub": str(text) | [str(text), _]}:
                 parts = re.split(r"\$\{(.*?)\}", text)
                 return self._join("", [{"Ref": p} if n % 2 else p for n, p in enumerate(parts)])
             case {"Fn::Join": [str(separator), list(parts)]}:
@@ -94,15 +98,28 @@ class Template:
         named = (name for it in self._statements(policy) for name in _as_list(it.get("Action")))
         return [action for action in named if isinstance(action, str)]
 
+    def function(self, name: str) -> Function:
+        """Return a function's settings."""
+        properties = self.resources(*_FUNCTIONS)[name]
+        logging = _as_dict(properties.get("LoggingConfig"))
+        return Function(
+            name=name,
+            handler=self._setting(name, properties, "Handler", None),
+            timeout=self._number(name, properties, "Timeout", 3),
+            recursion=self._setting(name, properties, "RecursiveLoop", "Terminate"),
+            log_level=self._setting(name, logging, "ApplicationLogLevel", None),
+        )
+
+    def queues_of(self, function: str) -> list[str]:
+        """Return the queues in a function's SQS events, by their names in the app."""
+        events = _events(self.resources(*_FUNCTIONS)[function], "SQS")
+        sources = [self.value(event.get("Queue")) for event in events]
+        return [name for resource, name in self._queue_names().items() if resource in sources]
+
     def deployment(self) -> Deployment:
         """Return the settings of the template's queues and functions."""
         functions = self.resources(*_FUNCTIONS)
-        queues = {
-            resource: (name.removeprefix(f"{STACK}-"), properties)
-            for resource, properties in self.resources("AWS::SQS::Queue").items()
-            if (name := str(self.value(properties.get("QueueName")))).startswith(f"{STACK}-")
-        }
-        names = {resource: name for resource, (name, _) in queues.items()}
+        queues, names = self.resources("AWS::SQS::Queue"), self._queue_names()
         mappings = list(self._mappings(functions))
         allowed, watched = dict(self._allowed()), self._watched()
         ticks = any(map(self._is_tick, _events(functions.get(SCHEDULER, {}), "Schedule")))
@@ -118,10 +135,19 @@ class Template:
                     left_out_of=tuple(it for it in allowed if resource not in allowed[it]),
                     has_alarms=resource in watched if watched else None,
                 )
-                for resource, (name, properties) in queues.items()
+                for resource, properties in queues.items()
+                if (name := names.get(resource))
             },
-            scheduler=self._function(SCHEDULER, functions[SCHEDULER]) if ticks else None,
+            scheduler=self.function(SCHEDULER) if ticks else None,
         )
+
+    def _queue_names(self) -> dict[str, str]:
+        """Each queue that is named after the stack: its name in the app, by its logical id."""
+        return {
+            resource: name.removeprefix(f"{STACK}-")
+            for resource, properties in self.resources("AWS::SQS::Queue").items()
+            if (name := str(self.value(properties.get("QueueName")))).startswith(f"{STACK}-")
+        }
 
     def _mappings(self, functions: dict[str, Properties]) -> Iterator[tuple[Any, Mapping]]:
         standalone = self.resources("AWS::Lambda::EventSourceMapping").values()
@@ -130,7 +156,7 @@ class Template:
             for event in (*_events(properties, "SQS"), *own):
                 responses = self._setting(name, event, "FunctionResponseTypes", [])
                 mapping = Mapping(
-                    function=self._function(name, properties),
+                    function=self.function(name),
                     enabled=self._is_enabled(event),
                     batch_size=self._number(name, event, "BatchSize", 10),
                     reports_failures=(
@@ -169,16 +195,6 @@ class Template:
             for stack in self.resources("AWS::CloudFormation::Stack").values()
             if str(stack.get("TemplateURL")).endswith("queue-alarms.yaml")
         ]
-
-    def _function(self, name: str, properties: Properties) -> Function:
-        logging = _as_dict(properties.get("LoggingConfig"))
-        return Function(
-            name=name,
-            handler=self._setting(name, properties, "Handler", None),
-            timeout=self._number(name, properties, "Timeout", 3),
-            recursion=self._setting(name, properties, "RecursiveLoop", "Terminate"),
-            log_level=self._setting(name, logging, "ApplicationLogLevel", None),
-        )
 
     def _redrive(self, owner: str, properties: Properties, names: dict[str, str]) -> Redrive | None:
         if (policy := self._setting(owner, properties, "RedrivePolicy", {})) == {}:

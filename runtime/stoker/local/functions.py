@@ -1,19 +1,15 @@
 """The project's Lambda functions, as its template describes them."""
 
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import yaml
 from msgspec import Struct
 
 from stoker.api.loading import project
 from stoker.backends.aws.stack import LOCAL, LOCAL_REGION
+from stoker.deploy.template import SCHEDULER, NotATemplate, Template
 from stoker.model.errors import ConfigError
 
 ACCOUNT = "123456789012"
-SCHEDULER = "Scheduler"
-DEFAULT_TIMEOUT = 3
 
 
 class Function(Struct, frozen=True):
@@ -36,25 +32,29 @@ class Functions(Struct, frozen=True):
     def of(cls, app: str) -> Self:
         """Read the functions from the project's template.yaml, if it has one."""
         root, settings = project()
-        template = _read(root / "template.yaml")
+        if not (path := root / "template.yaml").is_file():
+            return cls(app)
+        try:
+            template = Template(path)
+        except NotATemplate:
+            return cls(app)
         # The template's handlers would run the project's app, whichever one was asked for.
         is_projects = app.removesuffix(":app") == str(settings.get("app")).removesuffix(":app")
 
-        def function(name: str, properties: dict[str, Any]) -> Function:
-            handler = str(properties.get("Handler"))
-            is_here = (root / f"{handler.rpartition('.')[0].replace('.', '/')}.py").is_file()
-            timeout = _timeout(template, name, properties.get("Timeout"))
-            return Function(name, timeout, handler if is_projects and is_here else None)
+        def function(name: str) -> Function:
+            declared = template.function(name)
+            if declared.timeout is None:
+                raise ConfigError(
+                    f"template.yaml: the Timeout of {name} must be a number, "
+                    "or a parameter with a default, for it to run here."
+                )
+            module = str(declared.handler).rpartition(".")[0].replace(".", "/")
+            is_usable = is_projects and (root / f"{module}.py").is_file()
+            return Function(name, declared.timeout, declared.handler if is_usable else None)
 
-        declared = dict(_functions(template))
-        workers = {
-            queue: function(name, properties)
-            for name, properties in declared.items()
-            for queue in _queues(template, properties)
-        }
-        if SCHEDULER in declared:
-            return cls(app, workers, function(SCHEDULER, declared[SCHEDULER]))
-        return cls(app, workers)
+        names = template.resources("AWS::Serverless::Function")
+        workers = {queue: function(name) for name in names for queue in template.queues_of(name)}
+        return cls(app, workers, function(SCHEDULER)) if SCHEDULER in names else cls(app, workers)
 
     def worker(self, queue: str) -> Function:
         """Return the function that consumes a queue."""
@@ -64,49 +64,3 @@ class Functions(Struct, frozen=True):
 def queue_arn(queue: str) -> str:
     """Return the ARN of one of the local stack's queues."""
     return f"arn:aws:sqs:{LOCAL_REGION}:{ACCOUNT}:{LOCAL}-{queue}"
-
-
-def _read(path: Path) -> object:
-    try:
-        # This loader leaves every value as text and ignores tags, so `!Ref Name` is "Name".
-        return yaml.load(path.read_bytes(), yaml.BaseLoader) if path.is_file() else None
-    except yaml.YAMLError as error:
-        raise ConfigError(f"{path} cannot be read: {error}") from None
-
-
-def _at(value: Any, *path: str) -> dict[str, Any]:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
-
-
-def _text(value: Any) -> str:
-    """The argument of an intrinsic function, in its long form or its short one."""
-    while value and isinstance(value, dict | list):
-        value = next(iter(value.values() if isinstance(value, dict) else value))
-    return str(value)
-
-
-def _functions(template: object) -> Iterator[tuple[str, dict[str, Any]]]:
-    for name, resource in _at(template, "Resources").items():
-        if _at(resource).get("Type") == "AWS::Serverless::Function":
-            yield name, _at(template, "Globals", "Function") | _at(resource, "Properties")
-
-
-def _queues(template: object, function: dict[str, Any]) -> Iterator[str]:
-    for event in _at(function, "Events").values():
-        resource = _text(_at(event, "Properties").get("Queue")).removesuffix(".Arn")
-        name = _text(_at(template, "Resources", resource, "Properties").get("QueueName"))
-        if queue := name.partition("${AWS::StackName}-")[2]:
-            yield queue
-
-
-def _timeout(template: object, function: str, given: object) -> int:
-    text = _text(given or DEFAULT_TIMEOUT)
-    text = _text(_at(template, "Parameters", text).get("Default", text))
-    if not text.isdecimal():
-        raise ConfigError(
-            f"template.yaml: the Timeout of {function} must be a number, "
-            "or a parameter with a default, for it to run here."
-        )
-    return int(text)
