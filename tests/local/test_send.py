@@ -95,7 +95,7 @@ def test_options_reach_the_message(services, send):
         (["ship", "order_id=7.5"], "'order_id' is not valid"),
         (["ship", "order_id=1", "orderId=2"], "'order_id' is given twice"),
         (["ship", "order_id=1", "items=[1,"], "'items' is not valid JSON"),
-        (["ship", "order_id=1", "due=01/02/2027"], "could be read as two"),
+        (["ship", "order_id=1", "due=01/02/2027"], "is ambiguous"),
         (["ship", "order_id=1", "note=\udcff"], "'note'"),
         (["ship", "order_id=1", "--queue", "defualt"], "Did you mean 'default'?"),
         (["ship", "order_id=1", "--at", "2027-01-04T09:00"], "no time zone"),
