@@ -122,6 +122,6 @@ def test_a_project_never_depends_on_a_bare_name(tmp_path, monkeypatch):
     monkeypatch.setattr("importlib.metadata.PathDistribution.read_text", lambda *_: None)
 
     assert "--source" in init(tmp_path / "shop").output
-    assert "no such file" in init(tmp_path / "shop", "--source", "missing.whl").output
+    assert "is not a URL, a file" in init(tmp_path / "shop", "--source", "missing.whl").output
     assert init(tmp_path / "shop", "--source", tmp_path).exit_code == 0
     assert dependencies(tmp_path / "shop") == [f"stoker @ {tmp_path.as_uri()}"]
