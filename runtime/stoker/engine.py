@@ -1,5 +1,7 @@
 """Wires the engine together. Handlers, resident workers and the test harness all run this one."""
 
+from functools import partial
+
 from msgspec import Struct
 
 from stoker import entry_points
@@ -21,6 +23,7 @@ from stoker.execution.executor import Executor
 from stoker.execution.feature import Feature
 from stoker.execution.finalizer import Finalizer
 from stoker.execution.follow_ups import FollowUps
+from stoker.execution.libraries import with_clean_connections
 from stoker.execution.loader import Loader
 from stoker.execution.runner import Runner
 from stoker.execution.untracked import Untracked
@@ -78,7 +81,8 @@ class Engine:
         self._backend, self.clock, clock = backend, backend.clock, backend.clock
         timeouts = Timeouts(hard_kill=options.hard_kill, watchdog=options.watchdog)
         self._timeouts = timeouts
-        bus = EventBus(registry, backend.telemetry, timeouts)
+        around = partial(with_clean_connections, owns_process=timeouts.owns_process)
+        bus = EventBus(registry, backend.telemetry, timeouts, around)
         by_name: dict[str, Feature] = {}
         features = FeatureSet(registry, by_name)
 
@@ -139,7 +143,7 @@ class Engine:
         maintenance = Maintenance(
             clock, parking, dead, Sweeper(backend, rows, index), features, bus
         )
-        slots = Slots(registry, clock, rows, bulk, pauses, timeouts, bus)
+        slots = Slots(registry, clock, rows, bulk, pauses, bus)
         scheduler = Scheduler(backend, rows, slots, maintenance, executor, timeouts, bus)
 
         # Administration

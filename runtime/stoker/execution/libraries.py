@@ -4,11 +4,15 @@ Each has a module under `stoker.integrations`, imported only if the app has that
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import import_module
+from typing import TypeVar
 
 from stoker.execution.scope import Attempt
+from stoker.model.errors import JobTimeout
+
+T = TypeVar("T")
 
 _MODULES = {
     "sentry_sdk": "sentry",
@@ -24,8 +28,7 @@ class Integration:
     is_database = False
     """Whether the library has statements to cancel at a timeout, and connections to clean up."""
 
-    def __init__(self, attempt: Attempt, *, owns_process: bool) -> None:
-        self.attempt = attempt
+    def __init__(self, *, owns_process: bool) -> None:
         self.owns_process = owns_process
         """False if a host, such as a test runner, has connections of its own in this process."""
 
@@ -33,6 +36,9 @@ class Integration:
     def is_configured() -> bool:
         """Whether the app uses the library, which another one may only have imported."""
         return True
+
+    def describe(self, attempt: Attempt) -> None:
+        """Learn which attempt this is. A listener or a `when` has none."""
 
     def prepare(self) -> None:
         """Run before the middleware, under the job's timeout."""
@@ -57,8 +63,22 @@ class Integrations:
             if library in sys.modules and name not in self._active:
                 kind = _load(name)
                 if kind.is_configured():
-                    self._active[name] = kind(self._attempt, owns_process=self._owns_process)
+                    self._active[name] = kind(owns_process=self._owns_process)
+                    self._active[name].describe(self._attempt)
         return iter(self._active.values())
+
+
+def with_clean_connections(action: Callable[[], T], *, owns_process: bool) -> T:
+    """Run the app's code outside an attempt, with the same care for its database connections."""
+    kinds = (_load(name) for library, name in _MODULES.items() if library in sys.modules)
+    databases = [k(owns_process=owns_process) for k in kinds if k.is_database and k.is_configured()]
+    for database in databases:
+        database.prepare()
+    try:
+        return action()
+    finally:
+        for database in databases:
+            database.clean_up(timed_out=isinstance(sys.exception(), JobTimeout))
 
 
 @cache

@@ -17,22 +17,26 @@ if TYPE_CHECKING:
 class SentryIntegration(Integration):
     """Applies to every event of the attempt, including those that the job captures itself."""
 
-    def __init__(self, attempt: Attempt, *, owns_process: bool) -> None:
-        super().__init__(attempt, owns_process=owns_process)
+    def __init__(self, *, owns_process: bool) -> None:
+        super().__init__(owns_process=owns_process)
         self._has_events = False
         self._exits = ExitStack()
         scope = self._exits.enter_context(sentry_sdk.isolation_scope())
         scope.clear_breadcrumbs()
         scope.add_event_processor(self._process)
-        scope.set_tag("stoker.job", attempt.job)
-        scope.set_tag("stoker.job_id", attempt.job_id)
-        scope.set_tag("stoker.queue", attempt.queue)
-        scope.set_tag("stoker.attempt", str(attempt.number))
 
     @staticmethod
     def is_configured() -> bool:
         """Whether the app has initialized version 2 or later of the SDK."""
         return hasattr(sentry_sdk, "isolation_scope") and sentry_sdk.is_initialized()
+
+    def describe(self, attempt: Attempt) -> None:
+        """Tag every event with the job."""
+        scope = sentry_sdk.get_isolation_scope()
+        scope.set_tag("stoker.job", attempt.job)
+        scope.set_tag("stoker.job_id", attempt.job_id)
+        scope.set_tag("stoker.queue", attempt.queue)
+        scope.set_tag("stoker.attempt", str(attempt.number))
 
     def report(self, error: BaseException | None, seconds: float) -> None:
         """Send the error and any other events, waiting at most `seconds`, and close the scope."""

@@ -54,7 +54,7 @@ class StartedProcesses:
             if (
                 process.parent == os.getpid()
                 or process.position in self._known
-                or (process.parent in adopters and _has_marker(process.pid, self._marker))
+                or (process.parent in adopters and _has_marker(process, self._marker))
             ):
                 found.append(process)
             else:
@@ -151,10 +151,14 @@ def _ancestors(table: dict[int, Process]) -> Iterator[int]:
         pid = table[pid].parent
 
 
-def _has_marker(pid: int, marker: str) -> bool:
-    folder = Path(f"/proc/{pid}")
+def _has_marker(process: Process, marker: str) -> bool:
+    folder = Path(f"/proc/{process.pid}")
     with suppress(OSError):
-        if f"{MARKER}={marker}".encode() in (folder / "environ").read_bytes():
+        for _ in range(20):  # The environment reads as empty while a process is in `execve`.
+            if (environment := (folder / "environ").read_bytes()) or process.is_zombie:
+                break
+            time.sleep(0.005)
+        if f"{MARKER}={marker}".encode() in environment:
             return True
         for descriptor in (folder / "fd").iterdir():
             with suppress(OSError):

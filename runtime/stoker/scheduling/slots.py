@@ -14,12 +14,11 @@ from stoker.model.names import is_fifo
 from stoker.model.plans import Slot, WorkflowMetadata
 from stoker.model.schedule import Schedule
 from stoker.model.times import to_datetime
-from stoker.process.timeouts import Timeouts
 from stoker.registry import Registry
 from stoker.scheduling.state import GRACE, AheadRow, SchedulerRow, Step
 from stoker.storage.pauses import PauseState
 from stoker.storage.rows import Rows
-from stoker.telemetry.bus import LISTENER_TIMEOUT, EventBus
+from stoker.telemetry.bus import EventBus
 
 STATE = "stack"
 INLINE_LINGER = 15
@@ -54,7 +53,6 @@ class Slots(Struct):
     rows: Rows
     bulk: Bulk
     pauses: PauseState
-    timeouts: Timeouts
     bus: EventBus
 
     def begin(self, state: SchedulerRow) -> TickProgress:
@@ -129,9 +127,7 @@ class Slots(Struct):
     def ask(self, schedule: Schedule) -> bool | None:
         """The answer of a schedule's `when`. None if it failed, so that it must be asked again."""
         try:
-            return schedule.when is None or bool(
-                self.timeouts.guard(LISTENER_TIMEOUT, schedule.when)
-            )
+            return schedule.when is None or bool(self.bus.call_app(schedule.when))
         except KeyboardInterrupt:
             raise
         except BaseException as error:

@@ -1,6 +1,6 @@
 """Publishing events to the log and to the app's listeners."""
 
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
 from functools import partial
@@ -13,6 +13,9 @@ from stoker.process.timeouts import Timeouts
 from stoker.registry import Listener, Registry
 
 LISTENER_TIMEOUT = 5
+
+Around = Callable[[Callable[[], object]], object]
+"""Calls a function of the app's, with whatever its libraries need before and after."""
 
 
 class Telemetry(Protocol):
@@ -28,10 +31,13 @@ class Telemetry(Protocol):
 class EventBus:
     """Records each event, and calls its listeners. A listener's error never affects a job."""
 
-    def __init__(self, registry: Registry, telemetry: Telemetry, timeouts: Timeouts) -> None:
+    def __init__(
+        self, registry: Registry, telemetry: Telemetry, timeouts: Timeouts, around: Around
+    ) -> None:
         self._registry = registry
         self._telemetry = telemetry
         self._timeouts = timeouts
+        self._around = around
 
     def emit(self, event: Event, *, timed: bool = True) -> list[object]:
         """Publish an event, and return what its listeners returned.
@@ -58,13 +64,16 @@ class EventBus:
         except Exception as error:
             self.trouble(doing, error, job_id)
 
+    def call_app(self, action: Callable[[], object]) -> object:
+        """Run a listener or a schedule's `when` under a timeout, in a context of its own."""
+        with self._telemetry.scope({}):
+            run = partial(copy_context().run, self._around, action)
+            return self._timeouts.guard(LISTENER_TIMEOUT, run)
+
     def _notify(self, listener: Listener, event: Event, *, timed: bool) -> object:
-        action = partial(copy_context().run, self._call, listener, event)
+        action = partial(self._call, listener, event)
         try:
-            if not timed:
-                return action()
-            with self._telemetry.scope({}):
-                return self._timeouts.guard(LISTENER_TIMEOUT, action)
+            return self.call_app(action) if timed else copy_context().run(action)
         except KeyboardInterrupt:
             raise
         except BaseException as error:

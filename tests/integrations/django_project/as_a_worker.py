@@ -6,7 +6,10 @@ import pytest
 from asgiref.sync import sync_to_async
 from django.db import connections, transaction
 
+from stoker import App
+from stoker.events import JobSucceeded
 from stoker.model.events import Trouble
+from stoker.testing import harness
 from tests.integrations.django_project.jobs import (
     app,
     stall,
@@ -103,3 +106,16 @@ def test_an_atomic_block_that_a_job_leaves_open_is_rolled_back(jobs, database):
     write.dispatch("next", "kept")
     jobs.drain()
     assert texts() == ["next"]
+
+
+def test_a_schedules_when_and_a_listener_survive_a_dropped_connection(database):
+    shop, heard = App(), []
+    shop.on(JobSucceeded)(lambda event: heard.append(texts()))
+    chore = shop.job(lambda: None, name="chore")
+    shop.schedule("chore", chore.bind(), every=60, when=lambda: texts() == [])
+    with harness(shop) as jobs:
+        for _ in range(3):
+            jobs.advance(60, ticks=True)
+            database.drop_connections()
+        assert not jobs.events(Trouble)
+    assert heard == [[], [], []]

@@ -10,7 +10,6 @@ from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from stoker.execution.libraries import Integration
-from stoker.execution.scope import Attempt
 
 
 class DjangoIntegration(Integration):
@@ -18,8 +17,8 @@ class DjangoIntegration(Integration):
 
     is_database = True
 
-    def __init__(self, attempt: Attempt, *, owns_process: bool) -> None:
-        super().__init__(attempt, owns_process=owns_process)
+    def __init__(self, *, owns_process: bool) -> None:
+        super().__init__(owns_process=owns_process)
         # A transaction that is already open belongs to the test that is running the job.
         self._borrowed = [one for one in _connections() if one.in_atomic_block]
 

@@ -12,7 +12,6 @@ from sqlalchemy.pool import ConnectionPoolEntry
 from sqlalchemy.util import greenlet_spawn
 
 from stoker.execution.libraries import Integration
-from stoker.execution.scope import Attempt
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -25,8 +24,8 @@ class SQLAlchemyIntegration(Integration):
 
     is_database = True
 
-    def __init__(self, attempt: Attempt, *, owns_process: bool) -> None:
-        super().__init__(attempt, owns_process=owns_process)
+    def __init__(self, *, owns_process: bool) -> None:
+        super().__init__(owns_process=owns_process)
         # Weak, so that a session that the job drops still returns its connection to the pool.
         self.sessions: WeakSet[Session] = WeakSet()
         self.connections: WeakSet[Connection] = WeakSet()
