@@ -107,7 +107,7 @@ def test_a_tick_that_fails_after_a_timeout_still_ends_its_process(
 
     heard = []
     app.on(WorkerStopping)(heard.append)
-    monkeypatch.setattr(type(jobs.engine.scheduler), "tick", fail)
+    monkeypatch.setattr(jobs.engine.scheduler, "tick", fail)
     with pytest.raises(Ended):
         schedule_handler(app)({}, None)
     assert not heard  # This error is a real one, and must not be subtracted.

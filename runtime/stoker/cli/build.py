@@ -11,7 +11,7 @@ from stoker.deploy.dependencies import PINS
 
 
 @click.command()
-@click.argument("function", default="Executor")
+@click.argument("function", default="Worker")
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(path_type=Path))
 @click.option("--pin", is_flag=True, help=f"Pin the dependencies in {PINS}.")
 def build(function: str, folder: Path | None, pin: bool) -> None:
