@@ -75,6 +75,12 @@ def rejected_wake_ups(run):
         _send(run, "exclusive", duration=8)
 
 
+@scenario({"rejected entry": 0.8})
+def rejected_dispatch(run):
+    """SQS rejects the message for a job that its producer has stored."""
+    _send(run, run.world.pick("unique", "debounced"))
+
+
 @scenario({"rejected entry": 0.4})
 def rejected_retries(run):
     """SQS rejects the messages that an operator's retries send."""
@@ -89,7 +95,7 @@ def rejected_slots(run):
     run.operator.schedule = run.producers.workload.schedule().tag
 
 
-@scenario({"stall after a wake-up": 0.6, "rejected entry": 0.2, "crash before": None})
+@scenario({"stall after a wake-up": 0.6, "crash before": None})
 def parked_again(run):
     """A worker parks a job again while its producer has yet to un-park it."""
     _send(run, "unique", ["release for long"])

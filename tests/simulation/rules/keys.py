@@ -19,7 +19,7 @@ def create_unparked(before, row):
     "A failed send undoes nothing",
     "a job was lost",
     "stoker.dispatch.parking.Parking.release",
-    scenarios.parked_again,
+    scenarios.rejected_dispatch,
 )
 def drop_unsent_job(real, parking, parked):
     """Delete the row of a job whose message could not be sent."""
