@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Admission(Struct):
-    """Counts a job's try once each of its features has let it in."""
+    """Starts a claimed job once all of its features have admitted it."""
 
     registry: Registry
     clock: Clock
@@ -32,7 +32,7 @@ class Admission(Struct):
         """Start the job, unless a feature ends it or makes it wait."""
         try:
             return self._admit(job)
-        except (StackError, Contended):  # Or the lease and the permits would be held to the end.
+        except (StackError, Contended):  # Release the lease and permits now, not at their expiry.
             job.keep_trying()
             for permit in job.permits:
                 permit.release(None, is_still_working=False)
@@ -64,8 +64,8 @@ class Admission(Struct):
         if too_long := job.row.give_up(policy, until) or cannot_wait(self.limits, incoming, until):
             return Ended(job, too_long)
         reply = None
-        if wait.put_away:
-            reply = wait.put_away()
+        if wait.suspend:
+            reply = wait.suspend()
         else:
             job.change(lambda row: row.defer(until))
         if job.row.is_finished:  # It was cancelled meanwhile.
@@ -74,7 +74,7 @@ class Admission(Struct):
 
 
 def _ask(hook: Callable[[], T]) -> T | Outcome:
-    """A feature may need the job's arguments. If they cannot be built, the job fails."""
+    """Call a feature's hook. The job fails if the hook needs arguments that cannot be built."""
     try:
         return hook()
     except InvalidMessage as problem:

@@ -33,7 +33,7 @@ NO_FIFO_DELAY = "A FIFO queue takes no delay: the job would hold up the rest of 
 
 
 class _Clash(Struct, frozen=True):
-    """The id belongs to another call."""
+    """The delivered id already belongs to a different call."""
 
 
 class _Unprepared(Struct, frozen=True):
@@ -69,7 +69,7 @@ class Claims(Struct):
                     return claim
 
     def propose(self, incoming: IncomingJob) -> ClaimedJob | None:
-        """The job as claimed, if creating its row is all that it needs. Nothing is written."""
+        """Prepare a claim without writing it. None unless a new row is all that the job needs."""
         definition = incoming.decoded.definition
         if incoming.is_unopened or not (definition and definition.track):
             return None
@@ -105,7 +105,7 @@ class Claims(Struct):
     ) -> Claim | _Clash | _Unprepared:
         if found and incoming.clashes_with(found):
             return _Clash()
-        # First, since a process's first request also loads its client, which is not the job's time.
+        # Before reading the clock: a first request loads the client, which would shorten the lease.
         paused = self._is_paused(incoming)
         now, decoded = self.backend.clock.now(), incoming.decoded
         row = _current(incoming, found, now, self.backend.limits.retention)
@@ -141,7 +141,7 @@ class Claims(Struct):
 
     def _is_paused(self, incoming: IncomingJob) -> bool:
         controls, now = self.pauses.current(), self.backend.clock.now()
-        queue = self.registry.home(incoming.queue, incoming.decoded.job)  # Its own may be gone.
+        queue = self.registry.home(incoming.queue, incoming.decoded.job)  # It may be rerouted.
         schedule = self.registry.schedule_of(incoming.workflow)
         if schedule and schedule.even_in_maintenance:
             return controls.is_paused(queue, now)
@@ -172,7 +172,7 @@ class Claims(Struct):
 
 def _current(incoming: IncomingJob, found: JobRow | None, now: float, retention: float) -> JobRow:
     row = incoming.describe(found)
-    # A failed row is kept for longer than its id is. A later message with the id is no duplicate.
+    # A failed row outlives the deduplication window, after which the same id is a new call.
     is_new_call = incoming.seen is None and incoming.delivery.sent > row.finished + retention
     if row.finalized and row.is_in_failed_store and is_new_call:
         return incoming.describe(row.revive(now))

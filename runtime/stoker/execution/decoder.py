@@ -1,4 +1,4 @@
-"""From a delivery to the job that it is about.
+"""Decoding a delivery into the job that it carries.
 
 A body is a message, a pointer to a payload, or data for the job that consumes its queue.
 A wake-up is none of these: it names a row, which holds the body.
@@ -23,15 +23,20 @@ from stoker.storage.summary import read_summary
 
 
 class Ignored(Struct, frozen=True):
+    """A message that is not a job, and can be deleted."""
+
     reason: str
 
 
 class Decoder(Struct):
+    """Works out which job a delivery is for, and loads that job's payload."""
+
     registry: Registry
     rows: Rows
     payloads: Payloads
 
     def open(self, delivery: Delivery) -> IncomingJob | Timer | Ignored:
+        """Decode a delivery without fetching its payload. A wake-up's row is read."""
         if (wake := _wake_of(delivery)) and (incoming := self._woken(delivery, wake)):
             return incoming
         source = delivery.dead_letter_of or delivery.queue
@@ -58,7 +63,7 @@ class Decoder(Struct):
         return incoming
 
     def load(self, incoming: IncomingJob) -> IncomingJob:
-        """An unopened arrival with its payload fetched and parsed."""
+        """Fetch and parse the payload of a job that so far has only its summary."""
         assert incoming.stored is not None
         body = self.payloads.open(JobRow.key(incoming.id), incoming.stored)
         if body is not None:
@@ -66,7 +71,7 @@ class Decoder(Struct):
                 body, incoming.queue, incoming.decoded.job, foreign=incoming.foreign
             )
             return replace(incoming, decoded=decoded, body=body, is_unopened=False)
-        # A payload goes when its job is done with, so this is most likely a late duplicate.
+        # A payload is deleted when its job finishes, so this is most likely a late duplicate.
         seen = self.rows.get(JobRow, incoming.id)
         if seen.row and seen.row.body and seen.row.body.blob != incoming.stored.blob:
             return self._from_row(incoming.delivery, seen, seen.row)
@@ -80,9 +85,9 @@ class Decoder(Struct):
         )
 
     def set_aside(self, incoming: IncomingJob) -> IncomingJob | None:
-        """An unopened call that `may_clash_with` a row, under an id of its own and bound to fail.
+        """Give a new id to an unopened call that may clash with a row, and mark it as invalid.
 
-        None if its payload is gone, which makes it a late duplicate.
+        Returns None if its payload is gone, which means that it is a late duplicate.
         """
         assert incoming.stored is not None
         assert incoming.stored.blob is not None
@@ -91,12 +96,12 @@ class Decoder(Struct):
             return None
         problem = InvalidMessage(
             f"The id {quote(incoming.id)} is taken, and this call's payload could not be opened to "
-            "see if it is a duplicate. Retry this one to run it all the same."
+            "see if it is a duplicate. Retry this one to run it anyway."
         )
         return replace(incoming, id=name, decoded=replace(incoming.decoded, problem=problem))
 
     def keep(self, incoming: IncomingJob, row: JobRow) -> JobRow:
-        """The row, holding the body, so that it no longer needs the message."""
+        """Add the job's body to its row, so that the message can be deleted."""
         if row.body is None and incoming.stored is None:
             incoming.stored = self.payloads.keep_call(row.id, incoming.body, incoming.decoded)
         body = row.body or incoming.stored
@@ -143,7 +148,7 @@ class Decoder(Struct):
 
 
 def _missing(summary: DecodedMessage) -> DecodedMessage:
-    """It keeps the summary's workflow, so that a batch still hears of the failure."""
+    """The result for a missing payload. It keeps the workflow, so that a batch is notified."""
     problem = InvalidMessage("The job's payload is missing from storage.")
     return DecodedMessage(replace(summary.message, job=summary.job), problem=problem)
 

@@ -1,4 +1,4 @@
-"""Making a delivery wait: in its queue for a short while, in the table for a long one."""
+"""Deferring a job: a short wait hides its message, and a long one parks it in the table."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,7 +19,7 @@ from stoker.storage.rows import Rows
 from stoker.telemetry.bus import EventBus
 
 RECHECK = 15 * MINUTE
-"""The longest that a message is hidden when nobody knows how long it has to wait."""
+"""The longest that a message is hidden when the length of its wait is unknown."""
 
 
 class Deferrals(Struct):
@@ -32,7 +32,7 @@ class Deferrals(Struct):
     bus: EventBus
 
     def defer(self, wait: NotReady) -> Reply:
-        """Log why a job must wait, and see to its return."""
+        """Log why a job must wait, and arrange for it to be delivered again."""
         incoming, until = wait.incoming, to_datetime(wait.until) if wait.until else None
         self.bus.emit(
             JobDeferred(**incoming.facts(wait.row.tries), reason=wait.reason, until=until)
@@ -46,7 +46,7 @@ class Deferrals(Struct):
         return self.park(incoming, held=True)
 
     def after_error(self, delivery: Delivery, error: Exception) -> Reply:
-        """Log an error of the engine's own, and have the message come again after a while."""
+        """Log an error in the engine, and have the message delivered again after a backoff."""
         self.bus.trouble("handling a delivery", error, delivery.message_id)
         with self.bus.tolerating("putting a delivery off", delivery.message_id):
             self.hide(delivery, min(10 * delivery.receives, RECHECK))
@@ -63,7 +63,7 @@ class Deferrals(Struct):
             return self.park(incoming, held=False)
         try:
             return self.hide(delivery, wait)
-        except StaleReceipt:  # Nothing is sure to bring this message back on time.
+        except StaleReceipt:  # The message may not be delivered again on time.
             self.park(incoming, held=False)
             return Reply.KEEP
 

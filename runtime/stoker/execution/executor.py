@@ -59,7 +59,7 @@ class Executor(Struct):
             return self.deferrals.after_error(delivery, error)
 
     def resume(self, job: ClaimedJob) -> Reply:
-        """As `execute`, for a job that has been claimed already."""
+        """Like `execute`, for a job that is already claimed."""
         try:
             return self._run(job)
         except Exception as error:

@@ -25,8 +25,8 @@ class Wait(Struct, frozen=True):
     reason: str
     until: float | None
     """None if that depends on another job."""
-    put_away: Callable[[], Reply | None] | None = None
-    """Gives up the lease and sees to the job's return, if waiting until then would not do."""
+    suspend: Callable[[], Reply | None] | None = None
+    """Releases the lease and arranges the next delivery, in place of an ordinary deferral."""
 
 
 class Feature(DispatchFeature):
@@ -38,19 +38,19 @@ class Feature(DispatchFeature):
     """Whether `admit` must agree before the job's try is counted."""
 
     def precondition(self, incoming: IncomingJob, row: JobRow) -> Outcome | None:
-        """The outcome of a job that must not run. It is asked before the claim, so only read."""
+        """The outcome of a job that must not run. Called before the claim, so must not write."""
         return None
 
     def before_wait(self, claimed: ClaimedJob) -> Outcome | None:
-        """Do what `acts_before_wait` promised, if the producer did not, and set `keyed`."""
+        """Act on a delayed or paused job if its producer did not, and set the row's `keyed`."""
         return None
 
     def admit(self, claimed: ClaimedJob) -> Outcome | Wait | None:
-        """End the job, make it wait, or let it start. Add to its permits what must be released."""
+        """End the job, make it wait, or let it start. Add anything acquired to its `permits`."""
         return None
 
     def current_batch(self, incoming: IncomingJob) -> CurrentBatch | None:
-        """What the job finds in `current_attempt().batch`."""
+        """The value of `current_attempt().batch`."""
         return None
 
     # After an attempt
@@ -79,7 +79,7 @@ class Feature(DispatchFeature):
         return Reply.ACKNOWLEDGE
 
     def maintain(self) -> Iterator[int]:
-        """The feature's share of each tick, in short steps."""
+        """Do the feature's maintenance for one tick, in short steps."""
         return iter(())
 
     def postpone(self, due: list[Versioned[JobRow]]) -> list[Versioned[JobRow]]:

@@ -51,7 +51,7 @@ class Finalizer(Struct):
         return self.deferrals.until(job.incoming, job.row.not_before)
 
     def follow_up(self, job: ClaimedJob, exception: BaseException | None = None) -> Reply:
-        """Do whatever is still owed for a job that has finished."""
+        """Run any remaining follow-ups of a finished job."""
         return Reply.ACKNOWLEDGE if job.row.finalized else self.follow_ups.run(job, exception)
 
     def undo(self, job: ClaimedJob) -> Reply:
@@ -73,12 +73,12 @@ class Finalizer(Struct):
         return Reply.ACKNOWLEDGE
 
     def seal(self, incoming: IncomingJob, row: JobRow) -> JobRow:
-        """A row that has just finished: with its body if it failed, and finalized if it can be."""
+        """Keep the body of a job that has just failed, and finalize a job with no follow-ups."""
         if row.state == "failed":
             row = self.decoder.keep(incoming, row)
         has_follow_ups = (
             row.state == "cancelled"
-            or incoming.owes_hook(row)
+            or incoming.needs_hook(row)
             or (incoming.is_unopened and _summary_may_hide_follow_ups(incoming))
             or any(f.has_follow_up(incoming) for f in self.features.of(incoming.decoded))
         )
@@ -96,7 +96,7 @@ class Finalizer(Struct):
             facts["waited"] = max(before.started - before.due, 0)
         if row.state == "succeeded":
             self.bus.emit(events.JobSucceeded(**facts))
-        elif row.fault and row.state != "cancelled":  # That is announced after its follow-ups.
+        elif row.fault and row.state != "cancelled":  # A cancellation is announced later.
             facts |= {"fault": row.fault, "exception": outcome.exception}
             if row.is_finished:
                 ending = events.JobFailed if row.state == "failed" else events.JobSkipped
@@ -106,7 +106,7 @@ class Finalizer(Struct):
                 self.bus.emit(again(**facts, until=to_datetime(row.not_before)))
 
     def _record(self, job: ClaimedJob, outcome: Outcome, ended: float) -> None:
-        """With nothing to follow up, this one write also finalizes the job."""
+        """Write the outcome. If there are no follow-ups, the same write finalizes the job."""
         incoming, has_run = job.incoming, job.row.state == "running"
         policy, limits = self.registry.policy(incoming.decoded.definition), self.backend.limits
         chance = self.backend.random.random() if policy.jitter else 0

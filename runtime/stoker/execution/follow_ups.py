@@ -1,4 +1,4 @@
-"""What follows from a recorded outcome. A later delivery resumes whatever a crash leaves."""
+"""The work that follows a recorded outcome. After a crash, a later delivery resumes it."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -34,7 +34,7 @@ class FollowUps(Struct):
         """Do the follow-ups and finalize the job, or hand the rest to a later delivery."""
         incoming, row = job.incoming, job.row
         features = [f for f in self.features.of(incoming.decoded) if f.has_follow_up(incoming)]
-        if incoming.owes_hook(row):
+        if incoming.needs_hook(row):
             if not self._run_hook(job, exception):
                 job.change(lambda row: replace(row, lease=None))
                 return self.deferrals.until(incoming, self.clock.now())
@@ -54,7 +54,7 @@ class FollowUps(Struct):
         return Reply.ACKNOWLEDGE
 
     def _run_hook(self, job: ClaimedJob, exception: BaseException | None) -> bool:
-        """False if the hook needs more time, or a process whose connections can be trusted."""
+        """Run the failure hook. False if it must wait for more time, or for a new process."""
         timeout = self.registry.policy(job.incoming.decoded.definition).timeout
         is_short_of_time = job.deadline.left(self.clock.now()) < min(timeout, HOOK_NEEDS)
         if (exception is not None and is_short_of_time) or self.timeouts.replacement:

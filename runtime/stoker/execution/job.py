@@ -1,4 +1,4 @@
-"""A job in a worker's hands: as it arrives, and once it is claimed."""
+"""A job as a worker sees it: when it is delivered, and once it is claimed."""
 
 from collections.abc import Callable
 from enum import Enum
@@ -23,20 +23,20 @@ from stoker.storage.rows import BRIEFLY, RACES, Put, Rows, Versioned, persist
 T = TypeVar("T")
 
 HOOK_STARTS = 3
-"""How often a failure hook is started, if its worker keeps dying."""
+"""The most times that a failure hook is started, if its worker keeps dying."""
 
 
 class Reply(Enum):
-    """What is to become of a delivery's message."""
+    """What to do with a delivery's message."""
 
     ACKNOWLEDGE = "acknowledge"
     """The message is no longer needed."""
     KEEP = "keep"
-    """The message must come again."""
+    """The message must be delivered again."""
 
 
 class Timer(Struct, frozen=True):
-    """A message that runs no job, but has a feature look at something again."""
+    """A message that triggers a feature's `on_timer` instead of running a job."""
 
     feature: str
     subject: str
@@ -45,7 +45,7 @@ class Timer(Struct, frozen=True):
 
 
 class IncomingJob(Struct, kw_only=True):
-    """A delivery, and the job that it is about."""
+    """A delivery, and the job that it carries."""
 
     id: str
     delivery: Delivery
@@ -65,7 +65,7 @@ class IncomingJob(Struct, kw_only=True):
 
     @property
     def message(self) -> Message:
-        """The message as it was understood."""
+        """The message, with the job's current name and its normalized arguments."""
         decoded = self.decoded
         return replace(
             decoded.message, job=decoded.job, args=decoded.normalized or decoded.message.args
@@ -73,10 +73,12 @@ class IncomingJob(Struct, kw_only=True):
 
     @property
     def workflow(self) -> WorkflowMetadata:
+        """The job's part in a chain, a batch or a schedule."""
         return self.decoded.message.workflow
 
     @property
     def context(self) -> Context:
+        """The context that the job was dispatched with, including any trace header."""
         context = self.decoded.message.context
         return {"traceparent": self.traceparent} | context if self.traceparent else context
 
@@ -92,6 +94,7 @@ class IncomingJob(Struct, kw_only=True):
         }
 
     def clashes_with(self, row: JobRow) -> bool:
+        """Whether the row belongs to a different call that has the same id."""
         mine = self.decoded.fingerprints
         known = self.seen is None and bool(mine and row.fingerprints)
         return known and not self._shares_payload(row) and set(mine).isdisjoint(row.fingerprints)
@@ -102,10 +105,10 @@ class IncomingJob(Struct, kw_only=True):
         return self.is_unopened and self.seen is None and bool(row.queue) and not is_same
 
     def as_clash(self) -> "IncomingJob":
-        """This call under an id of its own, bound for the failed store."""
+        """This call with a new id, marked as invalid so that it ends in the failed store."""
         problem = InvalidMessage(
             f"The id {quote(self.id)} belongs to another job, or to other arguments. "
-            "Retry this one to run it all the same."
+            "Retry this one to run it anyway."
         )
         decoded = replace(self.decoded, problem=problem)
         return replace(
@@ -113,7 +116,7 @@ class IncomingJob(Struct, kw_only=True):
         )
 
     def describe(self, row: JobRow | None) -> JobRow:
-        """The job's row, new or not, with what this message knows of it."""
+        """Create the job's row, or update the given one, from this message."""
         due = 0 if self.decoded.is_hopeless else self.decoded.message.at
         if row and row.queue:  # A row made by cancelling has only an id.
             if self._shares_payload(row) and not self.is_unopened:  # It may know only the summary.
@@ -131,7 +134,7 @@ class IncomingJob(Struct, kw_only=True):
             body=self.stored,
         )
 
-    def owes_hook(self, row: JobRow) -> bool:
+    def needs_hook(self, row: JobRow) -> bool:
         """Whether the job has failed, and its failure hook has yet to run."""
         job = self.decoded.definition
         has_hook = bool(job and job.on_failure) and self.decoded.problem is None
@@ -149,7 +152,7 @@ class Permit(Protocol):
     """Something that a feature has granted to one attempt."""
 
     def release(self, outcome: Outcome | None, *, is_still_working: bool) -> None:
-        """Give it back. There is no outcome if the attempt did not start.
+        """Release the permit. There is no outcome if the attempt did not start.
 
         `is_still_working` says that threads have outlived the attempt's timeout.
         """
@@ -182,7 +185,7 @@ class ClaimedJob:
         self._rows = rows
 
     def confirm(self, seen: Versioned[JobRow]) -> bool:
-        """Take up a newer view of the row, if the lease in it is this one."""
+        """Adopt a newer version of the row. False if it does not have this worker's lease."""
         if seen.row is None or seen.row.lease is None or seen.row.lease.token != self.lease.token:
             return False
         self.seen, self.row = seen, seen.row
@@ -197,7 +200,10 @@ class ClaimedJob:
         return persist(self._backend, self.retry_until, request)
 
     def change(self, change: Callable[[JobRow], JobRow]) -> JobRow:
-        """Others may park or cancel the job meanwhile. This goes on while the lease is ours."""
+        """Apply a change to the row, and again if someone parks or cancels the job meanwhile.
+
+        Raises `LeaseLost` if the row no longer has this worker's lease.
+        """
         for _ in range(RACES):
             row = self.persist(lambda: change(self.row))  # It may upload a payload.
             put = self.incoming.put_last if row.finalized and not self.permits else None

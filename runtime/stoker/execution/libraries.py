@@ -38,7 +38,7 @@ class Integration:
         return True
 
     def describe(self, attempt: Attempt) -> None:
-        """Learn which attempt this is. A listener or a `when` has none."""
+        """Receive the attempt's details. Not called for a listener or a schedule's `when`."""
 
     def prepare(self) -> None:
         """Run before the middleware, under the job's timeout."""
@@ -69,7 +69,7 @@ class Integrations:
 
 
 def with_clean_connections(action: Callable[[], T], *, owns_process: bool) -> T:
-    """Run the app's code outside an attempt, with the same care for its database connections."""
+    """Run the app's code outside an attempt, and clean up its database connections."""
     kinds = (_load(name) for library, name in _MODULES.items() if library in sys.modules)
     databases = [k(owns_process=owns_process) for k in kinds if k.is_database and k.is_configured()]
     for database in databases:

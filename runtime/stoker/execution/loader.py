@@ -41,9 +41,9 @@ class LoadRow(Row, frozen=True):
 
     until: float
     is_counted: bool = False
-    """The death has been noticed."""
+    """Whether the worker's death has been recorded."""
     extra_deaths: int = 0
-    """Those that were no attempt at the job."""
+    """How many workers died when the payload was not being opened for an attempt."""
 
     @property
     def retained_from(self) -> float:
@@ -52,7 +52,7 @@ class LoadRow(Row, frozen=True):
 
 
 class Loader(Struct):
-    """Opens payloads so that one which kills its worker spends tries, and ends as a failed job."""
+    """Loads payloads. One that kills its worker uses up the job's tries, so the job fails."""
 
     registry: Registry
     backend: Backend
@@ -62,7 +62,10 @@ class Loader(Struct):
     deferrals: Deferrals
 
     def load(self, incoming: IncomingJob, deadline: Deadline) -> IncomingJob | Reply:
-        """The arrival with its payload, or still without if that is hopeless. Or else a reply."""
+        """Return the job with its payload, or a reply if the delivery can go no further.
+
+        If the payload keeps killing workers, the job is returned with only its summary.
+        """
         name = digest(incoming.id, incoming.stored and incoming.stored.blob)
         now = self.backend.clock.now()
         seen = self.rows.get(LoadRow, name)
@@ -70,7 +73,7 @@ class Loader(Struct):
             return self.deferrals.hide(incoming.delivery, seen.row.until - now)
         if seen.row and not seen.row.is_counted:
             return self._after_death(incoming, seen, seen.row, deadline)
-        # A death before the job is due would spend no try, so a known killer is not opened early.
+        # A crash before the job is due would use no try, so after one, wait until it is due.
         job = self.rows.get(JobRow, incoming.id).row if seen.row else None
         if job and job.phase(now) is Phase.EARLY:
             return self.deferrals.until(incoming, job.not_before)
@@ -140,7 +143,7 @@ class Loader(Struct):
         return row
 
     def _fail_instead(self, incoming: IncomingJob, job: JobRow) -> tuple[IncomingJob, JobRow]:
-        """The rest of a skipped job's chain is in its payload, which only a failed job keeps."""
+        """Fail a skipped job, so that it keeps the payload that holds the rest of its chain."""
 
         def fail(row: JobRow | None) -> JobRow | None:
             if row is None or row.finalized or row.state != "skipped":

@@ -1,6 +1,6 @@
 """A resident worker's deliveries, one after another, in as few requests as the back end needs.
 
-The executor does all the deciding. This only sends a job's last write together with its
+The executor makes every decision. This module only sends a job's last write together with its
 acknowledgement and, if the next message is here already, with the next job's claim.
 """
 
@@ -45,7 +45,7 @@ class Pipeline:
         self._unacknowledged: Delivery | None = None
 
     def peek(self, queues: Sequence[str], seconds: float) -> bool:
-        """Whether a delivery is ready for `pop`. If the last look found none, this one waits."""
+        """Whether a delivery is ready for `pop`. Waits if the previous call found none."""
         self._queues, now = queues, self._backend.clock.now()
         if self._claimed and now > self._claimed.retry_until:  # Too much of its lease has gone.
             self.release()
@@ -75,9 +75,9 @@ class Pipeline:
         return executor.runner.attempts > before
 
     def release(self) -> None:
-        """Hand back all that has been taken and not run, with the try of a job that was claimed."""
+        """Return every fetched message to its queue, and undo the claim of a job not yet run."""
         job, self._claimed = self._claimed, None
-        self._is_idle = False  # The last look may have been cut short.
+        self._is_idle = False  # The last poll may have been cut short.
         if job:
             with self._executor.bus.tolerating("handing a job back", job.row.id):
                 self._executor.finalizer.undo(job)
@@ -91,7 +91,7 @@ class Pipeline:
         self._consumer.renew(self._adopt(incoming, None))
 
     def _adopt(self, incoming: IncomingJob, write: Write | None) -> Renewal:
-        """Route a job's last write here, and return what hides its message while it can run."""
+        """Send the job's last write through this pipeline, and return its message's renewal."""
         # The next job of a FIFO group must not start before this one's listeners have run.
         if not is_fifo(incoming.queue):
             incoming.put_last = partial(self._put_last, incoming.delivery)

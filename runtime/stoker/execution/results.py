@@ -1,4 +1,4 @@
-"""What a claim can find."""
+"""The possible results of claiming a job."""
 
 from msgspec import Struct
 
@@ -23,11 +23,11 @@ class NotReady(Struct, frozen=True):
     until: float | None
     """None if that is not known, as on a paused queue."""
     reply: Reply | None = None
-    """Set if a feature has already seen to the job's return."""
+    """Set if a feature has already arranged the next delivery."""
 
 
 class Ended(Struct, frozen=True):
-    """The job has an outcome with no attempt now: its last worker died, or it must not run."""
+    """The job has an outcome without running: its last worker died, or it must not run."""
 
     job: ClaimedJob
     outcome: Outcome
@@ -35,13 +35,13 @@ class Ended(Struct, frozen=True):
 
 
 class Unfinalized(Struct, frozen=True):
-    """The job's outcome is recorded, but what follows from it has not all been done."""
+    """The job's outcome is recorded, but its follow-ups are not complete."""
 
     job: ClaimedJob
 
 
 class Claimed(Struct, frozen=True):
-    """The job is this worker's to run."""
+    """This worker holds the lease, and is to run the job."""
 
     job: ClaimedJob
 

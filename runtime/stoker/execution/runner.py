@@ -1,4 +1,4 @@
-"""Running the user's code: in a scope of its own, and against the clock."""
+"""Running the user's code: in its own scope and under a timeout."""
 
 import sys
 import threading
@@ -36,7 +36,7 @@ REPORTING = 2
 
 
 class Failure(Struct, frozen=True, kw_only=True):
-    """What a failure hook is told."""
+    """The details of a failed job, as passed to its failure hook."""
 
     job_id: str
     job: str
@@ -68,7 +68,7 @@ class Runner(Struct):
 
     def run(self, job: ClaimedJob) -> Outcome | None:
         """Run a claimed job once. None if it did not begin after all."""
-        if job.row.is_finished:  # It was cancelled while its features let it in.
+        if job.row.is_finished:  # It was cancelled during admission.
             return None
         return self.attempt(job.incoming, job.row.tries, job.deadline, job.lease)
 
@@ -284,7 +284,7 @@ class Execution:
                 self._timeouts.request_replacement("A job's connections could not be cleaned up.")
 
     def _limit(self, seconds: float, action: Callable[[], object]) -> object:
-        """`Alarm.limit`, with the running statements cancelled when the time is up."""
+        """Run an action under a timeout, which also cancels its running database statements."""
         with self._statements.cancelled_after(seconds) if self._has_database else nullcontext():
             return self._timeouts.limit(
                 seconds, action, lambda: self._statements.cancel_before_interrupt()

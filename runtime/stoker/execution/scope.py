@@ -1,4 +1,4 @@
-"""What belongs to one attempt, and ends with it."""
+"""The state of the running attempt: its details, its context and its open resources."""
 
 from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, contextmanager
@@ -22,7 +22,8 @@ T = TypeVar("T")
 class Step(Protocol):
     """A call, a chain or a batch."""
 
-    def plan(self) -> Plan: ...
+    def plan(self) -> Plan:
+        """The serializable description of this step."""
 
 
 class _Batches(Protocol):
@@ -41,9 +42,11 @@ class CurrentBatch:
         self._is_member = is_member
 
     def progress(self) -> Progress:
+        """Read the batch's state and counts."""
         return self._batches.progress(self.id)
 
     def cancel(self) -> None:
+        """Cancel the batch, so that members which have not started do not run."""
         self._batches.cancel(self.id)
 
     def add(self, *members: Step) -> None:
@@ -58,6 +61,8 @@ class CurrentBatch:
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
+    """One run of a job, as returned by `current_attempt()`."""
+
     job_id: str
     job: str
     queue: str
@@ -70,6 +75,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
 
 class Scope:
+    """The middleware and resources that are open for one attempt."""
+
     def __init__(self, attempt: Attempt, depth: int = 0) -> None:
         self.attempt = attempt
         self.depth = depth
@@ -109,6 +116,7 @@ _context: ContextVar[Context | None] = ContextVar("stoker.context", default=None
 
 
 def current_scope() -> Scope | None:
+    """The scope of the running attempt, or None outside a job."""
     return _scope.get()
 
 
@@ -124,6 +132,7 @@ def current_attempt() -> Attempt:
 
 @contextmanager
 def entered(scope: Scope) -> Iterator[Scope]:
+    """Make a scope the current one, and close it afterwards."""
     token = _scope.set(scope)
     try:
         with scope.exits:
@@ -133,11 +142,12 @@ def entered(scope: Scope) -> Iterator[Scope]:
 
 
 def current_context() -> Context:
-    """What a job dispatched from here would get as its context."""
+    """The context that a job would get if it were dispatched from here."""
     return dict(_context.get() or {})
 
 
 def adopt_context(values: Mapping[str, Any]) -> None:
+    """Replace the current context with a job's, so that the jobs it dispatches inherit it."""
     _context.set(dict(values))
 
 

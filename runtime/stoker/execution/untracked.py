@@ -23,7 +23,7 @@ class Untracked(Struct):
     bus: EventBus
 
     def run(self, incoming: IncomingJob, deadline: Deadline) -> Reply | Outcome | None:
-        """Returns an outcome that has to be recorded, or None if the job needs a row to start."""
+        """Run the job. Returns a reply, an outcome to record, or None if it must be claimed."""
         began, message = self.clock.now(), incoming.decoded.message
         if self._needs_row(incoming) or message.at > began:
             return None
