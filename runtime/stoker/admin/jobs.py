@@ -92,7 +92,7 @@ class JobAdmin(Struct):
         return Page([row for row in page.items if wanted.admits(row)], page.cursor)
 
     def each(self, wanted: Filter, *, newest_first: bool = True) -> Iterator[JobRow]:
-        """In order of time, and then those that are due later."""
+        """The matching jobs in order of time, followed by those that are due later."""
         present, index = self._present(), self._partitions(wanted)
         cutoff = wanted.finished_before if wanted.state == "failed" else None
         before = None if PARKED not in index else just_after(present)
@@ -114,7 +114,7 @@ class JobAdmin(Struct):
         return Counter(row.queue for row in page.items), page.cursor is None
 
     def retry(self, job_id: str) -> None:
-        """One swap from failed to parked, so an interruption loses nothing."""
+        """Retry a failed job. One write parks it, so an interruption loses nothing."""
         self._change(job_id, lambda found: self._revived(_failed(job_id, found)))
 
     def retry_each(

@@ -72,7 +72,7 @@ class QueueAdmin(Struct):
         return until
 
     def resume(self, queue: str) -> None:
-        """The next tick sends the jobs that were held. The app need no longer have the queue."""
+        """End a pause, even of a queue that the app no longer has. A tick sends the held jobs."""
         if queue not in self.paused():
             self.registry.check_queue(queue)
         self.pauses.change(lambda c: c.pause(queue, 0) if queue in c.paused else c)
@@ -101,7 +101,7 @@ class QueueAdmin(Struct):
             yield from self.jobs.parking.release_held()
 
     def cannot_hold(self, queues: Iterable[str]) -> list[str]:
-        """The untracked jobs on these queues. They read no pause, and so run through one."""
+        """The untracked jobs on these queues. They never check for a pause, so they still run."""
         wanted, jobs = set(queues), self.registry.jobs.values()
         return [j.name for j in jobs if not j.track and self.registry.route(j.name, j) in wanted]
 
@@ -121,7 +121,7 @@ class QueueAdmin(Struct):
             yield
 
     def monitor(self, most: int, queues: Iterable[str] | None = None) -> list[QueueBusy]:
-        """Raise `QueueBusy` for each queue with more than this many messages waiting."""
+        """Emit `QueueBusy` for each queue with more than this many messages waiting."""
         names = [self.registry.check_queue(queue) for queue in queues or self.registry.queues]
         depths = self.backend.parallel(self.backend.queues.depth, names)
         busy = [

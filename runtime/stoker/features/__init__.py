@@ -1,1 +1,1 @@
-"""What only some jobs use. Each package here implements `execution.feature.Feature`."""
+"""Optional job features. Each package here implements `execution.feature.Feature`."""

@@ -57,7 +57,7 @@ class CatchUp:
             yield True
 
     def _plan(self, schedule: Schedule, step: Step) -> None:
-        """Log the late slots that are passed over, and line up the others."""
+        """Log the late slots that are skipped, and queue the others to be sent."""
         end = step.ahead[0] if step.ahead else self._progress.late_before
         since = min(max(step.reached, self._progress.began - LOOK_BACK), end)
         may_run = schedule.missed != "skip" and schedule.has_slot(since, end)
@@ -99,7 +99,7 @@ class CatchUp:
             self._backlogs = deque(b for b in self._backlogs if b[0].name not in failed)
 
     def _take_round(self) -> Iterator[tuple[Schedule, int, int]]:
-        """A slot from each schedule in turn, so that a short backlog waits for no long one."""
+        """A slot from each schedule in turn, so that a long backlog does not delay a short one."""
         room = ROUND
         while room > 0 and self._backlogs:
             schedule, slots = self._backlogs.popleft()

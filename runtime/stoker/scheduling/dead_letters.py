@@ -31,7 +31,7 @@ class DeadLetters(Struct):
     bus: EventBus
 
     def collect(self) -> Iterator[int]:
-        """Move dead letters to the failed store, one batch at each step."""
+        """Move dead letters to the failed store, one batch per step."""
         limits = self.backend.limits
         if limits.dead_letters is None:
             return
@@ -66,7 +66,7 @@ class DeadLetters(Struct):
             is_another = found and (incoming.clashes_with(found) or incoming.may_clash_with(found))
             if is_another or row.finalized or row.generation > incoming.generation:
                 return None
-            # A job that is running, finished or owed a message has not been lost, so it only parks.
+            # A running, finished or parked job has not been lost, so it is parked, not ended.
             if not (row.is_finished or row.is_leased(now) or row.parked is not None):
                 ended = row = self.finalizer.seal(incoming, row.finish(outcome, now))
             if row.finalized:

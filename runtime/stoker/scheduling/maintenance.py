@@ -1,4 +1,4 @@
-"""The chores of a tick, done in small steps so that they can stop for second zero."""
+"""A tick's maintenance, done in small steps so that it can pause when the minute begins."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from stoker.telemetry.bus import EventBus
 
 
 class MaintenanceRun:
-    """One tick's chores. `work` can be called again, and goes on where it stopped."""
+    """One tick's maintenance tasks. `work` can be called again, and resumes where it stopped."""
 
     def __init__(self, tasks: dict[str, Iterator[int]], clock: Clock, bus: EventBus) -> None:
         self.done: Counter[str] = Counter()
@@ -39,7 +39,7 @@ class MaintenanceRun:
 
     def _step(self, name: str) -> None:
         count = None
-        with self._bus.tolerating(f"the tick's chore {name!r}"):
+        with self._bus.tolerating(f"the maintenance task {name!r}"):
             count = next(self._tasks[name], None)
         if count is None:
             del self._tasks[name]
@@ -48,6 +48,8 @@ class MaintenanceRun:
 
 
 class Maintenance(Struct):
+    """The periodic work that is not a schedule: parked jobs, dead letters and cleanup."""
+
     clock: Clock
     parking: Parking
     dead_letters: DeadLetters
@@ -56,6 +58,7 @@ class Maintenance(Struct):
     bus: EventBus
 
     def tasks(self) -> MaintenanceRun:
+        """Prepare one tick's tasks. Nothing happens until `work` is called."""
         tasks = {
             "parked jobs": self.parking.release_due(self._postpone),
             **{name: feature.maintain() for name, feature in self.features.by_name.items()},

@@ -1,4 +1,4 @@
-"""One tick."""
+"""The tick, which runs once a minute to send scheduled jobs and do maintenance."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,12 +17,14 @@ from stoker.storage.rows import RACES, Rows
 from stoker.telemetry.bus import EventBus
 
 READY = 2
-"""Chores stop this long before second zero."""
+"""Maintenance pauses this many seconds before the minute begins."""
 HEAD_START = 1
 """How long late slots may keep the current ones waiting, so that a short backlog stays in order."""
 
 
 class Scheduler(Struct):
+    """Runs ticks. Any number of processes may try, and one wins each minute."""
+
     backend: Backend
     rows: Rows
     slots: Slots
@@ -32,6 +34,7 @@ class Scheduler(Struct):
     bus: EventBus
 
     def tick(self, deadline: Deadline = UNLIMITED, max_sleep: float = MINUTE) -> None:
+        """Send the slots up to the end of the coming minute, and do the maintenance."""
         clock = self.backend.clock
         minute = next_minute(clock.now())
         if (state := self._lock(minute)) is None:
@@ -88,7 +91,7 @@ class Scheduler(Struct):
         return any(schedule.has_slot(minute, minute + MINUTE) for schedule in self.slots.active())
 
     def _run_inline(self, calls: list[OutgoingCall], deadline: Deadline) -> None:
-        """Each has a message on its way, which runs it if there is no time for it here."""
+        """Run slots in this process. Each is also enqueued, in case there is no time here."""
         for call in calls:
             if self.timeouts.replacement:
                 return

@@ -46,6 +46,8 @@ class TickProgress(Struct):
 
 
 class Slots(Struct):
+    """Sends or skips the slots of the app's schedules, and records how far each has got."""
+
     UNWANTED: ClassVar[str] = "Its `when` returned false."
 
     registry: Registry
@@ -164,6 +166,7 @@ def _start(schedule: Schedule, progress: TickProgress) -> int | None:
 
 
 def call_for_slot(schedule: Schedule, at: int, *, inline: bool = False) -> OutgoingCall:
+    """The call that a schedule makes for its slot at this time."""
     call = replace(schedule.call, at=at + schedule.call.delay, delay=0)
     linger = INLINE_LINGER if inline and schedule.inline else 0
     return OutgoingCall(
@@ -172,5 +175,6 @@ def call_for_slot(schedule: Schedule, at: int, *, inline: bool = False) -> Outgo
 
 
 def slot_of(call: OutgoingCall) -> Slot:
+    """The slot that a scheduled call was made for."""
     assert call.workflow.slot is not None
     return call.workflow.slot

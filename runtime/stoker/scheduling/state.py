@@ -23,6 +23,7 @@ class Past(Struct, frozen=True, array_like=True):
     last_missed: int = 0
 
     def after(self, sent: list[int], missed: list[int]) -> "Past":
+        """The record with these sent and missed slots added. No slot is counted twice."""
         new = len(missed) - bisect_right(missed, self.last_missed)
         last_missed = missed[-1] if new else self.last_missed
         return Past(max([self.sent, *sent]), self.missed + new, last_missed)
@@ -34,7 +35,7 @@ class Step(Struct):
     reached: int
     """Every slot before this moment has been sent or skipped."""
     ahead: tuple[int, int] | None = None
-    """So have those of this later span, which did not wait for the late ones before it."""
+    """A later span whose slots were handled without waiting for the late ones before it."""
     sent: list[int] = []
     missed: list[int] = []
 
@@ -60,10 +61,13 @@ class AheadRow(Row, frozen=True):
 
     @property
     def expires(self) -> float | None:
+        """When all of its slots would count as late."""
         return max((until for _, until in self.spans.values()), default=0) + GRACE
 
 
 class SchedulerRow(Row, frozen=True):
+    """The scheduler's lock, and how far it has got with the schedules."""
+
     kind = "scheduler"
 
     locked_minute: int
@@ -75,10 +79,11 @@ class SchedulerRow(Row, frozen=True):
     past: dict[str, Past] = {}
 
     def watermark_of(self, schedule: str) -> int:
+        """The time before which all of a schedule's slots have been sent or skipped."""
         return self.behind.get(schedule, self.watermark)
 
     def advance(self, until: int, steps: Mapping[str, Step]) -> "SchedulerRow":
-        """Move on. No watermark goes back, since two ticks can overlap."""
+        """Move the watermarks forward. None moves back, although two ticks can overlap."""
         shared = max(self.watermark, until)
         marks = {name: max(self.watermark_of(name), step.reached) for name, step in steps.items()}
         behind = {name: at for name, at in marks.items() if at < shared}

@@ -18,6 +18,8 @@ _OWNERS: tuple[type[Row], ...] = (JobRow, BatchRow)
 
 
 class SweepRow(Row, frozen=True):
+    """How far the sweep of payloads has got, and when the next may begin."""
+
     kind = "sweep"
 
     after: str = PREFIX

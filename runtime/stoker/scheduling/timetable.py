@@ -10,6 +10,8 @@ from stoker.model.times import HOUR, Duration, seconds
 
 
 class Every:
+    """A fixed interval, counted from the Unix epoch."""
+
     def __init__(self, interval: Duration) -> None:
         length = seconds(interval, "every", positive=True)
         if not length.is_integer():
@@ -17,6 +19,7 @@ class Every:
         self.interval = int(length)
 
     def slots(self, since: float) -> Iterator[int]:
+        """The due times from `since` onward, without end."""
         return count(ceil(since / self.interval) * self.interval, self.interval)
 
     def __str__(self) -> str:
@@ -24,6 +27,8 @@ class Every:
 
 
 class Cron:
+    """A cron expression in a time zone."""
+
     def __init__(self, expression: str, tz: str) -> None:
         from cronsim import CronSim, CronSimError
 
@@ -31,7 +36,7 @@ class Cron:
         from stoker.scheduling.zones import find_zone
 
         if not isinstance(expression, str):
-            raise ConfigError(f"cron is text such as '30 2 * * *', not {expression!r}.")
+            raise ConfigError(f"cron must be a string such as '30 2 * * *', not {expression!r}.")
         self.zone = find_zone(tz)
         try:
             self.expression = standardize(expression)
@@ -44,6 +49,7 @@ class Cron:
             raise ConfigError(f"cron={expression!r} is never due.") from None
 
     def slots(self, since: float) -> Iterator[int]:
+        """The due times from `since` onward."""
         from cronsim import CronSim
 
         start = datetime.fromtimestamp(ceil(since) - 1, self.zone)

@@ -16,7 +16,7 @@ from stoker.storage.rows import Versioned
 
 
 class LimitsFeature(Feature):
-    """Lets a job start if all of its limits have a place, or else puts it on a waitlist."""
+    """Lets a job start if all of its limits have capacity, or else puts it on a waitlist."""
 
     gates_start = True
 
@@ -36,11 +36,11 @@ class LimitsFeature(Feature):
                 return None
 
     def on_timer(self, timer: Timer, delivery: Delivery) -> Reply:
-        """Look at a waitlist whose limit is about to open."""
+        """Check a waitlist whose limit is about to open."""
         return self._waitlists.on_timer(timer, delivery)
 
     def maintain(self) -> Iterator[int]:
-        """Look at the waitlists whose holder may have died."""
+        """Check the waitlists whose permit holder may have died."""
         return self._waitlists.maintain()
 
     def postpone(self, due: list[Versioned[JobRow]]) -> list[Versioned[JobRow]]:
@@ -53,7 +53,7 @@ class _Held:
         self._limiter, self._claimed, self._permits = limiter, claimed, permits
 
     def release(self, outcome: Outcome | None, *, is_still_working: bool) -> None:
-        if is_still_working:  # Its threads keep their place until the lease ends.
+        if is_still_working:  # Its threads keep their permit until the lease ends.
             self._permits = self._permits.except_concurrency()
         self._limiter.release(self._claimed, self._permits, _result(outcome))
 

@@ -37,12 +37,13 @@ class Permits(Struct, frozen=True):
     """Each row as the job left it, which saves a read if no one else has written since."""
 
     def except_concurrency(self) -> "Permits":
+        """The same permits, without those of concurrency limits."""
         limits = {n: it for n, it in self.limits.items() if not isinstance(it, ConcurrencyLimit)}
         return Permits(limits, self.was_woken, self.rows)
 
 
 class Limiter(Struct):
-    """Lets a claimed job start only if all of its limits have a place for it."""
+    """Lets a claimed job start only if all of its limits have capacity."""
 
     backend: Backend
     rows: Rows
@@ -83,9 +84,9 @@ class Limiter(Struct):
                     persist(self.backend, claimed.retry_until, update)
 
     def wake_next(self, permits: Permits) -> None:
-        """Offer the places that `release` has freed to the jobs that wait for them."""
+        """Offer the capacity that `release` has freed to the jobs that wait for them."""
         freed = [n for n, limit in permits.limits.items() if isinstance(limit, ConcurrencyLimit)]
-        if freed and permits.was_woken:  # Jobs on its other waitlists may need only this place.
+        if freed and permits.was_woken:  # Jobs on its other waitlists may need only this permit.
             freed += [name for name in permits.limits if name not in freed]
         self._advance(permits, freed)
 
@@ -174,5 +175,5 @@ class Limiter(Struct):
 
 
 def _opening(claimed: ClaimedJob, limit: Limit, row: LimitRow, now: float) -> float:
-    """A newcomer leaves reserved places alone. A job that was woken takes any that is free."""
+    """A newcomer must respect reservations. A job that was woken may take any free capacity."""
     return limit.opening(row.without_reservations() if claimed.row.is_woken else row, now)

@@ -1,7 +1,7 @@
 """Limits that all workers share, as pure functions over one row for each key.
 
 A row holds permits and reservations. Only permits, and the starts that a rate has counted, decide
-what is safe. A reservation keeps newcomers from taking the place of a job that has been woken.
+what is safe. A reservation stops new jobs from overtaking a job that has been woken.
 """
 
 import re
@@ -24,7 +24,7 @@ MAX_CONCURRENCY = 1_000
 MAX_RESERVATIONS = 50
 """How many woken jobs can be on their way to one limit. More would only race for its row."""
 RESERVATION_TIME = 3
-"""How long a place is kept for a woken job that does not arrive."""
+"""How many seconds a reservation lasts if the woken job does not arrive."""
 
 _GRAINS = 100
 _FIELD = re.compile(r"\{[^{}]*\}")
@@ -41,6 +41,7 @@ class Holder(Struct, frozen=True, array_like=True):
 
     @property
     def is_reservation(self) -> bool:
+        """Whether this is a reservation rather than a permit."""
         return self.token.startswith("~")
 
 
@@ -63,23 +64,29 @@ class LimitRow(Row, frozen=True):
 
     @property
     def expires(self) -> float | None:
+        """A day after the row last has any effect."""
         return max([self.matters_until, *(holder.until for holder in self.holders)]) + DAY
 
     def reservations(self, now: float) -> list[Holder]:
+        """The reservations that have not expired."""
         return [holder for holder in self.holders if holder.is_reservation and now < holder.until]
 
     def is_reserved_for(self, job_id: str, now: float) -> bool:
+        """Whether this job has a reservation that has not expired."""
         token = _reservation_token(job_id)
         return any(holder.token == token and now < holder.until for holder in self.holders)
 
     def without_reservations(self) -> "LimitRow":
+        """The row with only its permits."""
         return replace(self, holders=tuple(h for h in self.holders if not h.is_reservation))
 
     def unreserve(self, *job_ids: str) -> "LimitRow":
+        """The row without the reservations of these jobs."""
         tokens = set(map(_reservation_token, job_ids))
         return replace(self, holders=tuple(h for h in self.holders if h.token not in tokens))
 
     def without_expired(self, now: float) -> "LimitRow":
+        """The row without expired permits and reservations."""
         return replace(self, holders=tuple(h for h in self.holders if now < h.until))
 
 
@@ -112,6 +119,7 @@ class Limit(Rule, ABC):
         return _FIELD.sub("{}", self.identity) == _FIELD.sub("{}", other.identity)
 
     def row_name(self, filled_key: str) -> str:
+        """The name of the row that holds this limit's state for one key."""
         return f"{self.kind}-{filled_key}{self.variant}"
 
     @abstractmethod
@@ -131,15 +139,16 @@ class Limit(Rule, ABC):
         """The row after an attempt has ended, or has not started after all."""
 
     def minds(self, result: Result) -> bool:
-        """Whether `leave` can have anything to do."""
+        """Whether an attempt with this result can change the row when it leaves."""
         return True
 
     def reserve(self, row: LimitRow, job_id: str, at: float) -> LimitRow:
-        """The row with a place kept for a job that is to start at this moment."""
+        """The row with a reservation for a job that is to start at this moment."""
         reservation = Holder(_reservation_token(job_id), at, at + RESERVATION_TIME)
         return replace(row, holders=(*row.unreserve(job_id).holders, reservation))
 
     def max_reservations(self, row: LimitRow) -> int:
+        """How many woken jobs may be on their way to this limit at once."""
         return MAX_RESERVATIONS
 
 
@@ -154,9 +163,11 @@ class ConcurrencyLimit(Limit):
             raise ConfigError(f"A concurrency limit is at most {MAX_CONCURRENCY:,}, not {n:,}.")
 
     def opening(self, row: LimitRow, now: float) -> float:
+        """Now if a permit is free, or else infinity."""
         return now if sum(now < holder.until for holder in row.holders) < self.n else inf
 
     def enter(self, row: LimitRow, lease: Lease, now: float) -> LimitRow:
+        """Add a permit that lasts as long as the lease."""
         holders = list(row.holders)
         # A job that was woken and came late takes over another's reservation. Its own end then
         # wakes the next job, so a slow queue carries several wake-ups at once.
@@ -165,6 +176,7 @@ class ConcurrencyLimit(Limit):
         return replace(row, holders=(*holders, Holder(lease.token, now, lease.until)))
 
     def leave(self, row: LimitRow, lease: Lease, now: float, result: Result) -> LimitRow:
+        """Remove the lease's permit."""
         return replace(row, holders=tuple(h for h in row.holders if h.token != lease.token))
 
 
@@ -187,6 +199,7 @@ class RateLimit(_Windowed):
         self.needs_exact_timing = self.per < 30
 
     def opening(self, row: LimitRow, now: float) -> float:
+        """When fewer than `n` starts and reservations will be left in the window."""
         reserved = [Tally(holder.since, 1) for holder in row.reservations(now)]
         starts = 0
         for tally in sorted([*row.tallies, *reserved], reverse=True):
@@ -196,10 +209,12 @@ class RateLimit(_Windowed):
         return now
 
     def enter(self, row: LimitRow, lease: Lease, now: float) -> LimitRow:
+        """Count a start."""
         tallies = _count(row.tallies, now, self.span)
         return replace(row, tallies=tallies, matters_until=now + self.span)
 
     def enter_provisionally(self, row: LimitRow, lease: Lease, now: float) -> LimitRow:
+        """Count a start, and record whose it is so that `leave` can undo it."""
         receipt = Holder(lease.token, now, now + RESERVATION_TIME)
         return self.enter(replace(row, holders=(*row.holders, receipt)), lease, now)
 
@@ -217,6 +232,7 @@ class RateLimit(_Windowed):
         )
 
     def minds(self, result: Result) -> bool:
+        """Only a start that did not happen is given back."""
         return result == "unused"
 
 
@@ -226,9 +242,11 @@ class ExceptionThrottle(_Windowed):
     kind = "throttle"
 
     def opening(self, row: LimitRow, now: float) -> float:
+        """When the throttle's pause ends."""
         return max(row.closed_until, now)
 
     def leave(self, row: LimitRow, lease: Lease, now: float, result: Result) -> LimitRow:
+        """Reset the count after a success. Count a failure, and pause at the `n`th."""
         if result == "succeeded":
             return replace(row, tallies=(), closed_until=0)
         failures = _count(row.tallies, now, self.per)
@@ -239,10 +257,11 @@ class ExceptionThrottle(_Windowed):
         )
 
     def minds(self, result: Result) -> bool:
+        """Only successes and exceptions count."""
         return result in ("succeeded", "raised")
 
     def max_reservations(self, row: LimitRow) -> int:
-        # Until one succeeds, wake no more jobs than it takes to close the throttle again.
+        """Until a job succeeds, wake no more than it takes to close the throttle again."""
         return min(self.n, MAX_RESERVATIONS) if row.closed_until else MAX_RESERVATIONS
 
 

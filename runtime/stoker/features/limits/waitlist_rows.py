@@ -12,7 +12,7 @@ from stoker.model.row import Listing, Row
 WAITLISTS = "waitlists"
 
 LOOK_AHEAD = 3
-"""A job is woken once its place opens within this many seconds."""
+"""A job is woken once its limit opens within this many seconds."""
 
 
 def waitlist_name(limit_row: str, n: int) -> str:
@@ -48,7 +48,7 @@ class WaiterRow(Row, frozen=True):
     waitlist: str
     since: float
     filled_keys: dict[str, str]
-    """The digest of each of the job's key templates, so that no one need open its arguments."""
+    """The digest of each of the job's key templates, so that its arguments need not be loaded."""
     keep_until: float
     receipt: Receipt | None = None
     membership: Membership | None = None
@@ -61,18 +61,19 @@ class WaiterRow(Row, frozen=True):
 
     @property
     def expires(self) -> float:
+        """One retention period after the job's fallback time."""
         return self.keep_until
 
 
 class WaitlistRow(Row, frozen=True):
-    """Says that a limit may have waiters, and when to look at them next."""
+    """Says that a limit may have waiters, and when to check them next."""
 
     kind = "waitlist"
 
     name: str
     created: float
     check_at: float
-    """From this moment on, ticks look at the waitlist."""
+    """From this moment on, ticks check the waitlist."""
     timer_at: float = 0
     """When the latest timer message is due."""
     joined: float = 0
@@ -80,6 +81,7 @@ class WaitlistRow(Row, frozen=True):
 
     @property
     def listing(self) -> Listing:
+        """With the other waitlists, by when each is to be checked."""
         return Listing(WAITLISTS, self.check_at)
 
 
@@ -108,7 +110,7 @@ def decide(
     now: float,
     blocks_all: Callable[[Limit, Limit], bool],
 ) -> Decision:
-    """Wake, in order, each job for which all of its limits have a place.
+    """Wake, in order, each job for which all of its limits have capacity.
 
     `blocks_all(this, other)` says whether every job that waits for this limit has the other too.
     """

@@ -1,4 +1,4 @@
-"""Making sure that someone looks at a waitlist again: a delayed message if soon, or else a tick."""
+"""Scheduling the next check of a waitlist: by a delayed message if it is soon, or by a tick."""
 
 from collections.abc import Callable, Iterator
 from math import floor, inf
@@ -35,7 +35,7 @@ class Route(Struct, frozen=True):
 
 
 class WaitlistTimers(Struct):
-    """Keeps each `WaitlistRow`, and sends the timer messages that it promises."""
+    """Keeps each `WaitlistRow`, and sends the timer messages that it records."""
 
     backend: Backend
     rows: Rows
@@ -43,7 +43,7 @@ class WaitlistTimers(Struct):
     publisher: Publisher
 
     def after_join(self, name: str, opening: float, route: Route | None) -> None:
-        """Cover a waiter that has just been written, and that the index may not show yet."""
+        """Schedule a check for a new waiter, which the index may not show yet."""
         now = self.backend.clock.now()
 
         def joined(row: WaitlistRow) -> WaitlistRow:
@@ -54,7 +54,7 @@ class WaitlistTimers(Struct):
         self._update(name, lambda row: joined(row or WaitlistRow(name, now, inf)), route)
 
     def after_advance(self, name: str, opening: float, route: Route | None) -> None:
-        """Plan the next look, given when the job at the head of the waitlist can start."""
+        """Schedule the next check, given when the job at the head of the waitlist can start."""
         now, can_send = self.backend.clock.now(), route is not None
         self._update(name, lambda row: row and _plan(row, opening, now, can_send=can_send), route)
 
@@ -72,7 +72,7 @@ class WaitlistTimers(Struct):
         return is_quiet and self.rows.drop(seen)
 
     def overdue(self) -> Iterator[str]:
-        """The waitlists that a tick should look at."""
+        """The waitlists that a tick should check."""
         before = just_after(self.backend.clock.now())
         return (row.name for row in self.index.each(WaitlistRow, [WAITLISTS], before=before))
 
@@ -96,7 +96,7 @@ class WaitlistTimers(Struct):
 
 
 def _plan(row: WaitlistRow, opening: float, now: float, *, can_send: bool) -> WaitlistRow:
-    if opening == inf:  # Whoever frees a place looks, but may miss a job that has only just joined.
+    if opening == inf:  # Releasing a permit checks the list, but may miss a job that just joined.
         check_at, wanted = now // MINUTE * MINUTE, row.joined + INDEX_LAG + 1
         if wanted <= now + 1:
             return replace(row, check_at=check_at)

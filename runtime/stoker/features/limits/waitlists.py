@@ -1,7 +1,7 @@
-"""Jobs that wait for a limit stand on its waitlist, and whoever frees a place wakes the next.
+"""Waitlists of the jobs that wait for a limit. Releasing a permit wakes the next job.
 
 A waiting job is an ordinary parked job, due at a distant fallback time, so it is listed, cancelled
-and kept like any other. A FIFO job keeps its message instead, which holds its place in its group.
+and kept like any other. A FIFO job keeps its message instead, to keep its position in its group.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -42,11 +42,11 @@ from stoker.storage.rows import Rows, Versioned
 from stoker.telemetry.bus import EventBus
 
 PAGES = (4, 16, 64, 256)
-"""How many waiters one look reads at each step. Most looks need only the first."""
+"""How many waiters a check reads at each step. Most checks need only the first."""
 
 
 class Blocked(Struct, frozen=True):
-    """A limit has no place for a job."""
+    """The limit that keeps a job from starting."""
 
     waitlist: str
     limit: Limit
@@ -65,7 +65,7 @@ class _Entry(Struct, frozen=True):
 
 
 class Waitlists(Struct):
-    """Puts jobs on waitlists, and wakes them as places open."""
+    """Puts jobs on waitlists, and wakes them as their limits open."""
 
     registry: Registry
     backend: Backend
@@ -111,14 +111,14 @@ class Waitlists(Struct):
             membership=incoming.workflow.membership,
             even_in_maintenance=bool(schedule and schedule.even_in_maintenance),
         )
-        # Written even if it is there, so that a look which is about to drop it does not.
+        # Written even if it is there, so that a check which is about to drop it does not.
         self.rows.update(WaiterRow, row.id, lambda _: waiter, touch=True)
         self.timers.after_join(blocked.waitlist, blocked.opening, self._route(row))
         self.parking.release([claimed.seen])  # Only if its deadline is near.
         return reply
 
     def advance(self, limit_row: str, limit: Limit) -> None:
-        """Wake as many of a limit's first waiters as there are places for, the strictest first."""
+        """Wake as many of a limit's first waiters as it has capacity for, the strictest first."""
         everyone = (other for job in self.registry.jobs.values() for other in limits_of(job))
         for n in sorted({limit.n, *(other.n for other in everyone if limit.may_share_row(other))}):
             if look := self._look(name := waitlist_name(limit_row, n)):
@@ -132,7 +132,7 @@ class Waitlists(Struct):
         return Reply.ACKNOWLEDGE
 
     def maintain(self) -> Iterator[int]:
-        """A tick's chore: look wherever a holder may have died, or a wake-up was lost."""
+        """Check each waitlist whose permit holder may have died, or whose wake-up was lost."""
 
         def check(name: str) -> None:
             with self.bus.tolerating("checking a waitlist"):
@@ -142,7 +142,7 @@ class Waitlists(Struct):
             yield len(self.backend.parallel(check, names))
 
     def postpone(self, due: list[Versioned[JobRow]]) -> list[Versioned[JobRow]]:
-        """Move on the fallback time of jobs that are still on a waitlist. Returns the others."""
+        """Postpone the fallback time of jobs that are still on a waitlist. Returns the others."""
         listed = [seen for seen in due if seen.row and seen.row.is_waitlisted]
         waitlists = self.backend.parallel(self._postpone, listed)
         for name in sorted({name for name in waitlists if name}):
@@ -151,7 +151,7 @@ class Waitlists(Struct):
         return [seen for seen in due if seen.key not in postponed]
 
     def unreserve(self, names: Iterable[str], job_ids: Sequence[str]) -> None:
-        """Free the places that were kept for jobs which are not coming."""
+        """Cancel the reservations of jobs that will not arrive."""
         for name in names:
             self.rows.update(LimitRow, name, lambda row: row and row.unreserve(*job_ids))
 
@@ -162,7 +162,7 @@ class Waitlists(Struct):
             self.timers.after_advance(name, inf, route)
 
     def _look(self, name: str) -> tuple[float, Route | None] | None:
-        """Returns when to look again and by which queue, or None if the waitlist is empty."""
+        """Returns when to check again and by which queue, or None if the waitlist is empty."""
         partition, after, route = waitlist_partition(name), None, None
         for size in PAGES:
             listing = self.backend.store.list(Query([partition], after), page_size=size)
@@ -213,7 +213,7 @@ class Waitlists(Struct):
         return self._serve(name, [e for e in rest if e.job.id not in decision.move])
 
     def _candidates(self, name: str, entries: list[_Entry]) -> Iterator[Candidate]:
-        """Leaves out the jobs that need no place: paused, cancelled, or changed by a deploy."""
+        """Leaves out the jobs that need no permit: paused, cancelled, or changed by a deploy."""
         controls, now = self.pauses.current(), self.backend.clock.now()
         stopped = cache(partial(batch_stop, self.rows))
         for entry in entries:
@@ -231,7 +231,7 @@ class Waitlists(Struct):
                 yield Candidate(row.id, limits)
 
     def _reserve(self, name: str, candidates: list[Candidate]) -> Decision:
-        """Decide whom to wake. The write to this limit's row settles any race with another look."""
+        """Decide whom to wake. The write to this limit's row decides a race with another check."""
         others = sorted({other for job in candidates for other in job.limits} - {name})
         found = self.rows.get_many(LimitRow, [LimitRow.key(other) for other in others])
         rows = {other: seen.row or LimitRow() for other, seen in zip(others, found, strict=True)}

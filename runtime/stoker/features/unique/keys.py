@@ -26,6 +26,8 @@ _INSTANT = 1e-5
 
 
 class Keys(Struct):
+    """Reads and writes the rows of unique and debounce keys."""
+
     registry: Registry
     clock: Clock
     limits: Limits
@@ -42,13 +44,14 @@ class Keys(Struct):
         return Verdict(replace(due, keyed=True)) if due else Verdict(row, SUPERSEDED)
 
     def free(self, decoded: DecodedMessage, row: JobRow) -> None:
-        """Tidy away the job's own keys. They have been free since it finished."""
+        """Delete the rows of the job's own keys, which have been free since it finished."""
         for name, _, _ in self._uniques(decoded):
             seen = self.rows.get(UniqueRow, name)
             if seen.row and seen.row.names(row):
                 self.rows.drop(seen)
 
     def has_unique(self, decoded: DecodedMessage) -> bool:
+        """Whether the job has a unique key, or a schedule that forbids overlap."""
         job, schedule = decoded.definition, self.registry.schedule_of(decoded.message.workflow)
         return bool(job and job.rules_of(Unique)) or bool(schedule and not schedule.overlap)
 
@@ -82,6 +85,8 @@ class Keys(Struct):
         return replace(row, not_before=burst.due, first_due=burst.due) if burst else None
 
     def has_won(self, decoded: DecodedMessage, debounce: Debounce, row: JobRow) -> bool:
+        """Whether this call is the last of its burst. If so, earlier bursts are dropped."""
+
         def begin(key: DebounceRow | None) -> DebounceRow | None:
             return key.from_burst(burst) if key and (burst := key.won_by(row.id)) else None
 

@@ -56,9 +56,11 @@ class UniqueRow(Row, frozen=True):
 
     @property
     def expires(self) -> float | None:
+        """When the key's `for_` period ends, if it has one."""
         return self.ends
 
     def names(self, job: JobRow) -> bool:
+        """Whether the key was taken by this job, since it was last retried by hand."""
         return (self.holder, self.generation) == (job.id, job.generation)
 
     def is_held_by(
@@ -94,7 +96,7 @@ class DebounceRow(Row, frozen=True):
 
     bursts: tuple[Burst, ...] = ()
     last_due: float = 0
-    """Of any call that has come. One with a long delay must still find that it was replaced."""
+    """The latest due time of any call, so that a long-delayed one finds that it was replaced."""
 
     @property
     def retained_from(self) -> float:
@@ -102,12 +104,15 @@ class DebounceRow(Row, frozen=True):
         return self.last_due
 
     def is_older(self, sent: float) -> bool:
+        """Whether every call recorded here was sent before this time."""
         return not self.bursts or self.bursts[-1].sent < sent
 
     def won_by(self, job_id: str) -> Burst | None:
+        """The burst whose last call is this job, if there is one."""
         return next((burst for burst in self.bursts if burst.winner == job_id), None)
 
     def enter(self, debounce: Debounce, job: JobRow, now: float) -> "DebounceRow":
+        """The row with this call as its latest, unless it has the call or a later one."""
         last = self.bursts[-1] if self.bursts else None
         if self.won_by(job.id) or (last and job.created < last.sent):
             return self

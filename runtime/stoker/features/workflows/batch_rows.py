@@ -22,6 +22,8 @@ SENDING_TIME = 15 * MINUTE
 
 
 class Counts(Struct, frozen=True, array_like=True):
+    """How many members ended in each state."""
+
     succeeded: int = 0
     failed: int = 0
     skipped: int = 0
@@ -29,6 +31,7 @@ class Counts(Struct, frozen=True, array_like=True):
 
     @classmethod
     def of(cls, state: State) -> "Counts":
+        """The count for one member that ended in this state."""
         return cls(**{state: 1})
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -36,10 +39,12 @@ class Counts(Struct, frozen=True, array_like=True):
 
     @property
     def finished(self) -> int:
+        """How many members have ended, in any state."""
         return self.succeeded + self.failed + self.skipped + self.cancelled
 
 
 def mark(membership: Membership, counts: Counts) -> str:
+    """Encode a member's report as a mark on its node."""
     return ":".join(map(str, (membership.index, membership.revision, *astuple(counts))))
 
 
@@ -52,6 +57,7 @@ class Reports(Struct, frozen=True):
 
     @classmethod
     def read(cls, marks: Iterable[str]) -> "Reports":
+        """Add up a node's marks, using each member's highest revision."""
         ordered = sorted(tuple(map(int, text.split(":"))) for text in marks)
         latest = list({index: rest for index, *rest in ordered}.values())
         revision, *counts = [sum(column) for column in zip(*latest, strict=True)] or [0]
@@ -59,10 +65,13 @@ class Reports(Struct, frozen=True):
 
 
 def nodes_partition(batch: str) -> str:
+    """The index partition that holds a batch's nodes."""
     return f"nodes:{batch}"
 
 
 class NodeRow(Row, frozen=True):
+    """A node in a batch's tree, which collects the reports of up to `FAN_OUT` members."""
+
     kind = "node"
 
     name: str
@@ -78,6 +87,7 @@ class NodeRow(Row, frozen=True):
 
     @property
     def listing(self) -> Listing:
+        """With the other nodes of its batch."""
         return Listing(nodes_partition(self.batch), 0)
 
     @property
@@ -94,7 +104,7 @@ def grow(
     revision: int = 0,
     prefix: str | None = None,
 ) -> Iterator[NodeRow | tuple[Membership, Plan]]:
-    """The nodes that count these members, the topmost first, and a ticket for each member.
+    """The nodes that count these members, the topmost first, and each member's membership.
 
     The names of the lower nodes start with `prefix`, or else with the topmost node's name.
     """
@@ -121,6 +131,8 @@ class Continuation(Struct, frozen=True, omit_defaults=True):
 
 
 class BatchRow(Row, frozen=True):
+    """The state of a batch."""
+
     kind = "batch"
 
     id: str
@@ -130,18 +142,19 @@ class BatchRow(Row, frozen=True):
     name: str = ""
     allow_failures: bool = False
     parent: Membership | None = None
-    """Its place in the batch of which it is a member."""
+    """Its membership of an enclosing batch."""
     sent: bool = False
     has_failed: bool = False
     is_cancelled: bool = False
     done: frozenset[str] = frozenset()
-    """The parts of the sequel that have been sent."""
+    """The parts of the continuation that have been sent."""
     finished: float = 0
     revision: int = 0
     counts: Counts = Counts()
 
     @property
     def result(self) -> Literal["succeeded", "failed", "cancelled"]:
+        """How the batch ended, or would if it ended now."""
         if self.is_cancelled:
             return "cancelled"
         stopped_short = self.has_failed and not self.allow_failures and self.counts.cancelled
@@ -158,6 +171,7 @@ class BatchRow(Row, frozen=True):
         return digest(self.id, self.created)
 
     def state(self, now: float) -> BatchState:
+        """The state that users see."""
         if self.finished or self.is_cancelled:
             return self.result
         if self.sent:
@@ -166,6 +180,7 @@ class BatchRow(Row, frozen=True):
 
     @property
     def listing(self) -> Listing:
+        """With the other batches, by creation time."""
         return Listing(BATCHES, self.created)
 
     @property
@@ -175,4 +190,5 @@ class BatchRow(Row, frozen=True):
 
     @property
     def blobs(self) -> set[str]:
+        """The stored payload of its continuation, if it has one."""
         return blobs_of(self.continuation)

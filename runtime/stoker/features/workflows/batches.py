@@ -1,4 +1,4 @@
-"""Looking at batches, and cancelling them."""
+"""Inspecting, cancelling and pruning batches."""
 
 from decimal import Decimal
 from typing import TypeVar
@@ -34,12 +34,14 @@ T = TypeVar("T")
 
 
 class Batches(Struct):
+    """An operator's actions on batches."""
+
     backend: Backend
     rows: Rows
     index: Index
 
     def progress(self, batch_id: str) -> Progress:
-        """Exact once the batch has finished. Until then it comes from the index, and can lag."""
+        """A batch's counts. Until it has finished they come from the index, and can lag."""
         batch = self._require(batch_id, self.rows.get(BatchRow, batch_id).row)
         if batch.finished:
             return self._progress(batch, batch.counts.finished, batch.counts)
@@ -77,7 +79,7 @@ class Batches(Struct):
         return Page(listed, page.cursor)
 
     def cancel(self, batch_id: str) -> None:
-        """Members that are yet to run are cancelled as they arrive. `finally_` still runs."""
+        """Cancel a batch. Waiting members are cancelled on delivery, and `finally_` still runs."""
 
         def cancel(found: BatchRow | None) -> BatchRow:
             batch = self._require(batch_id, found)

@@ -41,7 +41,7 @@ class ChainLink(Struct, frozen=True):
 
     @property
     def is_in_batch(self) -> bool:
-        """Whether it belongs to a batch. A chain in a batch has no id, and leaves no trail."""
+        """Whether it belongs to a batch. A chain in a batch has no id, and is not recorded."""
         if isinstance(self.row, BatchRow):
             return self.row.parent is not None
         return self.row is not None and self.row.batch is not None
@@ -53,7 +53,7 @@ class ChainLink(Struct, frozen=True):
 
 
 class Chains(Struct):
-    """Records the trail of a chain, and follows it."""
+    """Records which link follows which, and finds a chain's current link."""
 
     clock: Clock
     limits: Limits
@@ -121,7 +121,7 @@ class Chains(Struct):
 
 def cause_of(row: JobRow) -> str:
     """What the ids of a finished job's follow-ups derive from."""
-    # An id can be used again once its row has expired, so the cause includes its birth.
+    # An id can be used again once its row has expired, so the cause includes its creation time.
     return digest(row.id, row.created, row.generation, row.state)
 
 

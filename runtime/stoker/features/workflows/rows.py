@@ -1,4 +1,4 @@
-"""Rows that support chains and batches: send positions, chosen ids, and the trail of a chain."""
+"""Rows that support chains and batches: send positions, chosen ids, and the links of a chain."""
 
 from collections.abc import Iterable
 
@@ -49,6 +49,7 @@ class WorkflowIdRow(Row, frozen=True):
 
     @property
     def expires(self) -> float:
+        """`OVERRUN` after the workflow's last job is due."""
         return self.keep_until
 
 
@@ -65,6 +66,7 @@ class NextLinkRow(Row, frozen=True):
 
     @property
     def expires(self) -> float:
+        """`OVERRUN` after the chain's last job is due."""
         return self.keep_until
 
 

@@ -1,4 +1,4 @@
-"""Starting chains and batches, and moving them on.
+"""Starting chains and batches, and advancing them as their jobs end.
 
 Every step here can be repeated. Each job and row that it makes has an id derived from its cause,
 so a repeat is a duplicate.
@@ -53,6 +53,8 @@ RESERVE = 3
 
 
 class Workflows(Struct):
+    """Sends a workflow's first jobs, and whatever follows when one of its jobs ends."""
+
     registry: Registry
     backend: Backend
     rows: Rows
@@ -126,6 +128,7 @@ class Workflows(Struct):
                 self._report(membership, Counts.of(state))
 
     def keep(self, owner: str, value: object) -> StoredText:
+        """Serialize and store part of a workflow. Raises `InvalidCall` if it is too large."""
         text = wire.dumps(value)
         if wire.size(text) > PAYLOAD_BYTES:
             raise InvalidCall(f"This part of the workflow takes over {PAYLOAD_BYTES:,} bytes.")
@@ -183,7 +186,7 @@ class Workflows(Struct):
         context: Context,
         additions: Sequence[Plan],
     ) -> None:
-        """Hand a member's ticket to a new node, which reports once all that it added has ended."""
+        """Replace a member with a new node, which reports once all that it added has ended."""
         rest = [ChainPlan(workflow.rest, workflow.catch)] if workflow.rest else []
         top, *below = grow(
             name, membership.batch, [*additions, *rest], membership, min(membership.revision, 1)
@@ -317,7 +320,7 @@ def relay_call(registry: Registry) -> CallPlan:
 
 
 def revised(workflow: WorkflowMetadata, retries: int) -> WorkflowMetadata:
-    """The flow of a job that has been retried by hand, whose report must replace its last."""
+    """The metadata of a job that has been retried by hand, whose report must replace its last."""
     if (
         workflow.membership is None or workflow.carried or not retries
     ):  # A relay has nothing new to say.
@@ -333,7 +336,7 @@ def _relay_id(membership: Membership) -> str:
 
 
 def _first(plan: Plan, workflow: WorkflowMetadata) -> tuple[CallPlan | BatchPlan, WorkflowMetadata]:
-    """A plan's first step, with the rest of any chain moved into the flow."""
+    """A plan's first step, with the rest of any chain moved into the metadata."""
     while isinstance(plan, ChainPlan):
         rest, catch = (*plan.links[1:], *workflow.rest), plan.catch or workflow.catch
         plan, workflow = plan.links[0], replace(workflow, rest=rest, catch=catch)
