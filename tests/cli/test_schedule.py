@@ -97,7 +97,7 @@ def test_a_resident_scheduler_sends_each_slot_on_time(app, jobs, note):
     progress, sent = Progress(), []
     signals = progress.signals
     app.on(SlotSent)(lambda event: sent.append((event.slot, jobs.now)))
-    app.on(TickFinished)(lambda event: len(sent) == 3 and signals.hear(signal.SIGTERM))
+    app.on(TickFinished)(lambda event: len(sent) == 3 and signals.handle(signal.SIGTERM))
     assert tick_each_minute(jobs.engine, progress).status == 0
     assert [slot.minute for slot, _ in sent] == [1, 2, 3]
     assert all(slot == at for slot, at in sent)
