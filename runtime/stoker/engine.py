@@ -92,36 +92,27 @@ class Engine:
         index = Index(backend, rows)
         pauses = PauseState(rows, clock, ignore_maintenance=options.ignore_maintenance)
 
+        # The fields of `Component`, with which every part below begins
+        limits = backend.limits
+        shared = registry, backend, clock, limits, timeouts, bus, rows, payloads, index, pauses
+
         # Dispatch
-        publisher = Publisher(backend)
-        held = HeldQueues(registry, backend, rows, pauses)
-        parking = Parking(registry, backend, rows, index, publisher, pauses, held, bus)
-        dispatcher = Dispatcher(
-            registry, backend, rows, payloads, publisher, parking, features, bus
-        )
-        bulk = Bulk(backend, dispatcher, publisher)
+        publisher = Publisher(*shared)
+        parking = Parking(*shared, publisher, HeldQueues(*shared))
+        dispatcher = Dispatcher(*shared, publisher, parking, features)
+        bulk = Bulk(*shared, dispatcher, publisher)
 
         # Execution
-        decoder = Decoder(registry, rows, payloads)
-        deferrals = Deferrals(backend, rows, decoder, parking, bus)
-        runner = Runner(registry, backend, timeouts, features, bus)
-        follow_ups = FollowUps(registry, clock, features, runner, deferrals, timeouts, bus)
-        finalizer = Finalizer(
-            registry, backend, features, decoder, payloads, follow_ups, deferrals, timeouts, bus
-        )
-        admission = Admission(registry, clock, backend.limits, features)
+        decoder = Decoder(*shared)
+        deferrals = Deferrals(*shared, decoder, parking)
+        runner = Runner(*shared, features)
+        follow_ups = FollowUps(*shared, features, runner, deferrals)
+        finalizer = Finalizer(*shared, features, decoder, follow_ups, deferrals)
+        loader = Loader(*shared, decoder, finalizer, deferrals)
+        untracked = Untracked(*shared, runner, deferrals)
+        claims = Claims(*shared, features, Admission(*shared, features))
         executor = Executor(
-            registry=registry,
-            clock=clock,
-            features=features,
-            decoder=decoder,
-            loader=Loader(registry, backend, rows, decoder, finalizer, deferrals),
-            untracked=Untracked(registry, clock, runner, deferrals, bus),
-            claims=Claims(registry, backend, rows, pauses, features, admission, bus),
-            runner=runner,
-            finalizer=finalizer,
-            deferrals=deferrals,
-            bus=bus,
+            *shared, features, decoder, loader, untracked, claims, runner, finalizer, deferrals
         )
 
         # Features, in the order in which they act

@@ -6,9 +6,7 @@ A lane is a set of calls that must stay in order: one FIFO group, or the calls w
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
-from msgspec import Struct
-
-from stoker.backends.base import Backend
+from stoker.component import Component
 from stoker.dispatch.dispatcher import Dispatcher, OutgoingCall, Prepared
 from stoker.dispatch.publisher import DEFAULT_GROUP, Publisher
 from stoker.model.errors import StackError, StokerError
@@ -25,10 +23,9 @@ Blocked = dict[Hashable, StokerError]
 """The lanes that are held back, each with the error of its call that was not sent."""
 
 
-class Bulk(Struct):
+class Bulk(Component):
     """Sends many calls in batches."""
 
-    backend: Backend
     dispatcher: Dispatcher
     publisher: Publisher
 

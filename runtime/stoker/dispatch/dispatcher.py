@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from stoker.backends.base import Backend
+from stoker.component import Component
 from stoker.dispatch.feature import DispatchFeature, Verdict
 from stoker.dispatch.parking import Parking
 from stoker.dispatch.publisher import OutgoingMessage, Publisher, message_group
@@ -16,13 +16,11 @@ from stoker.model.outcome import Outcome
 from stoker.model.plans import CallPlan, Context, WorkflowMetadata
 from stoker.model.quotas import PAYLOAD_BYTES
 from stoker.model.times import to_datetime
-from stoker.registry import DecodedMessage, FeatureSet, Registry, read
+from stoker.registry import DecodedMessage, FeatureSet, read
 from stoker.serialization import wire
 from stoker.serialization.message import Message, fingerprint
-from stoker.storage.payloads import Payloads
-from stoker.storage.rows import Rows, Versioned
+from stoker.storage.rows import Versioned
 from stoker.storage.summary import summarize
-from stoker.telemetry.bus import EventBus
 
 
 class OutgoingCall(Struct, frozen=True):
@@ -51,17 +49,12 @@ class Prepared(Struct, frozen=True):
     event: JobDispatched | JobSkipped | None = None
 
 
-class Dispatcher(Struct):
+class Dispatcher(Component):
     """Turns calls into messages, rows and payloads."""
 
-    registry: Registry
-    backend: Backend
-    rows: Rows
-    payloads: Payloads
     publisher: Publisher
     parking: Parking
     features: FeatureSet[DispatchFeature]
-    bus: EventBus
 
     def send(self, outgoing: OutgoingCall) -> str:
         """Dispatch one call, and return the id of the job that will run it."""
@@ -79,13 +72,13 @@ class Dispatcher(Struct):
     def prepare(self, outgoing: OutgoingCall) -> Prepared:
         """Store whatever a call needs, and return the message that is left to send."""
         if outgoing.call.delay or outgoing.call.at or self.features_of(outgoing):
-            self.backend.clock.synchronize()
-        now = self.backend.clock.now()
+            self.clock.synchronize()
+        now = self.clock.now()
         message, queue = outgoing.message(now), outgoing.call.queue
         body = _encode(message)
         if self.needs_row(outgoing) and (prepared := self._park(outgoing, body, now)):
             return prepared
-        if wire.size(body) > self.backend.limits.message_bytes:
+        if wire.size(body) > self.limits.message_bytes:
             token = self.payloads.upload(JobRow.key(outgoing.id), body)
             body = summarize(message, fingerprint(message.job, message.args), token)
         due = max(message.at, now + outgoing.linger)
@@ -94,8 +87,8 @@ class Dispatcher(Struct):
 
     def send_in(self, transaction: object, outgoing: OutgoingCall) -> None:
         """Dispatch in the caller's own transaction, by writing a parked row for a tick to send."""
-        self.backend.clock.synchronize()
-        now = self.backend.clock.now()
+        self.clock.synchronize()
+        now = self.clock.now()
         body = _encode(outgoing.message(now))
         row = self._parked_row(outgoing, read(self.registry, body), body, now)
         self.backend.store.create_in(transaction, self.rows.record(JobRow.key(row.id), row))
@@ -109,7 +102,7 @@ class Dispatcher(Struct):
         """Whether the call is stored as a row, and sent as a wake-up."""
         call = outgoing.call
         return (
-            max(call.delay, call.at - self.backend.clock.now()) > self.backend.limits.delay
+            max(call.delay, call.at - self.clock.now()) > self.limits.delay
             or call.queue in self.registry.consumers  # A message there would be read as plain data.
             or bool(self.features_of(outgoing))
         )
@@ -157,7 +150,7 @@ class Dispatcher(Struct):
             verdict = verdict if verdict.refusal else feature.after_store(decoded, verdict.row)
         keyed, refusal = verdict.row, verdict.refusal
         if refusal:
-            keyed = row.finish(refusal, self.backend.clock.now())
+            keyed = row.finish(refusal, self.clock.now())
             # A worker has to report the skip to the chain or the batch.
             keyed = keyed if outgoing.workflow.is_linked else keyed.finalize()
         written = seen if keyed == row else self.rows.swap(seen, keyed)

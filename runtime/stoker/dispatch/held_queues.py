@@ -9,14 +9,12 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend
+from stoker.component import Component
 from stoker.model.job import held_partition
 from stoker.model.row import Row
 from stoker.model.times import DAY, HOUR, MINUTE
 from stoker.process.timeouts import SKEW
-from stoker.registry import Registry
-from stoker.storage.pauses import ControlsRow, PauseState
-from stoker.storage.rows import Rows
+from stoker.storage.pauses import ControlsRow
 
 SETTLING = 5 * MINUTE
 """How long after a pause a held job may still appear: workers cache it, and the index lags."""
@@ -51,13 +49,8 @@ class HeldQueuesRow(Row, frozen=True):
         )
 
 
-class HeldQueues(Struct):
+class HeldQueues(Component):
     """Tracks the queues that may have held jobs. It costs nothing until the first pause."""
-
-    registry: Registry
-    backend: Backend
-    rows: Rows
-    pauses: PauseState
 
     def names(self) -> list[str]:
         """Every queue that may have held jobs, including those that the app no longer has."""
@@ -75,7 +68,7 @@ class HeldQueues(Struct):
         controls = self._date_ended_holds()
         if not controls.hold_ends():
             return
-        seen, now = self.rows.get(HeldQueuesRow, _NAME), self.backend.clock.now()
+        seen, now = self.rows.get(HeldQueuesRow, _NAME), self.clock.now()
         known = seen.row or HeldQueuesRow()
         if known.search is None and not known.is_outdated(controls, now):
             return
@@ -97,5 +90,5 @@ class HeldQueues(Struct):
     def _date_ended_holds(self) -> ControlsRow:
         if 0 in self.pauses.current().hold_ends():
             # In the past for every worker, even one whose clock is behind.
-            self.pauses.change(lambda c: c.dated(self.backend.clock.now() - SKEW))
+            self.pauses.change(lambda c: c.dated(self.clock.now() - SKEW))
         return self.pauses.current()

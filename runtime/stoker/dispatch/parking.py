@@ -10,17 +10,14 @@ from itertools import zip_longest
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend
+from stoker.component import Component
 from stoker.dispatch.held_queues import HeldQueues
 from stoker.dispatch.publisher import OutgoingMessage, Publisher
 from stoker.model.job import PARKED, JobRow, held_partition
 from stoker.model.times import MINUTE
-from stoker.registry import Registry
 from stoker.serialization import wire
-from stoker.storage.index import Index, just_after
-from stoker.storage.pauses import PauseState
-from stoker.storage.rows import Rows, Versioned
-from stoker.telemetry.bus import EventBus
+from stoker.storage.index import just_after
+from stoker.storage.rows import Versioned
 
 HORIZON = 10 * MINUTE
 """How long before it is due a tick sends a parked job. The message's delay covers the rest."""
@@ -40,21 +37,15 @@ class WakeUp(Struct, frozen=True, omit_defaults=True, tag_field="v", tag=1):
     at: float = 0
 
 
-class Parking(Struct):
+class Parking(Component):
     """Sends the wake-ups of parked jobs."""
 
-    registry: Registry
-    backend: Backend
-    rows: Rows
-    index: Index
     publisher: Publisher
-    pauses: PauseState
     held_queues: HeldQueues
-    bus: EventBus
 
     def release(self, parked: Sequence[Versioned[JobRow]]) -> int:
         """Send those of these jobs that are due soon, and count them. Ticks send the rest."""
-        soon = self.backend.clock.now() + SEND_AHEAD
+        soon = self.clock.now() + SEND_AHEAD
         due = [
             (seen, row)
             for seen in parked
@@ -71,7 +62,7 @@ class Parking(Struct):
         self, select: Callable[[list[Versioned[JobRow]]], list[Versioned[JobRow]]] = list
     ) -> Iterator[int]:
         """Release held jobs, and those nearly due that `select` keeps, in short steps."""
-        before = just_after(self.backend.clock.now() + HORIZON)
+        before = just_after(self.clock.now() + HORIZON)
         parked = self.index.scan_resumably("parked", JobRow, [PARKED], before=before)
         # In turns, so that neither backlog waits for the other.
         released = (self.release(select(chunk)) for chunk in parked)
@@ -88,7 +79,7 @@ class Parking(Struct):
 
     def resumed_partitions(self) -> list[str]:
         """The index partitions that may have held jobs which are free to run."""
-        controls, now = self.pauses.current(), self.backend.clock.now()
+        controls, now = self.pauses.current(), self.clock.now()
         if controls.is_down(now):
             return []
         paused = [queue for queue in self.registry.queues if controls.is_paused(queue, now)]
@@ -110,7 +101,7 @@ class Parking(Struct):
     def _may_run(self, row: JobRow) -> bool:
         """A job whose queue is gone obeys the pause of the queue that it is rerouted to."""
         queue = self.registry.home(row.queue, row.job)
-        return not self.pauses.current().holds(queue, self.backend.clock.now())
+        return not self.pauses.current().holds(queue, self.clock.now())
 
     def _unpark(self, seen: Versioned[JobRow], row: JobRow) -> None:
         # Only at the version held before sending: a later write may have parked it anew.

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from math import ceil
 
-from stoker.backends.base import Backend, Outgoing
+from stoker.backends.base import Outgoing
 from stoker.backends.limits import Limits
+from stoker.component import Component
 from stoker.model.errors import StackError
 from stoker.model.names import is_fifo
 from stoker.model.row import safe_key
@@ -17,23 +18,20 @@ _PAUSES = (0.1, 0.4)
 OutgoingMessage = tuple[str, Outgoing]
 
 
-class Publisher:
+class Publisher(Component):
     """Sends messages within the back end's limits."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
 
     def address(
         self, queue: str, body: str, due: float, group: str | None, attributes: Mapping[str, str]
     ) -> OutgoingMessage:
         """The message that delivers a body at `due`, or as late as the queue can delay it."""
-        limits, delay, deduplication = self._backend.limits, 0, None
+        limits, delay, deduplication = self.limits, 0, None
         if is_fifo(queue):
             group = group or DEFAULT_GROUP
             # A new id for each send, since a message that repeats one is silently dropped.
-            deduplication = self._backend.token() if limits.deduplicates else None
+            deduplication = self.backend.token() if limits.deduplicates else None
         else:
-            delay = max(ceil(min(due - self._backend.clock.now(), limits.delay)), 0)
+            delay = max(ceil(min(due - self.clock.now(), limits.delay)), 0)
         entry = Outgoing(
             body=body, delay=delay, group=group, deduplication=deduplication, attributes=attributes
         )
@@ -47,16 +45,16 @@ class Publisher:
             while True:
                 try:
                     entries = [messages[position][1] for position in batch]
-                    reasons = self._backend.queues.send(messages[batch[0]][0], entries)
+                    reasons = self.backend.queues.send(messages[batch[0]][0], entries)
                 except StackError as error:  # The back end has retried already.
                     return dict.fromkeys(batch, error)
                 rejected = {batch[index]: reason for index, reason in reasons.items()}
                 if not rejected or (pause := next(pauses, None)) is None:
                     return {position: StackError(why) for position, why in rejected.items()}
-                self._backend.clock.sleep(pause)
+                self.clock.sleep(pause)
                 batch = sorted(rejected)
 
-        results = self._backend.parallel(send_batch, list(_batches(messages, self._backend.limits)))
+        results = self.backend.parallel(send_batch, list(_batches(messages, self.limits)))
         return {position: error for result in results for position, error in result.items()}
 
 

@@ -4,28 +4,22 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Clock
-from stoker.backends.limits import Limits
+from stoker.component import Component
 from stoker.execution.deferrals import cannot_wait
 from stoker.execution.feature import Features, Wait
 from stoker.execution.job import ClaimedJob
 from stoker.execution.results import Claim, Claimed, Ended, NotReady, Unfinalized
 from stoker.model.errors import Contended, InvalidMessage, StackError
 from stoker.model.outcome import Outcome, invalid
-from stoker.registry import Registry
 
 T = TypeVar("T")
 
 
-class Admission(Struct):
+class Admission(Component):
     """Starts a claimed job once all of its features have admitted it."""
 
-    registry: Registry
-    clock: Clock
-    limits: Limits
     features: Features
 
     def admit(self, job: ClaimedJob) -> Claim:

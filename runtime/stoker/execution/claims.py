@@ -5,7 +5,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend
+from stoker.component import Component
 from stoker.execution.admission import Admission
 from stoker.execution.deferrals import cannot_wait
 from stoker.execution.feature import Features
@@ -23,10 +23,7 @@ from stoker.model.job import JobRow, Phase
 from stoker.model.names import is_fifo
 from stoker.model.outcome import Outcome, cancelled, crashed, failed
 from stoker.process.timeouts import SKEW, UNLIMITED, Deadline
-from stoker.registry import Registry
-from stoker.storage.pauses import PauseState
-from stoker.storage.rows import RACES, Rows, Versioned
-from stoker.telemetry.bus import EventBus
+from stoker.storage.rows import RACES, Versioned
 
 CLEARED = "Its queue was cleared."
 NO_FIFO_DELAY = "A FIFO queue takes no delay: the job would hold up the rest of its group."
@@ -42,16 +39,11 @@ class _Unprepared(Struct, frozen=True):
     job: ClaimedJob
 
 
-class Claims(Struct):
+class Claims(Component):
     """Finds out what state a delivered job is in, and takes its lease if there is work to do."""
 
-    registry: Registry
-    backend: Backend
-    rows: Rows
-    pauses: PauseState
     features: Features
     admission: Admission
-    bus: EventBus
 
     def claim(self, incoming: IncomingJob, deadline: Deadline) -> Claim:
         """Decide what this delivery is to do. A `Claimed` job has had its try counted."""
@@ -107,8 +99,8 @@ class Claims(Struct):
             return _Clash()
         # Before reading the clock: a first request loads the client, which would shorten the lease.
         paused = self._is_paused(incoming)
-        now, decoded = self.backend.clock.now(), incoming.decoded
-        row = _current(incoming, found, now, self.backend.limits.retention)
+        now, decoded = self.clock.now(), incoming.decoded
+        row = _current(incoming, found, now, self.limits.retention)
         policy = self.registry.policy(decoded.definition)
         lease = deadline.lease(token, policy.timeout, now)
 
@@ -140,7 +132,7 @@ class Claims(Struct):
         return Claimed(claimed(row if is_gated else row.start(lease, now)))
 
     def _is_paused(self, incoming: IncomingJob) -> bool:
-        controls, now = self.pauses.current(), self.backend.clock.now()
+        controls, now = self.pauses.current(), self.clock.now()
         queue = self.registry.home(incoming.queue, incoming.decoded.job)  # It may be rerouted.
         schedule = self.registry.schedule_of(incoming.workflow)
         if schedule and schedule.even_in_maintenance:
@@ -151,7 +143,7 @@ class Claims(Struct):
         self, incoming: IncomingJob, row: JobRow, *, is_new: bool, paused: bool
     ) -> Outcome | None:
         """The outcome of a job that must end without an attempt."""
-        now, message = self.backend.clock.now(), incoming.decoded.message
+        now, message = self.clock.now(), incoming.decoded.message
         most = self.registry.max_depth
         if is_new and incoming.delivery.sent <= self.pauses.current().cleared.get(
             incoming.queue, 0
@@ -162,7 +154,7 @@ class Claims(Struct):
         if message.at > now + SKEW and not message.workflow.slot and is_fifo(incoming.queue):
             return failed("invalid", NO_FIFO_DELAY)
         must_wait, until = paused or now < row.not_before, max(now, row.not_before)
-        if must_wait and (outcome := cannot_wait(self.backend.limits, incoming, until)):
+        if must_wait and (outcome := cannot_wait(self.limits, incoming, until)):
             return outcome
         for feature in self.features.of(incoming.decoded):
             if outcome := feature.precondition(incoming, row):

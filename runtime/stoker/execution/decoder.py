@@ -9,16 +9,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.backends.base import Delivery
+from stoker.component import Component
 from stoker.dispatch.parking import WAKE_UP, WakeUp
 from stoker.execution.job import IncomingJob, Timer
 from stoker.model.errors import InvalidMessage
 from stoker.model.job import JobRow
 from stoker.model.names import quote
 from stoker.model.row import StoredText
-from stoker.registry import DecodedMessage, Registry, read, read_foreign, unreadable
+from stoker.registry import DecodedMessage, read, read_foreign, unreadable
 from stoker.serialization.message import Message
-from stoker.storage.payloads import Payloads
-from stoker.storage.rows import Rows, Versioned
+from stoker.storage.rows import Versioned
 from stoker.storage.summary import read_summary
 
 
@@ -28,12 +28,8 @@ class Ignored(Struct, frozen=True):
     reason: str
 
 
-class Decoder(Struct):
+class Decoder(Component):
     """Works out which job a delivery is for, and loads that job's payload."""
-
-    registry: Registry
-    rows: Rows
-    payloads: Payloads
 
     def open(self, delivery: Delivery) -> IncomingJob | Timer | Ignored:
         """Decode a delivery without fetching its payload. A wake-up's row is read."""

@@ -1,10 +1,10 @@
 """Deferring a job: a short wait hides its message, and a long one parks it in the table."""
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend, Delivery
+from stoker.backends.base import Delivery
 from stoker.backends.limits import Limits
+from stoker.component import Component
 from stoker.dispatch.parking import Parking
 from stoker.execution.decoder import Decoder
 from stoker.execution.job import IncomingJob, Reply
@@ -15,21 +15,16 @@ from stoker.model.job import JobRow
 from stoker.model.names import is_fifo
 from stoker.model.outcome import Outcome, failed
 from stoker.model.times import DAY, MINUTE, to_datetime
-from stoker.storage.rows import Rows
-from stoker.telemetry.bus import EventBus
 
 RECHECK = 15 * MINUTE
 """The longest that a message is hidden when the length of its wait is unknown."""
 
 
-class Deferrals(Struct):
+class Deferrals(Component):
     """Arranges for a job that cannot run now to be delivered again."""
 
-    backend: Backend
-    rows: Rows
     decoder: Decoder
     parking: Parking
-    bus: EventBus
 
     def defer(self, wait: NotReady) -> Reply:
         """Log why a job must wait, and arrange for it to be delivered again."""
@@ -54,8 +49,8 @@ class Deferrals(Struct):
 
     def until(self, incoming: IncomingJob, until: float) -> Reply:
         """Have a job delivered at this time, by its own message if that lasts long enough."""
-        delivery, limits = incoming.delivery, self.backend.limits
-        wait = until - self.backend.clock.now()
+        delivery, limits = incoming.delivery, self.limits
+        wait = until - self.clock.now()
         if is_fifo(incoming.queue):  # Parking would let the rest of its group go first.
             return self.hide(delivery, wait)
         is_too_old = until > delivery.sent + limits.longest_wait
@@ -70,7 +65,7 @@ class Deferrals(Struct):
     def hide(self, delivery: Delivery, wait: float) -> Reply:
         """Have a message delivered again after this long, or as late as the limits allow."""
         if delivery.receipt is not None:
-            self.backend.queues.hide(delivery, self.backend.limits.hiding_time(wait))
+            self.backend.queues.hide(delivery, self.limits.hiding_time(wait))
         return Reply.KEEP
 
     def park(self, incoming: IncomingJob, *, held: bool) -> Reply:
@@ -80,7 +75,7 @@ class Deferrals(Struct):
             row = incoming.describe(found)
             if row.finalized:
                 return None
-            due = row.next_chance(self.backend.clock.now())
+            due = row.next_chance(self.clock.now())
             row = self.decoder.keep(incoming, row)
             return replace(row, parked=due, held=held and not row.is_finished, booked=None)
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from msgspec import Struct
-
-from stoker.backends.base import Clock, Delivery
+from stoker.backends.base import Delivery
+from stoker.component import Component
 from stoker.execution.claims import Claims
 from stoker.execution.decoder import Decoder, Ignored
 from stoker.execution.deferrals import Deferrals
@@ -17,17 +16,13 @@ from stoker.execution.runner import Runner
 from stoker.execution.untracked import Untracked
 from stoker.model.events import MessageIgnored
 from stoker.process.timeouts import LEAST, UNLIMITED, Deadline
-from stoker.registry import Registry
-from stoker.telemetry.bus import EventBus
 
 OnOpen = Callable[[IncomingJob], None]
 
 
-class Executor(Struct):
+class Executor(Component):
     """Takes a delivery through decoding, claiming, running and recording."""
 
-    registry: Registry
-    clock: Clock
     features: Features
     decoder: Decoder
     loader: Loader
@@ -36,7 +31,6 @@ class Executor(Struct):
     runner: Runner
     finalizer: Finalizer
     deferrals: Deferrals
-    bus: EventBus
 
     def execute(
         self,

@@ -1,9 +1,8 @@
 """Recording how an attempt ended, announcing it, and starting whatever follows."""
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend
+from stoker.component import Component
 from stoker.execution.decoder import Decoder
 from stoker.execution.deferrals import Deferrals, cannot_wait
 from stoker.execution.feature import Features
@@ -16,31 +15,22 @@ from stoker.model.job import JobRow
 from stoker.model.outcome import Outcome, failed
 from stoker.model.row import StoredText
 from stoker.model.times import to_datetime
-from stoker.process.timeouts import Timeouts
-from stoker.registry import Registry
-from stoker.storage.payloads import Payloads
-from stoker.telemetry.bus import EventBus
 
 
-class Finalizer(Struct):
+class Finalizer(Component):
     """Takes a claimed job from its outcome to the reply for its message."""
 
-    registry: Registry
-    backend: Backend
     features: Features
     decoder: Decoder
-    payloads: Payloads
     follow_ups: FollowUps
     deferrals: Deferrals
-    timeouts: Timeouts
-    bus: EventBus
 
     def finalize(self, job: ClaimedJob, outcome: Outcome, ended: float | None = None) -> Reply:
         """Record an outcome, and then retry the job or do its follow-ups."""
         before = job.row
         # An outcome that is not recorded would be taken for a crash, and the job would run again.
         job.keep_trying()
-        self._record(job, outcome, ended or self.backend.clock.now())
+        self._record(job, outcome, ended or self.clock.now())
         for permit in job.permits:
             permit.release(outcome, is_still_working=self.timeouts.left_threads)
         self.announce(job.incoming, before, job.row, outcome)
@@ -108,7 +98,7 @@ class Finalizer(Struct):
     def _record(self, job: ClaimedJob, outcome: Outcome, ended: float) -> None:
         """Write the outcome. If there are no follow-ups, the same write finalizes the job."""
         incoming, has_run = job.incoming, job.row.state == "running"
-        policy, limits = self.registry.policy(incoming.decoded.definition), self.backend.limits
+        policy, limits = self.registry.policy(incoming.decoded.definition), self.limits
         chance = self.backend.random.random() if policy.jitter else 0
         try:
             additions = job.persist(lambda: self._store_additions(incoming, outcome))

@@ -1,9 +1,8 @@
 """The work that follows a recorded outcome. After a crash, a later delivery resumes it."""
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Clock
+from stoker.component import Component
 from stoker.execution.deferrals import Deferrals
 from stoker.execution.feature import Features
 from stoker.execution.job import HOOK_STARTS, ClaimedJob, Reply
@@ -11,24 +10,17 @@ from stoker.execution.runner import Runner
 from stoker.model.errors import OutOfTime
 from stoker.model.events import JobCancelled
 from stoker.model.job import JobRow
-from stoker.process.timeouts import Timeouts
-from stoker.registry import Registry
-from stoker.telemetry.bus import EventBus
 
 HOOK_NEEDS = 5
 """A failure hook waits for the next delivery if this one has fewer seconds left."""
 
 
-class FollowUps(Struct):
+class FollowUps(Component):
     """Runs a finished job's failure hook, and then each feature's follow-up."""
 
-    registry: Registry
-    clock: Clock
     features: Features
     runner: Runner
     deferrals: Deferrals
-    timeouts: Timeouts
-    bus: EventBus
 
     def run(self, job: ClaimedJob, exception: BaseException | None) -> Reply:
         """Do the follow-ups and finalize the job, or hand the rest to a later delivery."""

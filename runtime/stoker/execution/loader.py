@@ -6,10 +6,9 @@ behind knows that a worker died there, and counts it as a crashed attempt.
 
 from functools import partial
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend
+from stoker.component import Component
 from stoker.execution.decoder import Decoder
 from stoker.execution.deferrals import Deferrals, cannot_wait
 from stoker.execution.finalizer import Finalizer
@@ -19,8 +18,7 @@ from stoker.model.job import JobRow, Lease, Phase
 from stoker.model.outcome import Fault, Outcome, crashed
 from stoker.model.row import Row, digest
 from stoker.process.timeouts import Deadline
-from stoker.registry import Registry
-from stoker.storage.rows import BRIEFLY, Rows, Versioned, persist
+from stoker.storage.rows import BRIEFLY, Versioned, persist
 from stoker.storage.summary import is_last_link
 
 EXTRA_DEATHS = 3
@@ -51,12 +49,9 @@ class LoadRow(Row, frozen=True):
         return self.until
 
 
-class Loader(Struct):
+class Loader(Component):
     """Loads payloads. One that kills its worker uses up the job's tries, so the job fails."""
 
-    registry: Registry
-    backend: Backend
-    rows: Rows
     decoder: Decoder
     finalizer: Finalizer
     deferrals: Deferrals
@@ -67,7 +62,7 @@ class Loader(Struct):
         If the payload keeps killing workers, the job is returned with only its summary.
         """
         name = digest(incoming.id, incoming.stored and incoming.stored.blob)
-        now = self.backend.clock.now()
+        now = self.clock.now()
         seen = self.rows.get(LoadRow, name)
         if seen.row and now < seen.row.until:  # A duplicate delivery is opening it.
             return self.deferrals.hide(incoming.delivery, seen.row.until - now)
@@ -102,7 +97,7 @@ class Loader(Struct):
                 self._drop(seen, deadline)
                 return Reply.ACKNOWLEDGE
             if not job.is_finished:
-                return self.deferrals.until(incoming, job.next_chance(self.backend.clock.now()))
+                return self.deferrals.until(incoming, job.next_chance(self.clock.now()))
         elif job and extra_deaths >= EXTRA_DEATHS:
             if incoming.may_clash_with(job):
                 clash = self.decoder.set_aside(incoming)
@@ -121,13 +116,13 @@ class Loader(Struct):
 
     def _record_crash(self, incoming: IncomingJob, at: float) -> JobRow:
         policy = self.registry.policy(incoming.decoded.definition)
-        outcome, limits = replace(crashed(policy), fault=_DIED), self.backend.limits
+        outcome, limits = replace(crashed(policy), fault=_DIED), self.limits
         before: JobRow | None = None
 
         def crash(found: JobRow | None) -> JobRow | None:
             nonlocal before
             row, before = incoming.describe(found), None
-            phase = row.phase(self.backend.clock.now())
+            phase = row.phase(self.clock.now())
             if phase not in (Phase.READY, Phase.CRASHED):
                 return row
             before = row.start(Lease("", at), at)
@@ -167,5 +162,5 @@ class Loader(Struct):
 
     def _last_write(self, row: LoadRow | None, deadline: Deadline) -> float:
         """A row that is left behind would be taken for a death, so an outage is waited out."""
-        soonest = self.backend.clock.now() + BRIEFLY
+        soonest = self.clock.now() + BRIEFLY
         return deadline.last_write(Lease("", max(row.until if row else 0, soonest)))

@@ -14,7 +14,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend
+from stoker.component import Component
 from stoker.execution.feature import Features
 from stoker.execution.job import ClaimedJob, IncomingJob
 from stoker.execution.libraries import Integrations
@@ -28,7 +28,6 @@ from stoker.model.outcome import Cause, Outcome
 from stoker.model.times import to_datetime
 from stoker.process.statements import Statements
 from stoker.process.timeouts import RECORDING, Deadline, Timeouts
-from stoker.registry import Registry
 from stoker.telemetry.bus import EventBus
 
 REPORTING = 2
@@ -55,14 +54,10 @@ class _Unreadable(Exception):
         self.problem = problem
 
 
-class Runner(Struct):
+class Runner(Component):
     """Runs attempts and failure hooks, and turns what they raise into outcomes."""
 
-    registry: Registry
-    backend: Backend
-    timeouts: Timeouts
     features: Features
-    bus: EventBus
     attempts: int = 0
     """How many attempts have started."""
 
@@ -82,7 +77,7 @@ class Runner(Struct):
         if self.timeouts.replacement and incoming.delivery.receives == 1:
             return None
         policy = self.registry.policy(incoming.decoded.definition)
-        allowed = deadline.allowance(policy.timeout, lease, self.backend.clock.now())
+        allowed = deadline.allowance(policy.timeout, lease, self.clock.now())
         scope = self._scope(incoming, number)
 
         def call_job() -> object:
@@ -134,7 +129,7 @@ class Runner(Struct):
             self.bus.trouble("running the failure hook", error, row.id)
             return Outcome("failed", outcomes.Fault("exception", ""), error)
 
-        ends_at = self.backend.clock.now() + allowed + RECORDING
+        ends_at = self.clock.now() + allowed + RECORDING
         self._isolated(scope, allowed, ends_at, hook, outcome_of)
 
     def _isolated(
@@ -153,17 +148,17 @@ class Runner(Struct):
             integrations = Integrations(attempt, owns_process=self.timeouts.owns_process)
             with self.backend.telemetry.scope(keys | {"context": attempt.context or None}):
                 execution = Execution(scope, integrations, self.timeouts, self.bus, allowed)
-                began = self.backend.clock.now()
+                began = self.clock.now()
                 try:
                     execution.run(action)
                 except KeyboardInterrupt:
                     raise
                 except BaseException as error:
-                    ended, outcome = self.backend.clock.now(), outcome_of(error)
+                    ended, outcome = self.clock.now(), outcome_of(error)
                 else:
                     additions = tuple(attempt.batch.additions if attempt.batch else ())
                     ended, outcome = (
-                        self.backend.clock.now(),
+                        self.clock.now(),
                         Outcome("succeeded", additions=additions),
                     )
                 self._report(integrations, outcome, process_deadline)
@@ -176,7 +171,7 @@ class Runner(Struct):
         with self.bus.tolerating("reporting a job's error"):
             for integration in integrations:
                 # Most of the function's remaining time is kept for recording the outcome.
-                seconds = min(REPORTING, max(ends_at - self.backend.clock.now(), 0) / 4)
+                seconds = min(REPORTING, max(ends_at - self.clock.now(), 0) / 4)
                 integration.report(outcome.exception if is_error else None, seconds)
 
     def _scope(self, incoming: IncomingJob, number: int) -> Scope:

@@ -1,26 +1,19 @@
 """Jobs with `track=False`, which need no row as long as their first attempt succeeds."""
 
-from msgspec import Struct
-
-from stoker.backends.base import Clock
+from stoker.component import Component
 from stoker.execution.deferrals import Deferrals
 from stoker.execution.job import IncomingJob, Reply
 from stoker.execution.runner import Runner
 from stoker.model.events import JobSucceeded
 from stoker.model.outcome import Outcome
 from stoker.process.timeouts import Deadline
-from stoker.registry import Registry
-from stoker.telemetry.bus import EventBus
 
 
-class Untracked(Struct):
+class Untracked(Component):
     """Runs an attempt without claiming its job."""
 
-    registry: Registry
-    clock: Clock
     runner: Runner
     deferrals: Deferrals
-    bus: EventBus
 
     def run(self, incoming: IncomingJob, deadline: Deadline) -> Reply | Outcome | None:
         """Run the job. Returns a reply, an outcome to record, or None if it must be claimed."""
