@@ -28,11 +28,9 @@ from stoker.execution.loader import Loader
 from stoker.execution.runner import Runner
 from stoker.execution.untracked import Untracked
 from stoker.features.limits.feature import LimitsFeature
-from stoker.features.limits.limiter import Limiter
 from stoker.features.limits.waitlist_timers import WaitlistTimers
 from stoker.features.limits.waitlists import Waitlists
 from stoker.features.unique.feature import UniqueFeature
-from stoker.features.unique.keys import Keys
 from stoker.features.workflows.batches import Batches
 from stoker.features.workflows.chains import Chains
 from stoker.features.workflows.fan_out import FanOut
@@ -116,13 +114,11 @@ class Engine:
         )
 
         # Features, in the order in which they act
-        keys = Keys(registry, clock, backend.limits, rows)
-        by_name["unique"] = UniqueFeature(registry, clock, keys)
+        by_name["unique"] = UniqueFeature(registry, backend, rows)
         timers = WaitlistTimers(backend, rows, index, publisher)
-        waitlists = Waitlists(
-            registry, backend, rows, decoder, parking, deferrals, pauses, timers, bus
-        )
-        by_name["limits"] = LimitsFeature(Limiter(backend, rows, waitlists, bus), waitlists)
+        waitlists = Waitlists(registry, backend, rows, parking, pauses, timers)
+        gate = LimitsFeature(registry, backend, rows, decoder, deferrals, waitlists, bus)
+        by_name["limits"] = gate
         batches = Batches(backend, rows, index)
         chains = Chains(clock, backend.limits, rows)
         fan_out = FanOut(backend, rows, bulk)

@@ -1,5 +1,7 @@
 """Faults planted in unique and debounced jobs."""
 
+from types import SimpleNamespace
+
 from msgspec.structs import replace
 
 from stoker.backends.aws.limits import LIMITS
@@ -33,18 +35,18 @@ def drop_unsent_job(real, parking, parked):
 @breaks(
     "A job frees only its own unique key",
     "two jobs with one unique key",
-    "stoker.features.unique.keys.Keys.free",
+    "stoker.features.unique.feature.UniqueFeature.follow_up",
 )
-def free_any_key(real, keys, decoded, row):
+def free_any_key(real, feature, claimed):
     """Delete a key whichever job holds it."""
     for job in list(process().run.oracle.jobs.values()):
-        real(keys, decoded, job.row or row)
+        real(feature, SimpleNamespace(incoming=claimed.incoming, row=job.row or claimed.row))
 
 
 @breaks(
     "A debounce key is compared once due, after the claim",
     "a debounced call ran though",
-    "stoker.features.unique.keys.Keys.has_won",
+    "stoker.features.unique.feature.UniqueFeature._has_won",
 )
 def always_win(real, *args):
     """Treat every debounced call as the last."""

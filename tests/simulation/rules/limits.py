@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from stoker.execution.job import Reply
-from stoker.features.limits.limiter import Permits
 from stoker.features.limits.rules import LimitRow
 from stoker.model.job import JobRow
 from tests.simulation import scenarios
@@ -11,6 +10,7 @@ from tests.simulation.mutation import breaks, breaks_writes, process
 from tests.simulation.rules.targets import WRITE
 
 WAITLISTS = "stoker.features.limits.waitlists.Waitlists"
+FEATURE = "stoker.features.limits.feature.LimitsFeature"
 IDLE = "a job waited beside an idle limit"
 
 
@@ -52,10 +52,10 @@ def wake_nobody(real, *args):
 @breaks(
     "A timer wakes the jobs that wait for a rate",
     IDLE,
-    f"{WAITLISTS}.on_timer",
+    f"{FEATURE}.on_timer",
     scenarios.waitlist_without_faults,
 )
-def ignore_timers(real, waitlists, timer, delivery):
+def ignore_timers(real, feature, timer, delivery):
     """Delete a timer message without acting on it."""
     return Reply.ACKNOWLEDGE
 
@@ -63,13 +63,13 @@ def ignore_timers(real, waitlists, timer, delivery):
 @breaks(
     "Ticks wake a waitlist whose holder died",
     IDLE,
-    f"{WAITLISTS}.maintain",
+    f"{FEATURE}.maintain",
     scenarios.dead_permit_holder,
 )
-def skip_waitlists(real, waitlists):
+def skip_waitlists(real, feature):
     """Have ticks skip the waitlists while any job is on one."""
     rows = (job.row for job in process().run.oracle.jobs.values())
-    return iter(()) if any(row and row.is_waitlisted for row in rows) else real(waitlists)
+    return iter(()) if any(row and row.is_waitlisted for row in rows) else real(feature)
 
 
 @breaks(
@@ -89,9 +89,9 @@ def wake_without_parking(real, rows, seen, row, **options):
 @breaks(
     "A woken job still needs a permit",
     "a concurrency limit was exceeded",
-    "stoker.features.limits.limiter.Limiter.acquire",
+    f"{FEATURE}.admit",
     scenarios.rejected_wake_ups,
 )
-def trust_reservation(real, limiter, claimed):
+def trust_reservation(real, feature, claimed):
     """Admit a woken job without checking its limits."""
-    return Permits({}, was_woken=True) if claimed.row.is_woken else real(limiter, claimed)
+    return None if claimed.row.is_woken else real(feature, claimed)

@@ -73,8 +73,7 @@ class LimitRow(Row, frozen=True):
 
     def is_reserved_for(self, job_id: str, now: float) -> bool:
         """Whether this job has a reservation that has not expired."""
-        token = _reservation_token(job_id)
-        return any(holder.token == token and now < holder.until for holder in self.holders)
+        return _reservation_token(job_id) in (holder.token for holder in self.reservations(now))
 
     def without_reservations(self) -> "LimitRow":
         """The row with only its permits."""
@@ -225,11 +224,8 @@ class RateLimit(_Windowed):
             return row
         counted = next((tally for tally in row.tallies if tally.at >= mine.since), None)
         tallies = (Tally(t.at, t.count - (t is counted)) for t in row.tallies)
-        return replace(
-            row,
-            holders=tuple(holder for holder in row.holders if holder is not mine),
-            tallies=tuple(tally for tally in tallies if tally.count),
-        )
+        holders = tuple(holder for holder in row.holders if holder is not mine)
+        return replace(row, holders=holders, tallies=tuple(t for t in tallies if t.count))
 
     def minds(self, result: Result) -> bool:
         """Only a start that did not happen is given back."""
@@ -251,10 +247,8 @@ class ExceptionThrottle(_Windowed):
             return replace(row, tallies=(), closed_until=0)
         failures = _count(row.tallies, now, self.per)
         has_tripped = sum(tally.count for tally in failures) >= self.n
-        closed_until = now + self.per if has_tripped else row.closed_until
-        return replace(
-            row, tallies=failures, closed_until=closed_until, matters_until=now + self.per
-        )
+        closed = now + self.per if has_tripped else row.closed_until
+        return replace(row, tallies=failures, closed_until=closed, matters_until=now + self.per)
 
     def minds(self, result: Result) -> bool:
         """Only successes and exceptions count."""

@@ -66,9 +66,8 @@ class WaitlistTimers(Struct):
     def retire(self, name: str) -> bool:
         """Forget a waitlist that was found empty, unless a job has joined it lately."""
         seen = self.rows.get(WaitlistRow, name)
-        is_quiet = (
-            seen.row is None or seen.row.joined + LONGEST_INDEX_LAG < self.backend.clock.now()
-        )
+        now = self.backend.clock.now()
+        is_quiet = seen.row is None or seen.row.joined + LONGEST_INDEX_LAG < now
         return is_quiet and self.rows.drop(seen)
 
     def overdue(self) -> Iterator[str]:

@@ -1,8 +1,4 @@
-"""Waitlists of the jobs that wait for a limit. Releasing a permit wakes the next job.
-
-A waiting job is an ordinary parked job, due at a distant fallback time, so it is listed, cancelled
-and kept like any other. A FIFO job keeps its message instead, to keep its position in its group.
-"""
+"""Waking the jobs that wait for a limit, in order, as its capacity frees up."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,10 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.backends.base import Backend, Delivery, Query
-from stoker.dispatch.parking import HORIZON, Parking
-from stoker.execution.decoder import Decoder
-from stoker.execution.deferrals import Deferrals
-from stoker.execution.job import ClaimedJob, Reply, Timer
+from stoker.dispatch.parking import Parking
 from stoker.features.limits.rules import Limit, LimitRow, by_row_name, limits_of
 from stoker.features.limits.waitlist_rows import (
     Candidate,
@@ -33,26 +26,12 @@ from stoker.features.limits.waitlist_timers import Route, WaitlistTimers
 from stoker.features.workflows.batches import batch_stop
 from stoker.model.errors import StaleReceipt
 from stoker.model.job import JobRow
-from stoker.model.names import is_fifo
-from stoker.model.times import DAY, HOUR, MINUTE
 from stoker.registry import Registry
-from stoker.storage.index import chunks
 from stoker.storage.pauses import PauseState
 from stoker.storage.rows import Rows, Versioned
-from stoker.telemetry.bus import EventBus
 
 PAGES = (4, 16, 64, 256)
 """How many waiters a check reads at each step. Most checks need only the first."""
-
-
-class Blocked(Struct, frozen=True):
-    """The limit that keeps a job from starting."""
-
-    waitlist: str
-    limit: Limit
-    opening: float
-    """Infinity if it depends on another attempt's end."""
-    filled_keys: dict[str, str]
 
 
 class _Entry(Struct, frozen=True):
@@ -65,57 +44,14 @@ class _Entry(Struct, frozen=True):
 
 
 class Waitlists(Struct):
-    """Puts jobs on waitlists, and wakes them as their limits open."""
+    """Checks waitlists, and wakes the jobs whose limits have opened."""
 
     registry: Registry
     backend: Backend
     rows: Rows
-    decoder: Decoder
     parking: Parking
-    deferrals: Deferrals
     pauses: PauseState
     timers: WaitlistTimers
-    bus: EventBus
-
-    def join(self, claimed: ClaimedJob, blocked: Blocked) -> Reply | None:
-        """Put a claimed job on the waitlist. None if it was cancelled meanwhile."""
-        incoming, delivery, now = (
-            claimed.incoming,
-            claimed.incoming.delivery,
-            self.backend.clock.now(),
-        )
-        fifo = is_fifo(incoming.queue)
-        fallback = self._fallback(
-            claimed.row, self._first_wait(claimed.row, blocked.waitlist, fifo=fifo)
-        )
-        if fifo:
-            row = claimed.change(JobRow.waitlist)
-        else:
-            keep = partial(self.decoder.keep, incoming)
-            row = claimed.change(lambda row: keep(row).waitlist(parked=fallback))
-        if row.is_finished:
-            return None
-        reply, receipt = Reply.ACKNOWLEDGE, None
-        if fifo:  # Hidden before anyone can wake it, or this would undo the waking.
-            reply = self.deferrals.hide(delivery, fallback - now)
-            handle = delivery.receipt or ""
-            receipt = Receipt(delivery.queue, delivery.message_id, handle, delivery.address)
-        schedule = self.registry.schedule_of(incoming.workflow)
-        waiter = WaiterRow(
-            row.id,
-            blocked.waitlist,
-            since=row.due,
-            filled_keys=blocked.filled_keys,
-            keep_until=fallback + self.backend.limits.retention,
-            receipt=receipt,
-            membership=incoming.workflow.membership,
-            even_in_maintenance=bool(schedule and schedule.even_in_maintenance),
-        )
-        # Written even if it is there, so that a check which is about to drop it does not.
-        self.rows.update(WaiterRow, row.id, lambda _: waiter, touch=True)
-        self.timers.after_join(blocked.waitlist, blocked.opening, self._route(row))
-        self.parking.release([claimed.seen])  # Only if its deadline is near.
-        return reply
 
     def advance(self, limit_row: str, limit: Limit) -> None:
         """Wake as many of a limit's first waiters as it has capacity for, the strictest first."""
@@ -124,42 +60,22 @@ class Waitlists(Struct):
             if look := self._look(name := waitlist_name(limit_row, n)):
                 self.timers.after_advance(name, *look)
 
-    def on_timer(self, timer: Timer, delivery: Delivery) -> Reply:
-        """Act on a timer message. One on a FIFO queue comes at once, and waits hidden."""
-        if (early := timer.at - self.backend.clock.now()) > 0:
-            return self.deferrals.hide(delivery, early)
-        self._check(timer.subject, Route(self.registry.home(delivery.queue, ""), timer.job_id))
-        return Reply.ACKNOWLEDGE
-
-    def maintain(self) -> Iterator[int]:
-        """Check each waitlist whose permit holder may have died, or whose wake-up was lost."""
-
-        def check(name: str) -> None:
-            with self.bus.tolerating("checking a waitlist"):
-                self._check(name, None)
-
-        for names in chunks(self.timers.overdue(), 16):
-            yield len(self.backend.parallel(check, names))
-
-    def postpone(self, due: list[Versioned[JobRow]]) -> list[Versioned[JobRow]]:
-        """Postpone the fallback time of jobs that are still on a waitlist. Returns the others."""
-        listed = [seen for seen in due if seen.row and seen.row.is_waitlisted]
-        waitlists = self.backend.parallel(self._postpone, listed)
-        for name in sorted({name for name in waitlists if name}):
-            self.timers.after_join(name, inf, None)
-        postponed = {seen.key for seen, name in zip(listed, waitlists, strict=True) if name}
-        return [seen for seen in due if seen.key not in postponed]
-
     def unreserve(self, names: Iterable[str], job_ids: Sequence[str]) -> None:
         """Cancel the reservations of jobs that will not arrive."""
         for name in names:
             self.rows.update(LimitRow, name, lambda row: row and row.unreserve(*job_ids))
 
-    def _check(self, name: str, route: Route | None) -> None:
+    def check(self, name: str, route: Route | None) -> None:
+        """Wake the jobs that can start, and schedule the next check unless the list is retired."""
         if look := self._look(name):
             self.timers.after_advance(name, look[0], look[1] or route)
         elif not self.timers.retire(name):
             self.timers.after_advance(name, inf, route)
+
+    def route(self, row: JobRow) -> Route:
+        """Where to send the timer of a waitlist that this job is on."""
+        queue = self.registry.home(row.queue, row.job)
+        return Route(queue, row.id if queue in self.registry.consumers else "")
 
     def _look(self, name: str) -> tuple[float, Route | None] | None:
         """Returns when to check again and by which queue, or None if the waitlist is empty."""
@@ -169,7 +85,7 @@ class Waitlists(Struct):
             if not (listed := list(islice(listing, size))):
                 return (inf, route) if after else None
             entries = self._read(name, [position.key for position in listed])
-            route = self._route(entries[0].job) if entries else route
+            route = self.route(entries[0].job) if entries else route
             if (opening := self._serve(name, entries)) is not None:
                 return opening, route
             if len(listed) < size:
@@ -201,10 +117,8 @@ class Waitlists(Struct):
         if not candidates:
             return None
         decision = self._reserve(limit_row_of(name), list(candidates.values()))
-        missed = self._wake(
-            [(by_id[i], _send_time(candidates[i], at)) for i, at in decision.wake.items()],
-            limit_row_of(name),
-        )
+        woken = [(by_id[i], _send_time(candidates[i], at)) for i, at in decision.wake.items()]
+        missed = self._wake(woken, limit_row_of(name))
         self._move([(by_id[job_id], other) for job_id, other in decision.move.items()])
         if not missed:
             return decision.opens_at
@@ -299,37 +213,7 @@ class Waitlists(Struct):
 
         self.backend.parallel(move, moves)
         for name, entry in {name: entry for entry, name in moves}.items():
-            self.timers.after_join(name, inf, self._route(entry.job))
-
-    def _postpone(self, seen: Versioned[JobRow]) -> str | None:
-        """Returns the job's waitlist, or None if the job is to be sent."""
-        assert seen.row is not None
-        now, waiter = self.backend.clock.now(), self.rows.get(WaiterRow, seen.row.id)
-        fallback = self._fallback(seen.row, max(now - seen.row.due, HOUR))
-        if waiter.row is None or fallback <= now + HORIZON:
-            return None
-        self.rows.swap(
-            waiter, replace(waiter.row, keep_until=fallback + self.backend.limits.retention)
-        )
-        self.rows.swap(seen, replace(seen.row, parked=fallback))
-        return waiter.row.waitlist
-
-    def _first_wait(self, row: JobRow, name: str, *, fifo: bool) -> float:
-        if fifo:
-            return min(max(self.backend.clock.now() - row.due, 15 * MINUTE), HOUR)
-        # A waitlist that has grown for long may be huge. Spreading its fallback times keeps the
-        # ticks that postpone them from falling behind with other parked jobs.
-        spread = min(24 * self.timers.age(name), DAY - HOUR)
-        return HOUR + self.backend.random.uniform(0, spread)
-
-    def _fallback(self, row: JobRow, wait: float) -> float:
-        """When the job comes back if no one wakes it, as after a rollback or at its deadline."""
-        deadline = row.retry_deadline(self.registry.policy(self.registry.find(row.job)))
-        return min(self.backend.clock.now() + wait, deadline + 1)
-
-    def _route(self, row: JobRow) -> Route:
-        queue = self.registry.home(row.queue, row.job)
-        return Route(queue, row.id if queue in self.registry.consumers else "")
+            self.timers.after_join(name, inf, self.route(entry.job))
 
 
 def _send_time(job: Candidate, at: float) -> float:

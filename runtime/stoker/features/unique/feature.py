@@ -1,46 +1,52 @@
 """How unique and debounce keys take part in a job's life.
 
 A producer takes a job's keys if it knows the job. Otherwise the first worker to see it does.
+A job's row is always written before its key, so a key never names a job that cannot run.
 """
 
 from collections.abc import Hashable
 from contextlib import suppress
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Clock
+from stoker.backends.base import Backend
 from stoker.dispatch.feature import Verdict
 from stoker.execution.claims import NO_FIFO_DELAY
 from stoker.execution.feature import Feature, Wait
 from stoker.execution.job import ClaimedJob, IncomingJob
-from stoker.features.unique.keys import SUPERSEDED, Keys, debounce_of
-from stoker.features.unique.rules import Debounce, Unique
+from stoker.features.unique.rules import Debounce, DebounceRow, Unique, UniqueRow
 from stoker.model.errors import InvalidMessage
 from stoker.model.job import JobRow
 from stoker.model.names import is_fifo
-from stoker.model.outcome import Outcome, failed
+from stoker.model.outcome import Outcome, failed, skipped
 from stoker.model.plans import CallPlan
+from stoker.model.row import digest
 from stoker.registry import DecodedMessage, Registry
 from stoker.serialization import key_templates
+from stoker.storage.rows import Rows
+
+SUPERSEDED = skipped("A later call with the same debounce key replaced it.")
+
+_INSTANT = 1e-5
 
 KEY_WAIT = 10
 """The least time that a job which was retried by hand waits for another to free its key."""
 
 
-class UniqueFeature(Feature):
+class UniqueFeature(Feature, Struct):
     """Skips a job whose unique key is held, or that a later call has replaced."""
 
     stores_at_dispatch = True
     gates_start = True
 
-    def __init__(self, registry: Registry, clock: Clock, keys: Keys) -> None:
-        self._registry = registry
-        self._clock = clock
-        self._keys = keys
+    registry: Registry
+    backend: Backend
+    rows: Rows
 
     def ordering_key(self, call: CallPlan) -> Hashable:
         """The filled key, since the order of its calls decides which of them runs."""
-        job = self._registry.find(call.job)
+        job = self.registry.find(call.job)
         if job is None or not (rules := [r for r in job.rules if r.feature == Unique.feature]):
             return None
         try:
@@ -56,16 +62,24 @@ class UniqueFeature(Feature):
         return Unique.feature in job.features
 
     def before_store(self, decoded: DecodedMessage, row: JobRow) -> JobRow:
-        """Date a debounced call after every earlier one."""
-        return self._keys.as_latest(decoded, row)
+        """Date a new row after every call that its debounce key knows, whatever the clocks say.
+
+        The date is fixed before the row is written, so its producer and its worker agree on it.
+        """
+        debounce = debounce_of(decoded)
+        with suppress(InvalidMessage):  # The worker will record why.
+            key = debounce and self.rows.get(DebounceRow, self._name(decoded, debounce.key)).row
+            if key and not key.is_older(row.created):
+                return replace(row, created=key.bursts[-1].sent + _INSTANT)
+        return row
 
     def after_store(self, decoded: DecodedMessage, row: JobRow) -> Verdict:
         """Take the job's keys, as its producer."""
         slot = decoded.message.workflow.slot
-        if slot and slot.at > self._clock.now():  # The run that is unfinished then decides.
+        if slot and slot.at > self.backend.clock.now():  # The run that is unfinished then decides.
             return Verdict(row)
         try:
-            verdict = self._keys.take(decoded, row, debounce_of(decoded), wins_ties=False)
+            verdict = self._take(decoded, row, debounce_of(decoded), wins_ties=False)
         except InvalidMessage:  # The worker will record why.
             return Verdict(row)
         if verdict.refusal:
@@ -80,10 +94,10 @@ class UniqueFeature(Feature):
     def before_wait(self, claimed: ClaimedJob) -> Outcome | None:
         """Take the keys that the job's producer did not."""
         decoded = claimed.incoming.decoded
-        has_keys = self.acts_before_wait(decoded) or self._keys.has_unique(decoded)
+        has_keys = self.acts_before_wait(decoded) or self._has_unique(decoded)
         if claimed.row.keyed or not has_keys:
             return None
-        verdict = self._keys.take(decoded, claimed.row, _debounce_of(claimed), wins_ties=True)
+        verdict = self._take(decoded, claimed.row, _debounce_of(claimed), wins_ties=True)
         if verdict.refusal is None:
             due = {"not_before": verdict.row.not_before, "first_due": verdict.row.first_due}
             claimed.change(lambda row: replace(row, keyed=True, **due))
@@ -95,26 +109,103 @@ class UniqueFeature(Feature):
             return self._await_key(claimed, refusal) if claimed.row.generation else refusal
         if (debounce := _debounce_of(claimed)) is None:
             return None
-        if self._clock.now() < claimed.row.not_before:
+        if self.backend.clock.now() < claimed.row.not_before:
             return Wait("It is debounced.", claimed.row.not_before)
-        has_won = self._keys.has_won(claimed.incoming.decoded, debounce, claimed.row)
+        has_won = self._has_won(claimed.incoming.decoded, debounce, claimed.row)
         return None if has_won else SUPERSEDED
 
     def has_follow_up(self, incoming: IncomingJob) -> bool:
         """Whether the job has a unique key's row to delete."""
-        return self._keys.has_unique(incoming.decoded)
+        return self._has_unique(incoming.decoded)
 
     def follow_up(self, claimed: ClaimedJob) -> None:
-        """Delete the rows of the job's unique keys."""
+        """Delete the rows of the job's own unique keys, which have been free since it finished."""
         with suppress(InvalidMessage):  # A call that cannot be read has taken no key.
-            self._keys.free(claimed.incoming.decoded, claimed.row)
+            for name, _, _ in self._uniques(claimed.incoming.decoded):
+                seen = self.rows.get(UniqueRow, name)
+                if seen.row and seen.row.names(claimed.row):
+                    self.rows.drop(seen)
 
     def _await_key(self, claimed: ClaimedJob, refusal: Outcome) -> Outcome | Wait:
         """A job that is retried by hand is never skipped, which would drop its payload."""
         if is_fifo(claimed.incoming.queue):  # The holder may be behind it in its group.
             return failed("invalid", f"{refusal.fault} Retry this one once that has ended.")
-        now = self._clock.now()
+        now = self.backend.clock.now()
         return Wait(str(refusal.fault), now + max((now - claimed.row.first_due) / 4, KEY_WAIT))
+
+    def _take(
+        self, decoded: DecodedMessage, row: JobRow, debounce: Debounce | None, *, wins_ties: bool
+    ) -> Verdict:
+        """Take the job's unique keys and enter its debounce key, or say why it is skipped."""
+        for name, unique, reason in self._uniques(decoded):
+            if (holder := self._take_unique(name, unique, row)) != row.id:
+                return Verdict(row, skipped(f"{reason}: {holder}."), instead=holder)
+        due = self._debounce(decoded, debounce, row, wins_ties=wins_ties) if debounce else row
+        return Verdict(replace(due, keyed=True)) if due else Verdict(row, SUPERSEDED)
+
+    def _has_unique(self, decoded: DecodedMessage) -> bool:
+        """Whether the job has a unique key, or a schedule that forbids overlap."""
+        job, schedule = decoded.definition, self.registry.schedule_of(decoded.message.workflow)
+        return bool(job and job.rules_of(Unique)) or bool(schedule and not schedule.overlap)
+
+    def _debounce(
+        self, decoded: DecodedMessage, debounce: Debounce, row: JobRow, *, wins_ties: bool
+    ) -> JobRow | None:
+        """The row, due when its burst ends, or None if a later call has replaced it.
+
+        Only a lease holder may win a tie. A slow producer's job may have been skipped already.
+        """
+        name, now = self._name(decoded, debounce.key), self.backend.clock.now()
+
+        def enter(found: DebounceRow | None) -> DebounceRow:
+            key = found or DebounceRow()
+            return key.enter(debounce, row, now) if wins_ties or key.is_older(row.created) else key
+
+        key = self.rows.update(DebounceRow, name, enter).row
+        burst = key.won_by(row.id) if key else None
+        return replace(row, not_before=burst.due, first_due=burst.due) if burst else None
+
+    def _has_won(self, decoded: DecodedMessage, debounce: Debounce, row: JobRow) -> bool:
+        """Whether this call is the last of its burst. If so, earlier bursts are dropped."""
+
+        def begin(key: DebounceRow | None) -> DebounceRow | None:
+            return key.from_burst(burst) if key and (burst := key.won_by(row.id)) else None
+
+        key = self.rows.update(DebounceRow, self._name(decoded, debounce.key), begin).row
+        return key is None or key.won_by(row.id) is not None
+
+    def _take_unique(self, name: str, unique: Unique, row: JobRow) -> str:
+        now = self.backend.clock.now()
+
+        def take(key: UniqueRow | None) -> UniqueRow | None:
+            if key and key.names(row):
+                return None
+            if key and key.holder != row.id:
+                holder = self.rows.get(JobRow, key.holder).row
+                if key.is_held_by(holder, unique, now, self.backend.limits.message_lifetime):
+                    return None
+            return UniqueRow(row.id, row.generation, unique.for_ and now + unique.for_)
+
+        key = self.rows.update(UniqueRow, name, take).row
+        return key.holder if key else row.id
+
+    def _uniques(self, decoded: DecodedMessage) -> list[tuple[str, Unique, str]]:
+        job, schedule = decoded.definition, self.registry.schedule_of(decoded.message.workflow)
+        uniques, reason = job.rules_of(Unique) if job else (), "Another call holds its unique key"
+        found = [(self._name(decoded, unique.key), unique, reason) for unique in uniques]
+        if schedule and not schedule.overlap:
+            reason = "The schedule's last run is unfinished"
+            found.append((digest("schedule", schedule.name), Unique(""), reason))
+        return found
+
+    def _name(self, decoded: DecodedMessage, template: str) -> str:
+        job, arguments = decoded.call()
+        return digest(job.name, key_templates.fill(template, arguments))
+
+
+def debounce_of(decoded: DecodedMessage) -> Debounce | None:
+    """The debounce rule of a message's job, if it has one."""
+    return next(iter(decoded.definition.rules_of(Debounce)), None) if decoded.definition else None
 
 
 def _debounce_of(claimed: ClaimedJob) -> Debounce | None:

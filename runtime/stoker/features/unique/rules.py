@@ -63,13 +63,11 @@ class UniqueRow(Row, frozen=True):
         """Whether the key was taken by this job, since it was last retried by hand."""
         return (self.holder, self.generation) == (job.id, job.generation)
 
-    def is_held_by(
-        self, holder: JobRow | None, unique: Unique, now: float, lifetime: float
-    ) -> bool:
+    def is_held_by(self, holder: JobRow | None, rule: Unique, now: float, lifetime: float) -> bool:
         """Whether the job still holds the key. No message of its own outlives `lifetime`."""
         if holder is None or not self.names(holder):
             return False
-        if unique.until == "started" and holder.tries:
+        if rule.until == "started" and holder.tries:
             return False
         if holder.state == "cancelled":
             return holder.is_leased(now)  # Cancelling does not stop an attempt under way.
