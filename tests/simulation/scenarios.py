@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from stoker.model.times import DAY
+from tests.simulation.model import POISON
 
 PERIOD = 100
 SCENARIOS = []
@@ -139,6 +140,20 @@ def dead_letter_after_retry(run):
     for _ in range(4):
         _send(run, "plain", ["raise", "raise"])
     _maintain_often(run)
+
+
+@scenario({"dead letter": 0.5})
+def retried_chain(run):
+    """An operator retries a chain's failed link, perhaps before its catch has been sent."""
+    run.operator.retries_left, context = 4, {"request": "retried"}
+    run.producers.send_workflow(run.producers.workload.failing_chain(context), context)
+    _maintain_often(run)
+
+
+@scenario({"dead letter": 0.5})
+def deadly_dead_letter(run):
+    """A message whose payload kills every process that opens it becomes a dead letter."""
+    _send(run, "plain").padding = POISON
 
 
 @scenario()

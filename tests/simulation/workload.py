@@ -92,17 +92,18 @@ class Workload:
             else self._member(context, batch)
             for _ in range(world.pick(2, 2, 3))
         ]
-        chain = Chain(links, self.call(context, "plain") if world.chance(0.5) else None)
-        if chain.catch and isinstance(links[0], Call) and world.chance(0.2):
+        catch = self.call(context, "plain") if world.chance(0.5) else None
+        if catch and isinstance(links[0], Call) and world.chance(0.2):
             links[0].script = ["fail", "fail"]  # So that a manual retry fails too.
         if depth == 0 and isinstance(links[0], Call):
             self.maybe_poison(links[0])
-        for before, link in pairwise(links):
-            link.allowed = partial(_goes_on, before)
-        if chain.catch:
-            chain.catch.allowed = lambda: chain.outcomes().count("failed")
-        self.oracle.chains.append(chain)
-        return chain
+        return self._link(links, catch)
+
+    def failing_chain(self, context):
+        """A chain with a catch, whose first link fails again after a manual retry."""
+        first, second, catch = (self.trivial(context) for _ in range(3))
+        first.script = ["fail", "fail"]
+        return self._link([first, second], catch)
 
     def batch(self, context, depth=0, outer=None):
         """A random batch, which may contain chains and batches."""
@@ -146,6 +147,15 @@ class Workload:
             inline=call.queue == "default" and world.chance(0.5),
         )
         return call
+
+    def _link(self, links, catch):
+        chain = Chain(links, catch)
+        for before, link in pairwise(links):
+            link.allowed = partial(_goes_on, before)
+        if chain.catch:
+            chain.catch.allowed = lambda: chain.outcomes().count("failed")
+        self.oracle.chains.append(chain)
+        return chain
 
     def _member(self, context, batch):
         call = self.call(context, batch=batch)

@@ -17,7 +17,12 @@ def retry_without_parking(real, rows, seen, row, **options):
     return real(rows, seen, row, **options)
 
 
-@breaks("A manual retry waits until the failure is finalized", "a chain's catch was dropped", READ)
+@breaks(
+    "A manual retry waits until the failure is finalized",
+    "a chain's catch was dropped",
+    READ,
+    scenarios.retried_chain,
+)
 def take_failure_for_finalized(real, rows, kind, name):
     """Let an operator retry a job whose follow-ups are not done."""
     seen = real(rows, kind, name)

@@ -1,6 +1,7 @@
 """Faults planted in the opening of payloads."""
 
 from stoker.execution.job import IncomingJob
+from tests.simulation import scenarios
 from tests.simulation.mutation import breaks, process
 from tests.simulation.rules.targets import TABLE_PUT
 
@@ -15,6 +16,7 @@ def lose_load_rows(real, table, record, replacing):
     "A tick never opens a payload",
     "a payload killed the scheduler",
     "stoker.execution.decoder.Decoder.open",
+    scenarios.deadly_dead_letter,
 )
 def open_dead_letters(real, decoder, delivery):
     """Have ticks download the payloads of dead letters."""

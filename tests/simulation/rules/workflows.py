@@ -33,7 +33,12 @@ def derive_id_from_time(real, workflows, row, *args):
     return real(workflows, replace(row, created=process().now()), *args)
 
 
-@breaks("A follow-up's id derives from the generation", "a chain's catch was dropped", FOLLOW)
+@breaks(
+    "A follow-up's id derives from the generation",
+    "a chain's catch was dropped",
+    FOLLOW,
+    scenarios.retried_chain,
+)
 def ignore_generation(real, workflows, row, *args):
     """Give a follow-up the same id after a manual retry."""
     return real(workflows, replace(row, generation=0), *args)
