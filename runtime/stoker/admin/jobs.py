@@ -93,16 +93,14 @@ class JobAdmin(Struct):
 
     def each(self, wanted: Filter, *, newest_first: bool = True) -> Iterator[JobRow]:
         """The matching jobs in order of time, followed by those that are due later."""
-        present, index = self._present(), self._partitions(wanted)
+        present, partitions = self._present(), self._partitions(wanted)
         cutoff = wanted.finished_before if wanted.state == "failed" else None
-        before = None if PARKED not in index else just_after(present)
+        before = None if PARKED not in partitions else just_after(present)
         before = before if cutoff is None else just_after(max(cutoff, 0))
-        rows = self.index.each(JobRow, index, before=before, newest_first=newest_first)
+        rows = self.index.each(JobRow, partitions, before=before, newest_first=newest_first)
         yield from filter(wanted.admits, takewhile(wanted.reaches, rows) if newest_first else rows)
-        if PARKED in index:
-            parked = [
-                partition for partition in index if partition not in (RECENT, FAILED, WAITING)
-            ]
+        if PARKED in partitions:
+            parked = [name for name in partitions if name not in (RECENT, FAILED, WAITING)]
             later = self.index.each(JobRow, parked, newest_first=True)
             for row in takewhile(lambda row: (row.parked or 0) > present, later):
                 if wanted.admits(row) and max(row.created, row.started) >= wanted.since:
@@ -115,7 +113,7 @@ class JobAdmin(Struct):
 
     def retry(self, job_id: str) -> None:
         """Retry a failed job. One write parks it, so an interruption loses nothing."""
-        self._change(job_id, lambda found: self._revived(_failed(job_id, found)))
+        self._change(job_id, self._revived)
 
     def retry_each(
         self, rows: Iterable[JobRow], refused: OnRefusal | None = None
@@ -126,13 +124,13 @@ class JobAdmin(Struct):
         def retry(row: JobRow) -> JobRow:
             if row.generation and row.finished > began:
                 raise Refused(f"The job {quote(row.id)} has just been retried, and failed again.")
-            return self._revived(_failed(row.id, row))
+            return self._revived(row)
 
         return self._change_each(rows, retry, refused)
 
     def forget(self, job_id: str) -> None:
         """Drop a failed job's body and errors. Its id stays known, so no duplicate can run it."""
-        self._change(job_id, lambda found: _forgotten(_required(job_id, found)))
+        self._change(job_id, _forgotten)
 
     def forget_each(
         self, rows: Iterable[JobRow], refused: OnRefusal | None = None
@@ -153,15 +151,15 @@ class JobAdmin(Struct):
         return self._change_each(rows, lambda row: as_cancelled(row, reason, clock.now()), None)
 
     def _revived(self, row: JobRow) -> JobRow:
+        _require_failed(row)
         # It would be cancelled on arrival, and its payload dropped.
         if row.batch and batch_stop(self.rows, Membership(row.batch, "", 0), spared=True):
             raise Refused(f"The batch of the job {quote(row.id)} was cancelled, so it cannot run.")
         return row.revive(self.backend.clock.now())
 
-    def _change(self, job_id: str, change: Callable[[JobRow | None], JobRow]) -> JobRow:
-        seen = self.rows.update(JobRow, job_id, change)
+    def _change(self, job_id: str, change: Callable[[JobRow], JobRow]) -> None:
+        seen = self.rows.update(JobRow, job_id, lambda found: change(_required(job_id, found)))
         self.parking.release([seen])
-        return _required(job_id, seen.row)
 
     def _change_each(
         self, rows: Iterable[JobRow], change: Callable[[JobRow], JobRow], refused: OnRefusal | None
@@ -215,17 +213,16 @@ def _as(listed: JobRow, found: JobRow | None) -> JobRow:
 
 
 def _forgotten(row: JobRow) -> JobRow:
-    return replace(_failed(row.id, row), forgotten=True, body=None, fault=None, history=())
+    _require_failed(row)
+    return replace(row, forgotten=True, body=None, fault=None, history=())
 
 
-def _failed(job_id: str, found: JobRow | None) -> JobRow:
-    row = _required(job_id, found)
+def _require_failed(row: JobRow) -> None:
     if not row.is_in_failed_store:
         state = "forgotten" if row.forgotten else row.state
-        raise Refused(f"The job {quote(job_id)} is not in the failed store: its state is {state}.")
+        raise Refused(f"The job {quote(row.id)} is not in the failed store: its state is {state}.")
     if not row.finalized:
         raise Refused(
-            f"The failure hook or workflow of the job {quote(job_id)} is yet to run. "
+            f"The failure hook or workflow of the job {quote(row.id)} is yet to run. "
             "Try again once a worker has run it."
         )
-    return row

@@ -95,9 +95,8 @@ class QueueAdmin(Struct):
     def release_held(self) -> Iterator[int]:
         """Send the jobs that were held on queues which now run, a few hundred at each step."""
         if not self.jobs.index.is_empty(self.jobs.parking.resumed_partitions()):
-            self.backend.clock.sleep(
-                FRESH
-            )  # A worker that has cached the pause would hold them again.
+            # Wait, or a worker that has cached the pause would hold them again.
+            self.backend.clock.sleep(FRESH)
             yield from self.jobs.parking.release_held()
 
     def cannot_hold(self, queues: Iterable[str]) -> list[str]:
@@ -149,9 +148,7 @@ class QueueAdmin(Struct):
                 old = [d for d in batch if d.sent <= began and WAKE_UP not in d.attributes]
                 results = self.backend.parallel(self._cancel, old)
                 errors += [result for result in results if isinstance(result, StackError)]
-                gone = [
-                    d for d, result in zip(old, results, strict=True) if isinstance(result, bool)
-                ]
+                gone = [d for d, r in zip(old, results, strict=True) if isinstance(r, bool)]
                 passed |= {d.message_id: d for d in batch if d not in gone}
                 allowance -= len(batch) - len(gone)
                 yield from repeat(None, results.count(True))

@@ -7,7 +7,7 @@ from itertools import chain, pairwise
 from stoker.model.cutoff import Cutoff
 from stoker.model.names import is_fifo
 from stoker.model.schedule import Schedule
-from stoker.scheduling.slots import Slots, TickProgress, call_for_slot
+from stoker.scheduling.slots import UNWANTED, Slots, TickProgress, call_for_slot
 from stoker.scheduling.state import LOOK_BACK, Step
 
 ROUND = 160
@@ -83,7 +83,7 @@ class CatchUp:
         self._slots.skip(schedule, step.missed, f"It was missed, and missed={schedule.missed!r}.")
         if wanted:
             return run
-        self._slots.skip(schedule, run, self._slots.UNWANTED)
+        self._slots.skip(schedule, run, UNWANTED)
         return []
 
     def _send_round(self) -> None:

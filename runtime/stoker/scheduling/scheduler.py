@@ -37,10 +37,11 @@ class Scheduler(Struct):
         """Send the slots up to the end of the coming minute, and do the maintenance."""
         clock = self.backend.clock
         minute = next_minute(clock.now())
+        at = to_datetime(minute)
         if (state := self._lock(minute)) is None:
-            self.bus.emit(TickSkipped(minute=to_datetime(minute)))
+            self.bus.emit(TickSkipped(minute=at))
             return
-        self.bus.emit(TickStarted(minute=to_datetime(minute)))
+        self.bus.emit(TickStarted(minute=at))
         progress = self.slots.begin(state)
         catch_up = CatchUp(self.slots, progress)
         # The next tick resumes the catch-up, and two at once would send the same slots.
@@ -60,13 +61,9 @@ class Scheduler(Struct):
         ends_at = clock.now() + deadline.left(clock.now())
         self._share(min(next_tick, ends_at), catch_up, tasks)
         tasks.work(until=ends_at)
+        released, dead = tasks.done["parked jobs"], tasks.done["dead letters"]
         self.bus.emit(
-            TickFinished(
-                minute=to_datetime(minute),
-                sent=progress.sent,
-                released=tasks.done["parked jobs"],
-                dead_letters=tasks.done["dead letters"],
-            )
+            TickFinished(minute=at, sent=progress.sent, released=released, dead_letters=dead)
         )
 
     def _share(self, until: float, catch_up: CatchUp, tasks: MaintenanceRun) -> None:

@@ -1,7 +1,6 @@
 """Sending the slots that are due, and moving the watermarks past them."""
 
 from math import ceil
-from typing import ClassVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,6 +21,7 @@ from stoker.telemetry.bus import EventBus
 
 STATE = "stack"
 INLINE_LINGER = 15
+UNWANTED = "Its `when` returned false."
 
 
 class TickProgress(Struct):
@@ -48,8 +48,6 @@ class TickProgress(Struct):
 class Slots(Struct):
     """Sends or skips the slots of the app's schedules, and records how far each has got."""
 
-    UNWANTED: ClassVar[str] = "Its `when` returned false."
-
     registry: Registry
     clock: Clock
     rows: Rows
@@ -73,16 +71,12 @@ class Slots(Struct):
         self, progress: TickProgress, until: int, *, inline_at: int | None = None
     ) -> list[OutgoingCall]:
         """Send the slots before `until` that are not late. Those to run inline get a delay."""
-        due = [
-            (
-                progress.steps[schedule.name],
-                since,
-                [call_for_slot(schedule, at, inline=at == inline_at) for at in run],
-            )
-            for schedule in self.active()
-            if (since := _start(schedule, progress)) is not None
-            and (run := self._choose(schedule, since, until)) is not None
-        ]
+        due = []
+        for schedule in self.active():
+            since = _start(schedule, progress)
+            if since is not None and (run := self._choose(schedule, since, until)) is not None:
+                own = [call_for_slot(schedule, at, inline=at == inline_at) for at in run]
+                due.append((progress.steps[schedule.name], since, own))
         calls = [call for _, _, own in due for call in own]
         unsent = self.send_calls(progress, calls)
         for step, since, own in due:
@@ -139,9 +133,9 @@ class Slots(Struct):
     def skip(self, schedule: Schedule, slots: list[int], reason: str) -> None:
         """Log slots that will not run, in one line."""
         if slots:
-            last = to_datetime(slots[-1])
+            last, count = to_datetime(slots[-1]), len(slots)
             self.bus.emit(
-                SlotSkipped(schedule=schedule.name, slot=last, reason=reason, count=len(slots))
+                SlotSkipped(schedule=schedule.name, slot=last, reason=reason, count=count)
             )
 
     def _choose(self, schedule: Schedule, since: int, until: int) -> list[int] | None:
@@ -151,7 +145,7 @@ class Slots(Struct):
             return slots
         if wanted is None:
             return None
-        self.skip(schedule, slots, self.UNWANTED)
+        self.skip(schedule, slots, UNWANTED)
         return []
 
 
@@ -169,9 +163,8 @@ def call_for_slot(schedule: Schedule, at: int, *, inline: bool = False) -> Outgo
     """The call that a schedule makes for its slot at this time."""
     call = replace(schedule.call, at=at + schedule.call.delay, delay=0)
     linger = INLINE_LINGER if inline and schedule.inline else 0
-    return OutgoingCall(
-        schedule.job_id(at), call, WorkflowMetadata(slot=Slot(schedule.name, at)), {}, linger
-    )
+    workflow = WorkflowMetadata(slot=Slot(schedule.name, at))
+    return OutgoingCall(schedule.job_id(at), call, workflow, {}, linger)
 
 
 def slot_of(call: OutgoingCall) -> Slot:

@@ -56,13 +56,11 @@ class Sweeper(Struct):
     def _remove_orphans(self, keys: list[str]) -> int:
         orphans = []
         for kind in _OWNERS:
-            mine = [key for key in keys if key.startswith(f"{PREFIX}{kind.kind}:")]
-            owners = self.index.read(kind, [owner_and_token(key)[0] for key in mine])
-            orphans += [
-                key
-                for key, owner in zip(mine, owners, strict=True)
-                if not _may_need(owner, owner_and_token(key)[1])
-            ]
+            mine = {k: owner_and_token(k) for k in keys if k.startswith(f"{PREFIX}{kind.kind}:")}
+            owners = self.index.read(kind, [owner for owner, _ in mine.values()])
+            for (key, (_, token)), owner in zip(mine.items(), owners, strict=True):
+                if not _may_need(owner, token):
+                    orphans.append(key)
         self.backend.parallel(self.backend.blobs.delete, orphans)
         return len(orphans)
 

@@ -29,11 +29,6 @@ class Counts(Struct, frozen=True, array_like=True):
     skipped: int = 0
     cancelled: int = 0
 
-    @classmethod
-    def of(cls, state: State) -> "Counts":
-        """The count for one member that ended in this state."""
-        return cls(**{state: 1})
-
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import asdict, replace
 
 from stoker.backends.base import Backend, Page
 from stoker.features.workflows.batch_rows import (
@@ -60,8 +60,7 @@ class Batches(Struct):
         partition = [nodes_partition(batch_id)]
         if batch.finished or not self.index.page(NodeRow, partition, before=None, size=100).cursor:
             return self.progress(batch_id)
-        root = self.rows.get(NodeRow, batch_id)
-        return self._progress(batch, batch.size, Reports.read(root.marks).counts)
+        return self._estimate(batch, self.rows.get(NodeRow, batch_id).marks)
 
     def page(self, *, before: str | None = None, size: int = 50) -> Page[Progress]:
         """The newest batches, in a fixed number of calls.
@@ -70,12 +69,7 @@ class Batches(Struct):
         """
         page = self.index.page(BatchRow, [BATCHES], before=before, size=size)
         roots = self.index.read(NodeRow, [NodeRow.key(batch.id) for batch in page.items])
-        listed = [
-            self._progress(batch, batch.size, Reports.read(root.marks).counts)
-            if not batch.finished
-            else self._progress(batch, 0, batch.counts)
-            for batch, root in zip(page.items, roots, strict=True)
-        ]
+        listed = [self._estimate(b, root.marks) for b, root in zip(page.items, roots, strict=True)]
         return Page(listed, page.cursor)
 
     def cancel(self, batch_id: str) -> None:
@@ -95,14 +89,19 @@ class Batches(Struct):
         for chunk in self.index.scan(BatchRow, [BATCHES], before=just_after(older_than)):
             for seen in chunk:
                 batch = seen.row
-                abandoned = (
-                    batch and self._state(replace(batch, is_cancelled=False)) == "incomplete"
-                )
-                if batch and (0 < batch.finished <= older_than or abandoned):
+                if batch and (self._is_abandoned(batch) or 0 < batch.finished <= older_than):
                     for nodes in self.index.scan(NodeRow, [nodes_partition(batch.id)]):
                         self.backend.parallel(self.rows.drop, nodes)
                     pruned += self.rows.drop(seen)
         return pruned
+
+    def _is_abandoned(self, batch: BatchRow) -> bool:
+        return self._state(replace(batch, is_cancelled=False)) == "incomplete"
+
+    def _estimate(self, batch: BatchRow, root_marks: frozenset[str]) -> Progress:
+        if batch.finished:
+            return self._progress(batch, 0, batch.counts)
+        return self._progress(batch, batch.size, Reports.read(root_marks).counts)
 
     def _state(self, batch: BatchRow) -> BatchState:
         now = self.backend.clock.now()
@@ -112,19 +111,14 @@ class Batches(Struct):
         return "sending" if position and now < position.saved + SENDING_TIME else state
 
     def _progress(self, batch: BatchRow, total: int, counts: Counts) -> Progress:
-        state = self._state(batch)
-        succeeded, failed, skipped, cancelled = astuple(counts)
         return Progress(
             id=batch.id,
             name=batch.name,
-            state=state,
+            state=self._state(batch),
             total=max(total, counts.finished),
-            succeeded=succeeded,
-            failed=failed,
-            skipped=skipped,
-            cancelled=cancelled,
             created=batch.created,
             finished=batch.finished or None,
+            **asdict(counts),
         )
 
     def _require(self, batch_id: str, batch: BatchRow | None) -> BatchRow:

@@ -47,7 +47,7 @@ class FanOut(Struct):
         cutoff: Cutoff,
         *,
         is_resumed: bool,
-        finish: Callable[[], None] | None = None,
+        finish: Callable[[], object] | None = None,
     ) -> None:
         """Do the steps that are left, and then call `finish`. Raises `OutOfTime` if it stops early.
 
@@ -131,11 +131,7 @@ class _Position:
         row = self._as_row()
         if row.done > self._saved.done:
             # Two deliveries can be sending the same batch. Keep the position that is further on.
-            self._rows.update(
-                PositionRow,
-                self._name,
-                lambda found: None if found and found.done >= row.done else row,
-            )
+            self._rows.update(PositionRow, self._name, row.if_ahead_of)
             self._saved = row
 
     def delete(self) -> None:

@@ -27,6 +27,10 @@ class PositionRow(Row, frozen=True):
         """The number of steps that are done."""
         return self.first + len(self.ahead)
 
+    def if_ahead_of(self, other: "PositionRow | None") -> "PositionRow | None":
+        """This position, or None if the other has got as far."""
+        return None if other and other.done >= self.done else self
+
     @property
     def retained_from(self) -> float:
         """When it was last saved."""

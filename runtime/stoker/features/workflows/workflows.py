@@ -116,16 +116,12 @@ class Workflows(Struct):
             self.start(workflow.rest[0], next_link_id(cause), onward, context)
         else:
             if state == "failed" and workflow.catch:
-                self.start(
-                    workflow.catch,
-                    digest(cause, "catch"),
-                    WorkflowMetadata(workflow.depth),
-                    context,
-                )
+                fresh = WorkflowMetadata(workflow.depth)
+                self.start(workflow.catch, digest(cause, "catch"), fresh, context)
             if membership and state == "failed":
                 self._note_failure(membership.batch)
             if membership:
-                self._report(membership, Counts.of(state))
+                self._report(membership, Counts(**{state: 1}))
 
     def keep(self, owner: str, value: object) -> StoredText:
         """Serialize and store part of a workflow. Raises `InvalidCall` if it is too large."""
@@ -142,19 +138,11 @@ class Workflows(Struct):
         context: Context,
         chosen: WorkflowIdRow | None = None,
     ) -> None:
-        continuation = Continuation(
-            replace(plan, members=()), workflow, context, chosen.cause if chosen else None
-        )
-        stored = self.keep(BatchRow.key(batch_id), continuation)
-        new = BatchRow(
-            batch_id,
-            self.backend.clock.now(),
-            len(plan.members),
-            stored,
-            plan.name,
-            plan.allow_failures,
-            workflow.membership,
-        )
+        cause = chosen.cause if chosen else None
+        continuation = Continuation(replace(plan, members=()), workflow, context, cause)
+        stored, now = self.keep(BatchRow.key(batch_id), continuation), self.backend.clock.now()
+        size, parent = len(plan.members), workflow.membership
+        new = BatchRow(batch_id, now, size, stored, plan.name, plan.allow_failures, parent)
         batch, is_new = create(self.rows, batch_id, new)
         if stored.blob and stored != batch.continuation:
             self.payloads.discard(BatchRow.key(batch_id), stored.blob)
@@ -163,11 +151,8 @@ class Workflows(Struct):
         # A chain that was cancelled just before this link left a job's row under the link's id.
         job = None if workflow.membership else self.rows.get(JobRow, batch_id).row
         if job and is_placeholder(job):
-            self.rows.update(BatchRow, batch_id, lambda b: b and replace(b, is_cancelled=True))
-
-        def mark_sent() -> None:
-            self.rows.update(BatchRow, batch_id, lambda found: found and replace(found, sent=True))
-
+            self._update(batch_id, is_cancelled=True)
+        mark_sent = partial(self._update, batch_id, sent=True)
         if not plan.members:
             self._finish(batch_id, Reports.read(()))
             mark_sent()
@@ -188,11 +173,10 @@ class Workflows(Struct):
     ) -> None:
         """Replace a member with a new node, which reports once all that it added has ended."""
         rest = [ChainPlan(workflow.rest, workflow.catch)] if workflow.rest else []
-        top, *below = grow(
-            name, membership.batch, [*additions, *rest], membership, min(membership.revision, 1)
-        )
+        members, revision = [*additions, *rest], min(membership.revision, 1)
+        top, *below = grow(name, membership.batch, members, membership, revision)
         assert isinstance(top, NodeRow)
-        own = Counts() if rest else Counts.of("succeeded")
+        own = Counts() if rest else Counts(succeeded=1)
         top = replace(top, new_members=len(additions), own=own)
         _, is_new = create(self.rows, name, top)
         steps = self._steps(name, below, workflow.depth + 1, context)
@@ -242,18 +226,13 @@ class Workflows(Struct):
             membership = replace(node.parent, revision=node.parent.revision + reports.revision)
             if self.cutoff.is_near(self.backend.clock.now()):
                 break
-        relay = relay_call(self.registry)
-        self.start(
-            relay,
-            _relay_id(membership),
-            WorkflowMetadata(membership=membership, carried=astuple(counts)),
-            {},
-        )
+        workflow = WorkflowMetadata(membership=membership, carried=astuple(counts))
+        self.start(relay_call(self.registry), digest(astuple(membership), "relay"), workflow, {})
         return None
 
     def _note_failure(self, batch_id: str) -> None:
-        failed = self.rows.update(BatchRow, batch_id, lambda b: b and replace(b, has_failed=True))
-        if (batch := failed.row) and batch.continuation and "catch" not in batch.done:
+        batch = self._update(batch_id, has_failed=True)
+        if batch and batch.continuation and "catch" not in batch.done:
             continuation = read_continuation(self.payloads, batch_id, batch.continuation)
             self._call_back(batch, "catch", continuation.plan.catch, continuation)
             self._record(batch_id, {"catch"}, is_over=False)
@@ -266,52 +245,43 @@ class Workflows(Struct):
             if not batch.finished and batch_stop(self.rows, batch.parent, spared=spared):
                 batch = replace(batch, is_cancelled=True)
             is_repeat = batch.finished and reports.revision == batch.revision
-            finished = batch.finished if is_repeat else self.backend.clock.now()
-            return replace(
-                batch, finished=finished, revision=reports.revision, counts=reports.counts
-            )
+            at = batch.finished if is_repeat else self.backend.clock.now()
+            return replace(batch, finished=at, revision=reports.revision, counts=reports.counts)
 
         batch = self.rows.update(BatchRow, batch_id, finish).row
         if batch is None or batch.continuation is None:
             return
-        continuation, done = (
-            read_continuation(self.payloads, batch_id, batch.continuation),
-            {"finally"},
-        )
+        continuation = read_continuation(self.payloads, batch_id, batch.continuation)
+        state = batch.state_as_link
+        done = {"finally", state}
         if batch.result == "succeeded":
             self._call_back(batch, "then", continuation.plan.then, continuation)
             done.add("then")
         self._call_back(batch, "finally", continuation.plan.finally_, continuation)
-        state = batch.state_as_link
         if state not in batch.done:
             workflow = revised(continuation.workflow, batch.revision)
-            self._proceed(
-                batch_id, continuation.cause or batch_id, state, workflow, continuation.context
-            )
+            cause = continuation.cause or batch_id
+            self._proceed(batch_id, cause, state, workflow, continuation.context)
         # While a member has failed, a retry can still bring `then` and the rest of the chain.
-        self._record(batch_id, done | {state}, is_over=not batch.counts.failed)
+        self._record(batch_id, done, is_over=not batch.counts.failed)
 
     def _call_back(
         self, batch: BatchRow, name: str, call: CallPlan | None, continuation: Continuation
     ) -> None:
         if call and name not in batch.done:
             workflow = WorkflowMetadata(continuation.workflow.depth, callback_of=batch.id)
-            self.start(
-                call,
-                digest(continuation.cause or batch.id, "callback", name),
-                workflow,
-                continuation.context,
-            )
+            job_id = digest(continuation.cause or batch.id, "callback", name)
+            self.start(call, job_id, workflow, continuation.context)
 
     def _record(self, batch_id: str, done: set[str], *, is_over: bool) -> None:
-        def record(batch: BatchRow | None) -> BatchRow | None:
-            if batch is None:
-                return None
-            return replace(
-                batch, done=batch.done | done, continuation=None if is_over else batch.continuation
-            )
+        def record(batch: BatchRow) -> BatchRow:
+            continuation = None if is_over else batch.continuation
+            return replace(batch, done=batch.done | done, continuation=continuation)
 
-        self.rows.update(BatchRow, batch_id, record)
+        self.rows.update(BatchRow, batch_id, lambda batch: batch and record(batch))
+
+    def _update(self, batch_id: str, **fields: bool) -> BatchRow | None:
+        return self.rows.update(BatchRow, batch_id, lambda b: b and replace(b, **fields)).row
 
 
 def relay_call(registry: Registry) -> CallPlan:
@@ -321,18 +291,10 @@ def relay_call(registry: Registry) -> CallPlan:
 
 def revised(workflow: WorkflowMetadata, retries: int) -> WorkflowMetadata:
     """The metadata of a job that has been retried by hand, whose report must replace its last."""
-    if (
-        workflow.membership is None or workflow.carried or not retries
-    ):  # A relay has nothing new to say.
+    membership = workflow.membership
+    if membership is None or workflow.carried or not retries:  # A relay has nothing new to say.
         return workflow
-    return replace(
-        workflow,
-        membership=replace(workflow.membership, revision=workflow.membership.revision + retries),
-    )
-
-
-def _relay_id(membership: Membership) -> str:
-    return digest(astuple(membership), "relay")
+    return replace(workflow, membership=replace(membership, revision=membership.revision + retries))
 
 
 def _first(plan: Plan, workflow: WorkflowMetadata) -> tuple[CallPlan | BatchPlan, WorkflowMetadata]:
