@@ -114,32 +114,25 @@ class Engine:
         )
 
         # Features, in the order in which they act
-        by_name["unique"] = UniqueFeature(registry, backend, rows)
-        timers = WaitlistTimers(backend, rows, index, publisher)
-        waitlists = Waitlists(registry, backend, rows, parking, pauses, timers)
-        gate = LimitsFeature(registry, backend, rows, decoder, deferrals, waitlists, bus)
-        by_name["limits"] = gate
-        batches = Batches(backend, rows, index)
-        chains = Chains(clock, backend.limits, rows)
-        fan_out = FanOut(backend, rows, bulk)
-        workflows = Workflows(registry, backend, rows, payloads, dispatcher, fan_out, chains)
-        by_name["workflows"] = WorkflowsFeature(rows, batches, workflows)
+        by_name["unique"] = UniqueFeature(*shared)
+        waitlists = Waitlists(*shared, parking, WaitlistTimers(*shared, publisher))
+        by_name["limits"] = LimitsFeature(*shared, decoder, deferrals, waitlists)
+        batches, chains = Batches(*shared), Chains(*shared)
+        workflows = Workflows(*shared, dispatcher, FanOut(*shared, bulk), chains)
+        by_name["workflows"] = WorkflowsFeature(*shared, batches, workflows)
 
         # Scheduling
-        dead = DeadLetters(registry, backend, rows, decoder, finalizer, parking, bus)
-        maintenance = Maintenance(
-            clock, parking, dead, Sweeper(backend, rows, index), features, bus
-        )
-        slots = Slots(registry, clock, rows, bulk, pauses, bus)
-        scheduler = Scheduler(backend, rows, slots, maintenance, executor, timeouts, bus)
+        dead = DeadLetters(*shared, decoder, finalizer, parking)
+        maintenance = Maintenance(*shared, parking, dead, Sweeper(*shared), features)
+        scheduler = Scheduler(*shared, Slots(*shared, bulk), maintenance, executor)
 
         # Administration
         cancellation = Cancellation(registry, clock, rows, payloads, parking, batches, chains)
-        jobs = JobAdmin(registry, backend, rows, index, payloads, parking, cancellation)
-        queues = QueueAdmin(registry, backend, pauses, jobs, dead, bus)
+        jobs = JobAdmin(*shared, parking, cancellation)
+        queues = QueueAdmin(*shared, jobs, dead)
         schedules = ScheduleAdmin(registry, clock, rows, index, pauses)
 
-        ids = WorkflowIds(clock, backend.limits, rows, chains, workflows)
+        ids = WorkflowIds(*shared, chains, workflows)
         self.dispatcher = entry_points.Dispatcher(backend, bulk, ids)
         self.executor = entry_points.Executor(backend, executor, timeouts)
         self.scheduler = entry_points.Scheduler(scheduler)

@@ -8,7 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.admin.cancellation import Cancellation, as_cancelled
-from stoker.backends.base import Backend, Page
+from stoker.backends.base import Page
+from stoker.component import Component
 from stoker.dispatch.parking import Parking
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.features.workflows.batches import batch_stop
@@ -18,10 +19,8 @@ from stoker.model.names import quote
 from stoker.model.plans import Membership
 from stoker.model.quotas import PAYLOAD_BYTES
 from stoker.model.times import MINUTE
-from stoker.registry import Registry
-from stoker.storage.index import Index, chunks, just_after
-from stoker.storage.payloads import Payloads
-from stoker.storage.rows import Rows, Versioned
+from stoker.storage.index import chunks, just_after
+from stoker.storage.rows import Versioned
 
 STEP = 100
 """How many jobs are changed in parallel."""
@@ -58,14 +57,9 @@ class Filter(Struct, frozen=True, kw_only=True):
         )
 
 
-class JobAdmin(Struct):
+class JobAdmin(Component):
     """An operator's actions on jobs."""
 
-    registry: Registry
-    backend: Backend
-    rows: Rows
-    index: Index
-    payloads: Payloads
     parking: Parking
     cancellation: Cancellation
 
@@ -119,7 +113,7 @@ class JobAdmin(Struct):
         self, rows: Iterable[JobRow], refused: OnRefusal | None = None
     ) -> Iterator[JobRow]:
         """Retry failed jobs, yielding each that was. One that fails again meanwhile is left."""
-        began = self.backend.clock.now()
+        began = self.clock.now()
 
         def retry(row: JobRow) -> JobRow:
             if row.generation and row.finished > began:
@@ -147,15 +141,16 @@ class JobAdmin(Struct):
 
     def cancel_each(self, rows: Iterable[JobRow], reason: str) -> Iterator[JobRow]:
         """Cancel jobs, yielding each that was. One that has started meanwhile is left."""
-        clock = self.backend.clock
-        return self._change_each(rows, lambda row: as_cancelled(row, reason, clock.now()), None)
+        return self._change_each(
+            rows, lambda row: as_cancelled(row, reason, self.clock.now()), None
+        )
 
     def _revived(self, row: JobRow) -> JobRow:
         _require_failed(row)
         # It would be cancelled on arrival, and its payload dropped.
         if row.batch and batch_stop(self.rows, Membership(row.batch, "", 0), spared=True):
             raise Refused(f"The batch of the job {quote(row.id)} was cancelled, so it cannot run.")
-        return row.revive(self.backend.clock.now())
+        return row.revive(self.clock.now())
 
     def _change(self, job_id: str, change: Callable[[JobRow], JobRow]) -> None:
         seen = self.rows.update(JobRow, job_id, lambda found: change(_required(job_id, found)))
@@ -181,7 +176,7 @@ class JobAdmin(Struct):
 
     def _present(self) -> float:
         """Parked jobs sort by when they are due, so next week's would crowd out today's."""
-        return self.backend.clock.now() + MINUTE
+        return self.clock.now() + MINUTE
 
     def _partitions(self, wanted: Filter) -> list[str]:
         match wanted.state:

@@ -8,16 +8,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.admin.jobs import Filter, JobAdmin
-from stoker.backends.base import Backend, Delivery
+from stoker.backends.base import Delivery
+from stoker.component import Component
 from stoker.dispatch.parking import WAKE_UP
 from stoker.execution.claims import CLEARED
 from stoker.model.errors import StackError, StaleReceipt
 from stoker.model.events import QueueBusy
 from stoker.model.outcome import cancelled
-from stoker.registry import Registry
 from stoker.scheduling.dead_letters import DeadLetters
-from stoker.storage.pauses import FOREVER, FRESH, PauseState
-from stoker.telemetry.bus import EventBus
+from stoker.storage.pauses import FOREVER, FRESH
 
 
 class QueueStatus(Struct, frozen=True, kw_only=True):
@@ -35,19 +34,15 @@ class QueueStatus(Struct, frozen=True, kw_only=True):
     down: bool
 
 
-class QueueAdmin(Struct):
+class QueueAdmin(Component):
     """An operator's actions on queues."""
 
-    registry: Registry
-    backend: Backend
-    pauses: PauseState
     jobs: JobAdmin
     dead_letters: DeadLetters
-    bus: EventBus
 
     def status(self) -> list[QueueStatus]:
         """The status of each of the app's queues."""
-        controls, now = self.pauses.current(fresh=True), self.backend.clock.now()
+        controls, now = self.pauses.current(fresh=True), self.clock.now()
         depths = self.backend.parallel(self.backend.queues.depth, self.registry.queues)
         parked, is_exact = self.jobs.count_parked()
         return [
@@ -79,7 +74,7 @@ class QueueAdmin(Struct):
 
     def paused(self) -> list[str]:
         """The queues that are paused, including any that the app no longer has."""
-        controls, now = self.pauses.current(), self.backend.clock.now()
+        controls, now = self.pauses.current(), self.clock.now()
         return [queue for queue in controls.paused if controls.is_paused(queue, now)]
 
     def down(self, seconds: float | None = None) -> float:
@@ -94,9 +89,9 @@ class QueueAdmin(Struct):
 
     def release_held(self) -> Iterator[int]:
         """Send the jobs that were held on queues which now run, a few hundred at each step."""
-        if not self.jobs.index.is_empty(self.jobs.parking.resumed_partitions()):
+        if not self.index.is_empty(self.jobs.parking.resumed_partitions()):
             # Wait, or a worker that has cached the pause would hold them again.
-            self.backend.clock.sleep(FRESH)
+            self.clock.sleep(FRESH)
             yield from self.jobs.parking.release_held()
 
     def cannot_hold(self, queues: Iterable[str]) -> list[str]:
@@ -111,8 +106,8 @@ class QueueAdmin(Struct):
         """
         self.registry.check_queue(queue)
         # Waiting for `began` to pass spares every job that is dispatched after the command.
-        earliest, began = self.backend.clock.bounds()
-        self.backend.clock.sleep(began - earliest)
+        earliest, began = self.clock.bounds()
+        self.clock.sleep(began - earliest)
         self.pauses.change(lambda c: replace(c, cleared=c.cleared | {queue: began}))
         yield from self._drain(queue, began)
         rows = self.jobs.each(Filter(state="waiting", queue=queue))
@@ -168,4 +163,4 @@ class QueueAdmin(Struct):
             self.backend.queues.hide(delivery, 0)
 
     def _until(self, seconds: float | None) -> float:
-        return FOREVER if seconds is None else min(self.backend.clock.bounds()) + seconds
+        return FOREVER if seconds is None else min(self.clock.bounds()) + seconds

@@ -2,41 +2,33 @@
 
 from collections.abc import Iterator
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend, Delivery
+from stoker.backends.base import Delivery
+from stoker.component import Component
 from stoker.dispatch.parking import Parking
 from stoker.execution.decoder import Decoder
 from stoker.execution.finalizer import Finalizer
 from stoker.execution.job import IncomingJob
 from stoker.model.job import JobRow
 from stoker.model.outcome import Outcome, failed
-from stoker.registry import Registry
-from stoker.storage.rows import Rows
-from stoker.telemetry.bus import EventBus
 
 BATCH = 100
 
 
-class DeadLetters(Struct):
+class DeadLetters(Component):
     """Ends the jobs of messages that will not be run."""
 
-    registry: Registry
-    backend: Backend
-    rows: Rows
     decoder: Decoder
     finalizer: Finalizer
     parking: Parking
-    bus: EventBus
 
     def collect(self) -> Iterator[int]:
         """Move dead letters to the failed store, one batch per step."""
-        limits = self.backend.limits
-        if limits.dead_letters is None:
+        if self.limits.dead_letters is None:
             return
-        outcome = failed("dead letter", limits.dead_letters.error)
-        for queue in limits.dead_letter_queues(self.registry.queues):
+        outcome = failed("dead letter", self.limits.dead_letters.error)
+        for queue in self.limits.dead_letter_queues(self.registry.queues):
             while letters := self.receive(queue, wait=0, hide=120):
                 collected = 0
                 for letter in letters:
@@ -47,7 +39,7 @@ class DeadLetters(Struct):
 
     def receive(self, queue: str, *, wait: int, hide: int) -> list[Delivery]:
         """Take a batch of messages to end."""
-        most = min(self.backend.limits.batch_entries, BATCH)
+        most = min(self.limits.batch_entries, BATCH)
         return self.backend.queues.receive(queue, most=most, wait=wait, hide=hide)
 
     def end(self, delivery: Delivery, outcome: Outcome) -> bool:
@@ -62,7 +54,7 @@ class DeadLetters(Struct):
 
         def end(found: JobRow | None) -> JobRow | None:
             nonlocal ended
-            row, now, ended = incoming.describe(found), self.backend.clock.now(), None
+            row, now, ended = incoming.describe(found), self.clock.now(), None
             is_another = found and (incoming.clashes_with(found) or incoming.may_clash_with(found))
             if is_another or row.finalized or row.generation > incoming.generation:
                 return None

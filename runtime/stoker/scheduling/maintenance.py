@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from math import inf
 
-from msgspec import Struct
-
 from stoker.backends.base import Clock
+from stoker.component import Component
 from stoker.dispatch.parking import Parking
 from stoker.execution.feature import Features
 from stoker.model.cutoff import Cutoff
@@ -47,15 +46,13 @@ class MaintenanceRun:
             self.done[name] += count
 
 
-class Maintenance(Struct):
+class Maintenance(Component):
     """The periodic work that is not a schedule: parked jobs, dead letters and cleanup."""
 
-    clock: Clock
     parking: Parking
     dead_letters: DeadLetters
     sweeper: Sweeper
     features: Features
-    bus: EventBus
 
     def tasks(self) -> MaintenanceRun:
         """Prepare one tick's tasks. Nothing happens until `work` is called."""

@@ -1,20 +1,19 @@
 """The tick, which runs once a minute to send scheduled jobs and do maintenance."""
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend, Delivery
+from stoker.backends.base import Delivery
+from stoker.component import Component
 from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.execution.executor import Executor
 from stoker.model.events import TickFinished, TickSkipped, TickStarted
 from stoker.model.times import MINUTE, next_minute, to_datetime
-from stoker.process.timeouts import UNLIMITED, Deadline, Timeouts
+from stoker.process.timeouts import UNLIMITED, Deadline
 from stoker.scheduling.catch_up import CatchUp
 from stoker.scheduling.maintenance import Maintenance, MaintenanceRun
 from stoker.scheduling.slots import STATE, Slots
 from stoker.scheduling.state import SchedulerRow
-from stoker.storage.rows import RACES, Rows
-from stoker.telemetry.bus import EventBus
+from stoker.storage.rows import RACES
 
 READY = 2
 """Maintenance pauses this many seconds before the minute begins."""
@@ -22,20 +21,16 @@ HEAD_START = 1
 """How long late slots may keep the current ones waiting, so that a short backlog stays in order."""
 
 
-class Scheduler(Struct):
+class Scheduler(Component):
     """Runs ticks. Any number of processes may try, and one wins each minute."""
 
-    backend: Backend
-    rows: Rows
     slots: Slots
     maintenance: Maintenance
     executor: Executor
-    timeouts: Timeouts
-    bus: EventBus
 
     def tick(self, deadline: Deadline = UNLIMITED, max_sleep: float = MINUTE) -> None:
         """Send the slots up to the end of the coming minute, and do the maintenance."""
-        clock = self.backend.clock
+        clock = self.clock
         minute = next_minute(clock.now())
         at = to_datetime(minute)
         if (state := self._lock(minute)) is None:
@@ -68,14 +63,14 @@ class Scheduler(Struct):
 
     def _share(self, until: float, catch_up: CatchUp, tasks: MaintenanceRun) -> None:
         """Give half of the time to each, and to either whatever the other does not need."""
-        tasks.work(until=(self.backend.clock.now() + until) / 2)
+        tasks.work(until=(self.clock.now() + until) / 2)
         catch_up.work(until)
         tasks.work(until)
 
     def _lock(self, minute: int) -> SchedulerRow | None:
         """The lock names its minute and is never freed, so each minute has one winner."""
         for _ in range(RACES):
-            seen, now = self.rows.get(SchedulerRow, STATE), self.backend.clock.now()
+            seen, now = self.rows.get(SchedulerRow, STATE), self.clock.now()
             if seen.row and seen.row.locked_minute >= minute:
                 break
             state = seen.row or SchedulerRow(minute, watermark=minute, last_tick=now)
@@ -92,7 +87,7 @@ class Scheduler(Struct):
         for call in calls:
             if self.timeouts.replacement:
                 return
-            now = self.backend.clock.now()
+            now = self.clock.now()
             body = call.message(now).encode()
             delivery = Delivery(queue=call.call.queue, message_id=call.id, body=body, sent=now)
             self.executor.execute(delivery, deadline, whole_timeout=True)

@@ -5,7 +5,7 @@ from math import ceil
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Clock
+from stoker.component import Component
 from stoker.dispatch.bulk import Bulk
 from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.model.events import SlotSent, SlotSkipped
@@ -13,11 +13,7 @@ from stoker.model.names import is_fifo
 from stoker.model.plans import Slot, WorkflowMetadata
 from stoker.model.schedule import Schedule
 from stoker.model.times import to_datetime
-from stoker.registry import Registry
 from stoker.scheduling.state import GRACE, AheadRow, SchedulerRow, Step
-from stoker.storage.pauses import PauseState
-from stoker.storage.rows import Rows
-from stoker.telemetry.bus import EventBus
 
 STATE = "stack"
 INLINE_LINGER = 15
@@ -45,15 +41,10 @@ class TickProgress(Struct):
         return self.state.locked_minute > self.minute
 
 
-class Slots(Struct):
+class Slots(Component):
     """Sends or skips the slots of the app's schedules, and records how far each has got."""
 
-    registry: Registry
-    clock: Clock
-    rows: Rows
     bulk: Bulk
-    pauses: PauseState
-    bus: EventBus
 
     def begin(self, state: SchedulerRow) -> TickProgress:
         """Where each schedule stands, for the tick that has just locked this row."""

@@ -2,16 +2,13 @@
 
 from collections.abc import Iterator
 
-from msgspec import Struct
-
-from stoker.backends.base import Backend
+from stoker.component import Component
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.model.job import JobRow
 from stoker.model.row import Row
 from stoker.model.times import DAY
-from stoker.storage.index import Index
 from stoker.storage.payloads import PREFIX, owner_and_token
-from stoker.storage.rows import Rows, Versioned
+from stoker.storage.rows import Versioned
 
 _PAGE = 1_000
 _OWNERS: tuple[type[Row], ...] = (JobRow, BatchRow)
@@ -26,25 +23,21 @@ class SweepRow(Row, frozen=True):
     not_before: float = 0
 
 
-class Sweeper(Struct):
+class Sweeper(Component):
     """Deletes what is no longer needed, a little at each step."""
-
-    backend: Backend
-    rows: Rows
-    index: Index
 
     def purge(self) -> Iterator[int]:
         """Have the back end delete expired rows."""
-        while purged := self.backend.store.purge(self.backend.clock.now()):
+        while purged := self.backend.store.purge(self.clock.now()):
             yield purged
 
     def sweep(self) -> Iterator[int]:
         """Go through the payloads once a day, a page at each step."""
-        seen, now = self.rows.get(SweepRow, "payloads"), self.backend.clock.now()
+        seen, now = self.rows.get(SweepRow, "payloads"), self.clock.now()
         while (state := seen.row or SweepRow()).not_before <= now:
             page = self.backend.blobs.listing(after=state.after, most=_PAGE)
             ours = [(key, written) for key, written in page if key.startswith(PREFIX)]
-            oldest = now - self.backend.limits.message_lifetime
+            oldest = now - self.limits.message_lifetime
             removed = self._remove_orphans([key for key, at in ours if at < oldest])
             more = len(ours) == _PAGE
             onward = SweepRow(ours[-1][0]) if more else SweepRow(not_before=now + DAY)

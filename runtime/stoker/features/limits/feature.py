@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from functools import partial
 from math import inf
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend, Delivery
+from stoker.backends.base import Delivery
+from stoker.component import Component
 from stoker.dispatch.parking import HORIZON
 from stoker.execution.decoder import Decoder
 from stoker.execution.deferrals import Deferrals
@@ -25,25 +25,19 @@ from stoker.features.limits.waitlists import Waitlists
 from stoker.model.job import JobRow
 from stoker.model.names import is_fifo
 from stoker.model.times import DAY, HOUR, MINUTE
-from stoker.registry import Registry
 from stoker.serialization import key_templates
 from stoker.storage.index import chunks
-from stoker.storage.rows import Rows, Versioned
-from stoker.telemetry.bus import EventBus
+from stoker.storage.rows import Versioned
 
 
-class LimitsFeature(Feature, Struct):
+class LimitsFeature(Feature, Component):
     """Lets a job start if all of its limits have capacity, or else puts it on a waitlist."""
 
     gates_start = True
 
-    registry: Registry
-    backend: Backend
-    rows: Rows
     decoder: Decoder
     deferrals: Deferrals
     waitlists: Waitlists
-    bus: EventBus
 
     def admit(self, claimed: ClaimedJob) -> Wait | None:
         """Take a permit from each of the job's limits."""
@@ -51,7 +45,7 @@ class LimitsFeature(Feature, Struct):
         keys = {limit.key: key_templates.fill(limit.key, arguments) for limit in limits_of(job)}
         limits, is_woken = by_row_name(limits_of(job), keys), claimed.row.is_woken
         permits = Permits(
-            self.backend, self.rows, self.waitlists, self.bus, claimed, limits, is_woken
+            self.backend, self.rows, self.bus, self.waitlists, claimed, limits, is_woken
         )
         if (blocker := permits.acquire()) is None:
             claimed.permits.append(permits)
@@ -63,7 +57,7 @@ class LimitsFeature(Feature, Struct):
 
     def on_timer(self, timer: Timer, delivery: Delivery) -> Reply:
         """Act on a timer message. One on a FIFO queue comes at once, and waits hidden."""
-        if (early := timer.at - self.backend.clock.now()) > 0:
+        if (early := timer.at - self.clock.now()) > 0:
             return self.deferrals.hide(delivery, early)
         self.waitlists.check(
             timer.subject, Route(self.registry.home(delivery.queue, ""), timer.job_id)
@@ -93,7 +87,7 @@ class LimitsFeature(Feature, Struct):
         self, claimed: ClaimedJob, name: str, opening: float, keys: dict[str, str]
     ) -> Reply | None:
         """Put a claimed job on a waitlist. None if it was cancelled meanwhile."""
-        incoming, now = claimed.incoming, self.backend.clock.now()
+        incoming, now = claimed.incoming, self.clock.now()
         delivery, fifo = incoming.delivery, is_fifo(incoming.queue)
         fallback = self._fallback(claimed.row, self._first_wait(claimed.row, name, fifo))
         if fifo:
@@ -114,7 +108,7 @@ class LimitsFeature(Feature, Struct):
             name,
             since=row.due,
             filled_keys=keys,
-            keep_until=fallback + self.backend.limits.retention,
+            keep_until=fallback + self.limits.retention,
             receipt=receipt,
             membership=incoming.workflow.membership,
             even_in_maintenance=bool(schedule and schedule.even_in_maintenance),
@@ -128,18 +122,18 @@ class LimitsFeature(Feature, Struct):
     def _postpone(self, seen: Versioned[JobRow]) -> str | None:
         """Returns the job's waitlist, or None if the job is to be sent."""
         assert seen.row is not None
-        now, waiter = self.backend.clock.now(), self.rows.get(WaiterRow, seen.row.id)
+        now, waiter = self.clock.now(), self.rows.get(WaiterRow, seen.row.id)
         fallback = self._fallback(seen.row, max(now - seen.row.due, HOUR))
         if waiter.row is None or fallback <= now + HORIZON:
             return None
-        keep_until = fallback + self.backend.limits.retention
+        keep_until = fallback + self.limits.retention
         self.rows.swap(waiter, replace(waiter.row, keep_until=keep_until))
         self.rows.swap(seen, replace(seen.row, parked=fallback))
         return waiter.row.waitlist
 
     def _first_wait(self, row: JobRow, name: str, fifo: bool) -> float:
         if fifo:
-            return min(max(self.backend.clock.now() - row.due, 15 * MINUTE), HOUR)
+            return min(max(self.clock.now() - row.due, 15 * MINUTE), HOUR)
         # A waitlist that has grown for long may be huge. Spreading its fallback times keeps the
         # ticks that postpone them from falling behind with other parked jobs.
         spread = min(24 * self.waitlists.timers.age(name), DAY - HOUR)
@@ -148,4 +142,4 @@ class LimitsFeature(Feature, Struct):
     def _fallback(self, row: JobRow, wait: float) -> float:
         """When the job comes back if no one wakes it, as after a rollback or at its deadline."""
         deadline = row.retry_deadline(self.registry.policy(self.registry.find(row.job)))
-        return min(self.backend.clock.now() + wait, deadline + 1)
+        return min(self.clock.now() + wait, deadline + 1)

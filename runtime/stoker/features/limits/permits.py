@@ -27,8 +27,8 @@ class Permits(Struct):
 
     backend: Backend
     rows: Rows
-    waitlists: Waitlists
     bus: EventBus
+    waitlists: Waitlists
     claimed: ClaimedJob
     limits: dict[str, Limit]
     """By the names of their rows, in the order in which to enter them."""

@@ -6,15 +6,14 @@ from math import floor, inf
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend
+from stoker.component import Component
 from stoker.dispatch.parking import HORIZON, SEND_AHEAD, WAKE_UP, WakeUp
 from stoker.dispatch.publisher import Publisher
 from stoker.features.limits.waitlist_rows import LOOK_AHEAD, WAITLISTS, WaitlistRow
 from stoker.model.names import is_fifo
 from stoker.model.times import MINUTE
 from stoker.serialization import wire
-from stoker.storage.index import Index, just_after
-from stoker.storage.rows import Rows
+from stoker.storage.index import just_after
 
 INDEX_LAG = 2
 """How long a new waiter may take to show in the index. If it takes longer, a tick finds it."""
@@ -34,17 +33,14 @@ class Route(Struct, frozen=True):
     of that queue, or the message would be taken for data."""
 
 
-class WaitlistTimers(Struct):
+class WaitlistTimers(Component):
     """Keeps each `WaitlistRow`, and sends the timer messages that it records."""
 
-    backend: Backend
-    rows: Rows
-    index: Index
     publisher: Publisher
 
     def after_join(self, name: str, opening: float, route: Route | None) -> None:
         """Schedule a check for a new waiter, which the index may not show yet."""
-        now = self.backend.clock.now()
+        now = self.clock.now()
 
         def joined(row: WaitlistRow) -> WaitlistRow:
             row = replace(row, joined=now + 1) if row.joined < now else row  # One write a second.
@@ -55,24 +51,24 @@ class WaitlistTimers(Struct):
 
     def after_advance(self, name: str, opening: float, route: Route | None) -> None:
         """Schedule the next check, given when the job at the head of the waitlist can start."""
-        now, can_send = self.backend.clock.now(), route is not None
+        now, can_send = self.clock.now(), route is not None
         self._update(name, lambda row: row and _plan(row, opening, now, can_send=can_send), route)
 
     def age(self, name: str) -> float:
         """How long a limit has had waiters."""
         row = self.rows.get(WaitlistRow, name).row
-        return self.backend.clock.now() - row.created if row else 0
+        return self.clock.now() - row.created if row else 0
 
     def retire(self, name: str) -> bool:
         """Forget a waitlist that was found empty, unless a job has joined it lately."""
         seen = self.rows.get(WaitlistRow, name)
-        now = self.backend.clock.now()
+        now = self.clock.now()
         is_quiet = seen.row is None or seen.row.joined + LONGEST_INDEX_LAG < now
         return is_quiet and self.rows.drop(seen)
 
     def overdue(self) -> Iterator[str]:
         """The waitlists that a tick should check."""
-        before = just_after(self.backend.clock.now())
+        before = just_after(self.clock.now())
         return (row.name for row in self.index.each(WaitlistRow, [WAITLISTS], before=before))
 
     def _update(self, name: str, change: _Change, route: Route | None) -> None:

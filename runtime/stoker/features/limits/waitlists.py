@@ -9,7 +9,8 @@ from math import ceil, inf
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend, Delivery, Query
+from stoker.backends.base import Delivery, Query
+from stoker.component import Component
 from stoker.dispatch.parking import Parking
 from stoker.features.limits.rules import Limit, LimitRow, by_row_name, limits_of
 from stoker.features.limits.waitlist_rows import (
@@ -26,9 +27,7 @@ from stoker.features.limits.waitlist_timers import Route, WaitlistTimers
 from stoker.features.workflows.batches import batch_stop
 from stoker.model.errors import StaleReceipt
 from stoker.model.job import JobRow
-from stoker.registry import Registry
-from stoker.storage.pauses import PauseState
-from stoker.storage.rows import Rows, Versioned
+from stoker.storage.rows import Versioned
 
 PAGES = (4, 16, 64, 256)
 """How many waiters a check reads at each step. Most checks need only the first."""
@@ -43,14 +42,10 @@ class _Entry(Struct, frozen=True):
     seen_job: Versioned[JobRow]
 
 
-class Waitlists(Struct):
+class Waitlists(Component):
     """Checks waitlists, and wakes the jobs whose limits have opened."""
 
-    registry: Registry
-    backend: Backend
-    rows: Rows
     parking: Parking
-    pauses: PauseState
     timers: WaitlistTimers
 
     def advance(self, limit_row: str, limit: Limit) -> None:
@@ -91,7 +86,7 @@ class Waitlists(Struct):
             if len(listed) < size:
                 return inf, route
             after = listed[-1]
-        return self.backend.clock.now(), route
+        return self.clock.now(), route
 
     def _read(self, name: str, keys: list[str]) -> list[_Entry]:
         """The jobs of these waiters that still wait. The entries of the others are dropped."""
@@ -103,7 +98,7 @@ class Waitlists(Struct):
             if not (job.row and job.row.is_waitlisted):
                 gone.append(seen)
             # A duplicate delivery may have claimed it. The entry stays, in case that worker dies.
-            elif not job.row.is_leased(self.backend.clock.now()):
+            elif not job.row.is_leased(self.clock.now()):
                 entries.append(_Entry(waiter, job.row, seen, job))
         self.backend.parallel(self.rows.drop, gone)
         return entries
@@ -112,7 +107,7 @@ class Waitlists(Struct):
         """Wake or move these waiters in order. Returns when the first that stays can start."""
         by_id = {entry.job.id: entry for entry in entries}
         candidates = {c.job_id: c for c in self._candidates(name, entries)}
-        now = self.backend.clock.now()
+        now = self.clock.now()
         self._wake([(e, now) for e in entries if e.job.id not in candidates], None)
         if not candidates:
             return None
@@ -128,7 +123,7 @@ class Waitlists(Struct):
 
     def _candidates(self, name: str, entries: list[_Entry]) -> Iterator[Candidate]:
         """Leaves out the jobs that need no permit: paused, cancelled, or changed by a deploy."""
-        controls, now = self.pauses.current(), self.backend.clock.now()
+        controls, now = self.pauses.current(), self.clock.now()
         stopped = cache(partial(batch_stop, self.rows))
         for entry in entries:
             waiter, row, job = entry.waiter, entry.job, self.registry.find(entry.job.job)
@@ -153,7 +148,7 @@ class Waitlists(Struct):
 
         def reserve(limit: str, found: LimitRow | None) -> LimitRow | None:
             nonlocal decision
-            now = self.backend.clock.now()
+            now = self.clock.now()
             row = (found or LimitRow()).without_expired(now)
             if limit == name:
                 decision = decide(name, candidates, rows | {name: row}, now, blocks_all)
@@ -204,7 +199,7 @@ class Waitlists(Struct):
             address=receipt.address,
         )
         with suppress(StaleReceipt):  # It has come back by itself.
-            self.backend.queues.hide(delivery, max(ceil(at - self.backend.clock.now()), 0))
+            self.backend.queues.hide(delivery, max(ceil(at - self.clock.now()), 0))
 
     def _move(self, moves: list[tuple[_Entry, str]]) -> None:
         def move(item: tuple[_Entry, str]) -> object:

@@ -7,10 +7,9 @@ A job's row is always written before its key, so a key never names a job that ca
 from collections.abc import Hashable
 from contextlib import suppress
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend
+from stoker.component import Component
 from stoker.dispatch.feature import Verdict
 from stoker.execution.claims import NO_FIFO_DELAY
 from stoker.execution.feature import Feature, Wait
@@ -22,9 +21,8 @@ from stoker.model.names import is_fifo
 from stoker.model.outcome import Outcome, failed, skipped
 from stoker.model.plans import CallPlan
 from stoker.model.row import digest
-from stoker.registry import DecodedMessage, Registry
+from stoker.registry import DecodedMessage
 from stoker.serialization import key_templates
-from stoker.storage.rows import Rows
 
 SUPERSEDED = skipped("A later call with the same debounce key replaced it.")
 
@@ -34,15 +32,11 @@ KEY_WAIT = 10
 """The least time that a job which was retried by hand waits for another to free its key."""
 
 
-class UniqueFeature(Feature, Struct):
+class UniqueFeature(Feature, Component):
     """Skips a job whose unique key is held, or that a later call has replaced."""
 
     stores_at_dispatch = True
     gates_start = True
-
-    registry: Registry
-    backend: Backend
-    rows: Rows
 
     def ordering_key(self, call: CallPlan) -> Hashable:
         """The filled key, since the order of its calls decides which of them runs."""
@@ -76,7 +70,7 @@ class UniqueFeature(Feature, Struct):
     def after_store(self, decoded: DecodedMessage, row: JobRow) -> Verdict:
         """Take the job's keys, as its producer."""
         slot = decoded.message.workflow.slot
-        if slot and slot.at > self.backend.clock.now():  # The run that is unfinished then decides.
+        if slot and slot.at > self.clock.now():  # The run that is unfinished then decides.
             return Verdict(row)
         try:
             verdict = self._take(decoded, row, debounce_of(decoded), wins_ties=False)
@@ -109,7 +103,7 @@ class UniqueFeature(Feature, Struct):
             return self._await_key(claimed, refusal) if claimed.row.generation else refusal
         if (debounce := _debounce_of(claimed)) is None:
             return None
-        if self.backend.clock.now() < claimed.row.not_before:
+        if self.clock.now() < claimed.row.not_before:
             return Wait("It is debounced.", claimed.row.not_before)
         has_won = self._has_won(claimed.incoming.decoded, debounce, claimed.row)
         return None if has_won else SUPERSEDED
@@ -130,7 +124,7 @@ class UniqueFeature(Feature, Struct):
         """A job that is retried by hand is never skipped, which would drop its payload."""
         if is_fifo(claimed.incoming.queue):  # The holder may be behind it in its group.
             return failed("invalid", f"{refusal.fault} Retry this one once that has ended.")
-        now = self.backend.clock.now()
+        now = self.clock.now()
         return Wait(str(refusal.fault), now + max((now - claimed.row.first_due) / 4, KEY_WAIT))
 
     def _take(
@@ -155,7 +149,7 @@ class UniqueFeature(Feature, Struct):
 
         Only a lease holder may win a tie. A slow producer's job may have been skipped already.
         """
-        name, now = self._name(decoded, debounce.key), self.backend.clock.now()
+        name, now = self._name(decoded, debounce.key), self.clock.now()
 
         def enter(found: DebounceRow | None) -> DebounceRow:
             key = found or DebounceRow()
@@ -175,14 +169,14 @@ class UniqueFeature(Feature, Struct):
         return key is None or key.won_by(row.id) is not None
 
     def _take_unique(self, name: str, unique: Unique, row: JobRow) -> str:
-        now = self.backend.clock.now()
+        now = self.clock.now()
 
         def take(key: UniqueRow | None) -> UniqueRow | None:
             if key and key.names(row):
                 return None
             if key and key.holder != row.id:
                 holder = self.rows.get(JobRow, key.holder).row
-                if key.is_held_by(holder, unique, now, self.backend.limits.message_lifetime):
+                if key.is_held_by(holder, unique, now, self.limits.message_lifetime):
                     return None
             return UniqueRow(row.id, row.generation, unique.for_ and now + unique.for_)
 

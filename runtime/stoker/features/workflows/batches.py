@@ -4,10 +4,10 @@ from decimal import Decimal
 from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from stoker.backends.base import Backend, Page
+from stoker.backends.base import Page
+from stoker.component import Component
 from stoker.features.workflows.batch_rows import (
     BATCHES,
     SENDING_TIME,
@@ -26,19 +26,15 @@ from stoker.model.plans import Membership
 from stoker.model.progress import BatchState, Progress
 from stoker.model.quotas import WORKFLOW_NESTING
 from stoker.model.row import StoredText
-from stoker.storage.index import Index, just_after
+from stoker.storage.index import just_after
 from stoker.storage.payloads import Payloads
 from stoker.storage.rows import Rows
 
 T = TypeVar("T")
 
 
-class Batches(Struct):
+class Batches(Component):
     """An operator's actions on batches."""
-
-    backend: Backend
-    rows: Rows
-    index: Index
 
     def progress(self, batch_id: str) -> Progress:
         """A batch's counts. Until it has finished they come from the index, and can lag."""
@@ -104,7 +100,7 @@ class Batches(Struct):
         return self._progress(batch, batch.size, Reports.read(root_marks).counts)
 
     def _state(self, batch: BatchRow) -> BatchState:
-        now = self.backend.clock.now()
+        now = self.clock.now()
         if (state := batch.state(now)) != "incomplete":
             return state
         position = self.rows.get(PositionRow, batch.run_id).row  # It may be slow, and not stuck.

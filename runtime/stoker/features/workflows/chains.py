@@ -8,15 +8,13 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from stoker.backends.base import Clock
-from stoker.backends.limits import Limits
+from stoker.component import Component
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.features.workflows.rows import NextLinkRow, WorkflowIdRow, keep_until
 from stoker.model.job import JobRow
 from stoker.model.plans import Plan
 from stoker.model.quotas import CHAIN_LINKS
 from stoker.model.row import digest
-from stoker.storage.rows import Rows
 
 MOST_LINKS = 2 * CHAIN_LINKS
 """More than a chain can have, counting the relay jobs that are added to it."""
@@ -52,12 +50,8 @@ class ChainLink(Struct, frozen=True):
         return self.has_passed and self.left is None and not self.is_in_batch
 
 
-class Chains(Struct):
+class Chains(Component):
     """Records which link follows which, and finds a chain's current link."""
-
-    clock: Clock
-    limits: Limits
-    rows: Rows
 
     def record_next(self, link_id: str, next_id: str, rest: Sequence[Plan]) -> None:
         """Record that a link has ended, and that the first of `rest` is about to be sent."""

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from stoker.backends.base import Backend
+from stoker.backends.base import Clock
+from stoker.component import Component
 from stoker.dispatch.bulk import WINDOW_CALLS, Bulk, next_window
 from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.features.workflows.batch_rows import NodeRow
@@ -34,11 +35,9 @@ class Steps(Struct, frozen=True):
     build: Callable[[int], Step]
 
 
-class FanOut(Struct):
+class FanOut(Component):
     """Carries out steps in order, and keeps its position in the table."""
 
-    backend: Backend
-    rows: Rows
     bulk: Bulk
 
     def run(
@@ -53,7 +52,7 @@ class FanOut(Struct):
 
         A resumed run does at least one round, so the work ends however short each delivery is.
         """
-        clock, position = self.backend.clock, _Position(self.backend, self.rows, steps.name)
+        clock, position = self.clock, _Position(self.clock, self.rows, steps.name)
         if is_resumed:
             position.load()
         elif cutoff.is_near(clock.now()):
@@ -105,11 +104,11 @@ def create(rows: Rows, name: str, row: R) -> tuple[R, bool]:
 
 
 class _Position:
-    def __init__(self, backend: Backend, rows: Rows, name: str) -> None:
+    def __init__(self, clock: Clock, rows: Rows, name: str) -> None:
         self.first = 0
         self.ahead: set[int] = set()
-        self._clock, self._rows, self._name = backend.clock, rows, name
-        self._saved = PositionRow(backend.clock.now(), 0)
+        self._clock, self._rows, self._name = clock, rows, name
+        self._saved = PositionRow(clock.now(), 0)
 
     def load(self) -> None:
         if row := self._rows.get(PositionRow, self._name).row:

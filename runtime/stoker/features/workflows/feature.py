@@ -1,5 +1,6 @@
 """How chains and batches take part in the life of a link, a member or a callback."""
 
+from stoker.component import Component
 from stoker.execution.feature import Feature
 from stoker.execution.job import ClaimedJob, IncomingJob
 from stoker.execution.scope import CurrentBatch
@@ -9,34 +10,31 @@ from stoker.model.job import JobRow
 from stoker.model.outcome import Outcome
 from stoker.model.row import StoredText
 from stoker.process.timeouts import RECORDING, SKEW
-from stoker.storage.rows import Rows
 
 
-class WorkflowsFeature(Feature):
+class WorkflowsFeature(Feature, Component):
     """Stops the members of a stopped batch, and moves a workflow on when a job ends."""
 
-    def __init__(self, rows: Rows, batches: Batches, workflows: Workflows) -> None:
-        self._rows = rows
-        self._batches = batches
-        self._workflows = workflows
+    batches: Batches
+    workflows: Workflows
 
     def precondition(self, incoming: IncomingJob, row: JobRow) -> Outcome | None:
         """A member is cancelled if its batch was, or has failed."""
         spared = bool(row.generation or row.tries)
-        return batch_stop(self._rows, incoming.workflow.membership, spared=spared)
+        return batch_stop(self.rows, incoming.workflow.membership, spared=spared)
 
     def current_batch(self, incoming: IncomingJob) -> CurrentBatch | None:
         """The batch of which the job is a member or a callback."""
         membership = incoming.workflow.membership
         if batch_id := membership.batch if membership else incoming.workflow.callback_of:
-            return CurrentBatch(batch_id, self._batches, is_member=membership is not None)
+            return CurrentBatch(batch_id, self.batches, is_member=membership is not None)
         return None
 
     def store_additions(self, incoming: IncomingJob, outcome: Outcome) -> StoredText | None:
         """Store the members that the attempt added to its batch."""
         if not outcome.additions:
             return None
-        return self._workflows.keep(JobRow.key(incoming.id), outcome.additions)
+        return self.workflows.keep(JobRow.key(incoming.id), outcome.additions)
 
     def has_follow_up(self, incoming: IncomingJob) -> bool:
         """Whether a chain or a batch waits for the outcome."""
@@ -46,7 +44,7 @@ class WorkflowsFeature(Feature):
         """Send the next link or the added members, or report to the batch."""
         stop_at = min(claimed.deadline.at - RECORDING, claimed.lease.until - SKEW)
         incoming = claimed.incoming
-        self._workflows.until(stop_at).follow(claimed.row, incoming.workflow, incoming.context)
+        self.workflows.until(stop_at).follow(claimed.row, incoming.workflow, incoming.context)
 
     def can_stay_unfinalized(self, claimed: ClaimedJob) -> bool:
         """A member that has only reported saves a write: a duplicate would just report again."""

@@ -1,10 +1,8 @@
 """Dispatching a chain or a batch under an id that the user chose, so that a repeat is harmless."""
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Clock
-from stoker.backends.limits import Limits
+from stoker.component import Component
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.features.workflows.chains import Chains, is_placeholder
 from stoker.features.workflows.rows import WorkflowIdRow, keep_until, workflow_fingerprint
@@ -14,15 +12,11 @@ from stoker.model.job import JobRow
 from stoker.model.names import quote
 from stoker.model.plans import BatchPlan, Context, Plan, WorkflowMetadata
 from stoker.model.row import digest
-from stoker.storage.rows import Rows
 
 
-class WorkflowIds(Struct):
+class WorkflowIds(Component):
     """Remembers which workflow each chosen id stands for."""
 
-    clock: Clock
-    limits: Limits
-    rows: Rows
     chains: Chains
     workflows: Workflows
 

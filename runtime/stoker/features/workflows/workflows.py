@@ -7,10 +7,10 @@ so a repeat is a duplicate.
 from collections.abc import Sequence
 from functools import partial
 
-from msgspec import Struct, field
+from msgspec import field
 from msgspec.structs import astuple, replace
 
-from stoker.backends.base import Backend
+from stoker.component import Component
 from stoker.dispatch.dispatcher import Dispatcher, OutgoingCall
 from stoker.features.workflows.batch_rows import (
     BatchRow,
@@ -41,8 +41,6 @@ from stoker.model.quotas import PAYLOAD_BYTES
 from stoker.model.row import StoredText, digest
 from stoker.registry import RELAY, Registry
 from stoker.serialization import wire
-from stoker.storage.payloads import Payloads
-from stoker.storage.rows import Rows
 
 CLIMB = 25
 """The levels of a batch that one invocation reports through, before a relay job takes over."""
@@ -52,13 +50,9 @@ RESERVE = 3
 """The rounds that must still fit: the next one, and two for saving the position."""
 
 
-class Workflows(Struct):
+class Workflows(Component):
     """Sends a workflow's first jobs, and whatever follows when one of its jobs ends."""
 
-    registry: Registry
-    backend: Backend
-    rows: Rows
-    payloads: Payloads
     dispatcher: Dispatcher
     fan_out: FanOut
     chains: Chains
@@ -140,7 +134,7 @@ class Workflows(Struct):
     ) -> None:
         cause = chosen.cause if chosen else None
         continuation = Continuation(replace(plan, members=()), workflow, context, cause)
-        stored, now = self.keep(BatchRow.key(batch_id), continuation), self.backend.clock.now()
+        stored, now = self.keep(BatchRow.key(batch_id), continuation), self.clock.now()
         size, parent = len(plan.members), workflow.membership
         new = BatchRow(batch_id, now, size, stored, plan.name, plan.allow_failures, parent)
         batch, is_new = create(self.rows, batch_id, new)
@@ -220,11 +214,11 @@ class Workflows(Struct):
                 return None
             counts = node.own + reports.counts
             if not counts.failed and not node.closed:
-                self.rows.swap(seen, replace(node, closed=self.backend.clock.now()))
+                self.rows.swap(seen, replace(node, closed=self.clock.now()))
             if node.parent is None:
                 return self._finish(node.batch, reports)
             membership = replace(node.parent, revision=node.parent.revision + reports.revision)
-            if self.cutoff.is_near(self.backend.clock.now()):
+            if self.cutoff.is_near(self.clock.now()):
                 break
         workflow = WorkflowMetadata(membership=membership, carried=astuple(counts))
         self.start(relay_call(self.registry), digest(astuple(membership), "relay"), workflow, {})
@@ -245,7 +239,7 @@ class Workflows(Struct):
             if not batch.finished and batch_stop(self.rows, batch.parent, spared=spared):
                 batch = replace(batch, is_cancelled=True)
             is_repeat = batch.finished and reports.revision == batch.revision
-            at = batch.finished if is_repeat else self.backend.clock.now()
+            at = batch.finished if is_repeat else self.clock.now()
             return replace(batch, finished=at, revision=reports.revision, counts=reports.counts)
 
         batch = self.rows.update(BatchRow, batch_id, finish).row
