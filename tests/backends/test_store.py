@@ -3,9 +3,9 @@ from functools import partial
 import pytest
 
 from stoker import StackError
-from stoker.backends.base import Position, Query, Record
+from stoker.backends.base import Query, Record
 from stoker.backends.limits import ANY_NUMBER
-from stoker.model.row import Listing
+from stoker.model.row import Listing, Position
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_partitions_are_merged_and_counted(store):
 def test_a_position_is_the_time_to_the_microsecond_and_the_key(store):
     listing = Listing("recent", 1_893_456_000.123_456_7)
     store.put(record(key="job:a#b", listing=listing), None)
-    assert list(store.list(Query(["recent"]), page_size=5)) == [Position.of(listing, "job:a#b")]
+    assert list(store.list(Query(["recent"]), page_size=5)) == [listing.position("job:a#b")]
 
 
 def test_a_record_is_listed_only_where_it_was_last_written(store):

@@ -5,13 +5,13 @@ Any method raises `StackError` if the back end cannot answer. tests/backends/ is
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
-from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
 from stoker.backends.limits import Limits
 from stoker.model.errors import StackError
-from stoker.model.row import Listing
+from stoker.model.row import Listing, Position
 from stoker.telemetry.bus import Telemetry
 
 T = TypeVar("T")
@@ -88,18 +88,6 @@ class Record(Struct, frozen=True, kw_only=True):
     expires: int | None = None
     """When it may be purged. The engine ignores an expired record that is still there."""
     marks: frozenset[str] = frozenset()
-
-
-class Position(NamedTuple):
-    """Where a record sorts in the index: by time, to the microsecond, and then by key."""
-
-    at: float
-    key: str
-
-    @classmethod
-    def of(cls, listing: Listing, key: str) -> "Position":
-        """The position of a record that has this listing."""
-        return cls(round(listing.at, 6), key)
 
 
 class Query(Struct, frozen=True):

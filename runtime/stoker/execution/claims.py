@@ -3,21 +3,13 @@
 from functools import partial
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from stoker.component import Component
 from stoker.execution.admission import Admission
 from stoker.execution.deferrals import cannot_wait
 from stoker.execution.feature import Features
 from stoker.execution.job import ClaimedJob, IncomingJob
-from stoker.execution.results import (
-    AlreadyFinished,
-    Claim,
-    Claimed,
-    Ended,
-    NotReady,
-    Unfinalized,
-)
+from stoker.execution.results import AlreadyFinished, Claim, Claimed, Ended, NotReady, Unfinalized
 from stoker.model.errors import Contended
 from stoker.model.job import JobRow, Phase
 from stoker.model.names import is_fifo
@@ -39,6 +31,9 @@ class _Unprepared(Struct, frozen=True):
     job: ClaimedJob
 
 
+_Decision = Claim | _Clash | _Unprepared
+
+
 class Claims(Component):
     """Finds out what state a delivered job is in, and takes its lease if there is work to do."""
 
@@ -54,7 +49,7 @@ class Claims(Component):
                 case _Unprepared(job):
                     if outcome := self.admission.prepare_to_wait(job):
                         return Ended(job, outcome)
-                    job.change(lambda row: replace(row, lease=None))
+                    job.release_lease()
                 case Claimed(job) if job.row.state != "running":
                     return self.admission.admit(job)
                 case claim:
@@ -68,9 +63,7 @@ class Claims(Component):
         claim = self._decide(incoming, None, self.rows.new_token(), UNLIMITED)
         return claim.job if isinstance(claim, Claimed) and claim.job.row.tries else None
 
-    def _take_lease(
-        self, incoming: IncomingJob, deadline: Deadline
-    ) -> Claim | _Clash | _Unprepared:
+    def _take_lease(self, incoming: IncomingJob, deadline: Deadline) -> _Decision:
         # A first delivery most likely has no row, so it writes without reading.
         seen = incoming.seen or Versioned[JobRow](JobRow.key(incoming.id))
         if incoming.seen is None and incoming.delivery.receives > 1:
@@ -94,7 +87,7 @@ class Claims(Component):
 
     def _decide(
         self, incoming: IncomingJob, found: JobRow | None, token: str, deadline: Deadline
-    ) -> Claim | _Clash | _Unprepared:
+    ) -> _Decision:
         if found and incoming.clashes_with(found):
             return _Clash()
         # Before reading the clock: a first request loads the client, which would shorten the lease.
@@ -144,10 +137,8 @@ class Claims(Component):
     ) -> Outcome | None:
         """The outcome of a job that must end without an attempt."""
         now, message = self.clock.now(), incoming.decoded.message
-        most = self.registry.max_depth
-        if is_new and incoming.delivery.sent <= self.pauses.current().cleared.get(
-            incoming.queue, 0
-        ):
+        most, sent = self.registry.max_depth, incoming.delivery.sent
+        if is_new and sent <= self.pauses.current().cleared.get(incoming.queue, 0):
             return cancelled(CLEARED)
         if message.workflow.depth > most and not row.generation:
             return failed("invalid", f"Jobs have dispatched jobs more than max_depth={most} deep.")

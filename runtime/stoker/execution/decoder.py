@@ -63,31 +63,23 @@ class Decoder(Component):
         assert incoming.stored is not None
         body = self.payloads.open(JobRow.key(incoming.id), incoming.stored)
         if body is not None:
-            decoded = self._read(
-                body, incoming.queue, incoming.decoded.job, foreign=incoming.foreign
-            )
+            job, foreign = incoming.decoded.job, incoming.foreign
+            decoded = self._read(body, incoming.queue, job, foreign=foreign)
             return replace(incoming, decoded=decoded, body=body, is_unopened=False)
         # A payload is deleted when its job finishes, so this is most likely a late duplicate.
         seen = self.rows.get(JobRow, incoming.id)
         if seen.row and seen.row.body and seen.row.body.blob != incoming.stored.blob:
             return self._from_row(incoming.delivery, seen, seen.row)
-        missing, stored = _missing(incoming.decoded), seen.row and seen.row.body
-        return replace(
-            incoming,
-            decoded=missing,
-            stored=stored,
-            seen=seen if seen.row else None,
-            is_unopened=False,
-        )
+        incoming = replace(incoming, decoded=_missing(incoming.decoded), is_unopened=False)
+        return replace(incoming, stored=seen.row and seen.row.body, seen=seen if seen.row else None)
 
     def set_aside(self, incoming: IncomingJob) -> IncomingJob | None:
         """Give a new id to an unopened call that may clash with a row, and mark it as invalid.
 
         Returns None if its payload is gone, which means that it is a late duplicate.
         """
-        assert incoming.stored is not None
-        assert incoming.stored.blob is not None
-        name, token = f"{incoming.id}~{incoming.stored.blob[:20]}", incoming.stored.blob
+        assert incoming.blob is not None
+        name, token = f"{incoming.id}~{incoming.blob[:20]}", incoming.blob
         if not self.payloads.copy(JobRow.key(incoming.id), JobRow.key(name), token):
             return None
         problem = InvalidMessage(

@@ -29,9 +29,8 @@ class Deferrals(Component):
     def defer(self, wait: NotReady) -> Reply:
         """Log why a job must wait, and arrange for it to be delivered again."""
         incoming, until = wait.incoming, to_datetime(wait.until) if wait.until else None
-        self.bus.emit(
-            JobDeferred(**incoming.facts(wait.row.tries), reason=wait.reason, until=until)
-        )
+        facts = incoming.facts(wait.row.tries)
+        self.bus.emit(JobDeferred(**facts, reason=wait.reason, until=until))
         if wait.reply:
             return wait.reply
         if wait.until:

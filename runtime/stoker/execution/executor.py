@@ -61,9 +61,8 @@ class Executor(Component):
 
     def _execute(self, incoming: IncomingJob, deadline: Deadline) -> Reply:
         definition = incoming.decoded.definition
-        ran = (
-            self.untracked.run(incoming, deadline) if definition and not definition.track else None
-        )
+        is_untracked = definition and not definition.track
+        ran = self.untracked.run(incoming, deadline) if is_untracked else None
         if isinstance(ran, Reply):
             return ran
         match self.claims.claim(incoming, deadline):

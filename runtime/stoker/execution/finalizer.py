@@ -11,7 +11,7 @@ from stoker.execution.job import ClaimedJob, IncomingJob, Reply
 from stoker.execution.results import AlreadyFinished
 from stoker.model import events
 from stoker.model.errors import InvalidCall
-from stoker.model.job import JobRow
+from stoker.model.job import JobRow, Lease
 from stoker.model.outcome import Outcome, failed
 from stoker.model.row import StoredText
 from stoker.model.times import to_datetime
@@ -58,9 +58,15 @@ class Finalizer(Component):
         """Acknowledge a message for a job that has finished, and delete its own payload."""
         incoming, row = duplicate.incoming, duplicate.row
         self.bus.emit(events.JobDuplicate(**incoming.facts(row.tries), state=row.state))
-        if incoming.stored and incoming.stored.blob and incoming.stored.blob not in row.blobs:
-            self.payloads.discard(JobRow.key(row.id), incoming.stored.blob)
+        if incoming.blob and incoming.blob not in row.blobs:
+            self.payloads.discard(JobRow.key(row.id), incoming.blob)
         return Reply.ACKNOWLEDGE
+
+    def conclude(self, job: IncomingJob, row: JobRow, at: float, lease: Lease | None) -> JobRow:
+        """After `JobRow.decide`: fail a retry that cannot wait, and seal a job that has ended."""
+        if not row.is_finished and (too_long := cannot_wait(self.limits, job, row.not_before)):
+            row = replace(row, lease=lease).finish(too_long, at)
+        return self.seal(job, row) if row.is_finished else row
 
     def seal(self, incoming: IncomingJob, row: JobRow) -> JobRow:
         """Keep the body of a job that has just failed, and finalize a job with no follow-ups."""
@@ -98,7 +104,7 @@ class Finalizer(Component):
     def _record(self, job: ClaimedJob, outcome: Outcome, ended: float) -> None:
         """Write the outcome. If there are no follow-ups, the same write finalizes the job."""
         incoming, has_run = job.incoming, job.row.state == "running"
-        policy, limits = self.registry.policy(incoming.decoded.definition), self.limits
+        policy = self.registry.policy(incoming.decoded.definition)
         chance = self.backend.random.random() if policy.jitter else 0
         try:
             additions = job.persist(lambda: self._store_additions(incoming, outcome))
@@ -109,9 +115,7 @@ class Finalizer(Component):
             if row.is_finished:  # Cancelled meanwhile, and the first outcome stands.
                 return row.remember(outcome, ended) if has_run else row
             row = replace(row, additions=additions).decide(policy, outcome, ended, chance)
-            if not row.is_finished and (too_long := cannot_wait(limits, incoming, row.not_before)):
-                row = replace(row, lease=job.lease).finish(too_long, ended)
-            return self.seal(incoming, row) if row.is_finished else row
+            return self.conclude(incoming, row, ended, job.lease)
 
         job.change(conclude)
 

@@ -28,7 +28,7 @@ class FollowUps(Component):
         features = [f for f in self.features.of(incoming.decoded) if f.has_follow_up(incoming)]
         if incoming.needs_hook(row):
             if not self._run_hook(job, exception):
-                job.change(lambda row: replace(row, lease=None))
+                job.release_lease()
                 return self.deferrals.until(incoming, self.clock.now())
             if features:  # They can fail and be resumed, which must not run the hook again.
                 job.change(lambda row: replace(row, hook_starts=HOOK_STARTS))
@@ -37,7 +37,7 @@ class FollowUps(Component):
                 feature.follow_up(job)
         except OutOfTime:
             # The rest goes to a new message, which has no deliveries counted against it.
-            job.change(lambda row: replace(row, lease=None))
+            job.release_lease()
             return self.deferrals.park(incoming, held=False)
         if not any(feature.can_stay_unfinalized(job) for feature in features):
             job.change(JobRow.finalize)

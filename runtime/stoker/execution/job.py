@@ -66,10 +66,8 @@ class IncomingJob(Struct, kw_only=True):
     @property
     def message(self) -> Message:
         """The message, with the job's current name and its normalized arguments."""
-        decoded = self.decoded
-        return replace(
-            decoded.message, job=decoded.job, args=decoded.normalized or decoded.message.args
-        )
+        message, normalized = self.decoded.message, self.decoded.normalized
+        return replace(message, job=self.decoded.job, args=normalized or message.args)
 
     @property
     def workflow(self) -> WorkflowMetadata:
@@ -81,6 +79,11 @@ class IncomingJob(Struct, kw_only=True):
         """The context that the job was dispatched with, including any trace header."""
         context = self.decoded.message.context
         return {"traceparent": self.traceparent} | context if self.traceparent else context
+
+    @property
+    def blob(self) -> str | None:
+        """The token of the job's payload, if it has one."""
+        return self.stored.blob if self.stored else None
 
     def facts(self, attempt: int) -> dict[str, Any]:
         """The fields that every event about this job has."""
@@ -110,10 +113,8 @@ class IncomingJob(Struct, kw_only=True):
             f"The id {quote(self.id)} belongs to another job, or to other arguments. "
             "Retry this one to run it anyway."
         )
-        decoded = replace(self.decoded, problem=problem)
-        return replace(
-            self, id=f"{self.id}~{decoded.fingerprints[0]}", decoded=decoded, stored=None
-        )
+        name = f"{self.id}~{self.decoded.fingerprints[0]}"
+        return replace(self, id=name, decoded=replace(self.decoded, problem=problem), stored=None)
 
     def describe(self, row: JobRow | None) -> JobRow:
         """Create the job's row, or update the given one, from this message."""
@@ -141,7 +142,7 @@ class IncomingJob(Struct, kw_only=True):
         return has_hook and row.state == "failed" and row.hook_starts < HOOK_STARTS
 
     def _shares_payload(self, row: JobRow) -> bool:
-        return bool(self.stored and self.stored.blob in row.blobs)
+        return self.blob in row.blobs
 
 
 class LeaseLost(StokerError):
@@ -190,6 +191,10 @@ class ClaimedJob:
             return False
         self.seen, self.row = seen, seen.row
         return True
+
+    def release_lease(self) -> None:
+        """Let another delivery take the job."""
+        self.change(lambda row: replace(row, lease=None))
 
     def keep_trying(self) -> None:
         """From now on, repeat a write that fails while the lease and the deadline allow."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stoker.component import Component
 from stoker.execution.decoder import Decoder
-from stoker.execution.deferrals import Deferrals, cannot_wait
+from stoker.execution.deferrals import Deferrals
 from stoker.execution.finalizer import Finalizer
 from stoker.execution.job import IncomingJob, Reply
 from stoker.model.errors import Contended, StackError
@@ -61,7 +61,7 @@ class Loader(Component):
 
         If the payload keeps killing workers, the job is returned with only its summary.
         """
-        name = digest(incoming.id, incoming.stored and incoming.stored.blob)
+        name = digest(incoming.id, incoming.blob)
         now = self.clock.now()
         seen = self.rows.get(LoadRow, name)
         if seen.row and now < seen.row.until:  # A duplicate delivery is opening it.
@@ -103,33 +103,27 @@ class Loader(Component):
                 clash = self.decoder.set_aside(incoming)
                 self._drop(seen, deadline)
                 return clash or Reply.ACKNOWLEDGE
-            if job.state == "skipped" and not (job.finalized or is_last_link(incoming.decoded)):
+            is_last = is_last_link(incoming.decoded)
+            if job.state == "skipped" and not (job.finalized or is_last):
                 incoming, job = self._fail_instead(incoming, job)
-            if (
-                job.finalized
-                or job.state in ("failed", "cancelled")
-                or is_last_link(incoming.decoded)
-            ):
+            if job.finalized or is_last or job.state in ("failed", "cancelled"):
                 self._drop(seen, deadline)  # Its summary is enough for what is left to do.
                 return incoming
         return self.load(incoming, deadline)
 
     def _record_crash(self, incoming: IncomingJob, at: float) -> JobRow:
         policy = self.registry.policy(incoming.decoded.definition)
-        outcome, limits = replace(crashed(policy), fault=_DIED), self.limits
+        outcome = replace(crashed(policy), fault=_DIED)
         before: JobRow | None = None
 
         def crash(found: JobRow | None) -> JobRow | None:
             nonlocal before
             row, before = incoming.describe(found), None
-            phase = row.phase(self.clock.now())
-            if phase not in (Phase.READY, Phase.CRASHED):
+            if row.phase(self.clock.now()) not in (Phase.READY, Phase.CRASHED):
                 return row
             before = row.start(Lease("", at), at)
             row = replace(before.decide(policy, outcome, at, 0), lease=None)
-            if not row.is_finished and (too_long := cannot_wait(limits, incoming, row.not_before)):
-                row = row.finish(too_long, at)
-            return self.finalizer.seal(incoming, row) if row.is_finished else row
+            return self.finalizer.conclude(incoming, row, at, None)
 
         row = self.rows.update(JobRow, incoming.id, crash).row
         assert row is not None

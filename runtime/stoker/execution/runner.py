@@ -27,8 +27,7 @@ from stoker.model.job import JobRow, Lease
 from stoker.model.outcome import Cause, Outcome
 from stoker.model.times import to_datetime
 from stoker.process.statements import Statements
-from stoker.process.timeouts import RECORDING, Deadline, Timeouts
-from stoker.telemetry.bus import EventBus
+from stoker.process.timeouts import RECORDING, Deadline
 
 REPORTING = 2
 """The most time that an error tracker gets to send an attempt's events."""
@@ -48,10 +47,7 @@ class Failure(Struct, frozen=True, kw_only=True):
 
 
 class _Unreadable(Exception):
-    """The job's own message is invalid, as opposed to one that the job tried to read."""
-
-    def __init__(self, problem: InvalidMessage) -> None:
-        self.problem = problem
+    """Wraps the job's own `InvalidMessage`, as opposed to one from a message that the job read."""
 
 
 class Runner(Component):
@@ -91,7 +87,7 @@ class Runner(Component):
 
         def outcome_of(error: BaseException) -> Outcome:
             if type(error) is _Unreadable:
-                return outcomes.invalid(error.problem)
+                return outcomes.invalid(error.args[0])
             if type(error) is JobTimeout:
                 why = deadline.explain(incoming.decoded.job, policy.timeout, max(allowed, 0))
                 return outcomes.timed_out(policy, why, error)
@@ -145,9 +141,8 @@ class Runner(Component):
 
         def run() -> Outcome:
             adopt_context(attempt.context)
-            integrations = Integrations(attempt, owns_process=self.timeouts.owns_process)
             with self.backend.telemetry.scope(keys | {"context": attempt.context or None}):
-                execution = Execution(scope, integrations, self.timeouts, self.bus, allowed)
+                execution = Execution(self, scope, allowed)
                 began = self.clock.now()
                 try:
                     execution.run(action)
@@ -156,12 +151,9 @@ class Runner(Component):
                 except BaseException as error:
                     ended, outcome = self.clock.now(), outcome_of(error)
                 else:
-                    additions = tuple(attempt.batch.additions if attempt.batch else ())
-                    ended, outcome = (
-                        self.clock.now(),
-                        Outcome("succeeded", additions=additions),
-                    )
-                self._report(integrations, outcome, process_deadline)
+                    ended, additions = self.clock.now(), attempt.batch and attempt.batch.additions
+                    outcome = Outcome("succeeded", additions=tuple(additions or ()))
+                self._report(execution.integrations, outcome, process_deadline)
             return replace(outcome, duration=ended - began)
 
         return copy_context().run(run)
@@ -175,10 +167,8 @@ class Runner(Component):
                 integration.report(outcome.exception if is_error else None, seconds)
 
     def _scope(self, incoming: IncomingJob, number: int) -> Scope:
-        workflow = incoming.workflow
-        batches = (
-            feature.current_batch(incoming) for feature in self.features.of(incoming.decoded)
-        )
+        workflow, features = incoming.workflow, self.features.of(incoming.decoded)
+        batches = (feature.current_batch(incoming) for feature in features)
         attempt = Attempt(
             job_id=incoming.id,
             job=incoming.decoded.job,
@@ -202,21 +192,13 @@ CANCELLING = 1
 class Execution:
     """Runs a job or a failure hook once. Create it in the context that the code is to run in."""
 
-    def __init__(
-        self,
-        scope: Scope,
-        integrations: Integrations,
-        timeouts: Timeouts,
-        bus: EventBus,
-        allowed: float,
-    ) -> None:
+    def __init__(self, runner: Runner, scope: Scope, allowed: float) -> None:
+        self._timeouts, self._bus = runner.timeouts, runner.bus
         self._scope = scope
-        self._integrations = integrations
-        self._timeouts = timeouts
-        self._bus = bus
         self._allowed = allowed
+        self.integrations = Integrations(scope.attempt, owns_process=runner.timeouts.owns_process)
         self._earlier_threads, self._thread = threading.enumerate(), threading.get_ident()
-        self._has_database = any(integration.is_database for integration in integrations)
+        self._has_database = any(integration.is_database for integration in self.integrations)
         self._deadline = clock_gettime(CLOCK_MONOTONIC) + allowed
 
     def run(self, action: Callable[[], object]) -> None:
@@ -241,7 +223,7 @@ class Execution:
 
     def _call(self, action: Callable[[], object]) -> None:
         def prepared() -> object:
-            for integration in self._integrations:
+            for integration in self.integrations:
                 integration.prepare()
             return action()
 
@@ -268,7 +250,7 @@ class Execution:
     def _clean_up(self, *, timed_out: bool) -> None:
         if self._timeouts.replacement:  # Exiting closes every connection, even one that is stuck.
             return
-        for integration in self._integrations:
+        for integration in self.integrations:
             if not integration.is_database:
                 continue
             try:

@@ -2,7 +2,7 @@
 
 import re
 from hashlib import sha256
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from msgspec import Struct
 
@@ -11,11 +11,22 @@ FORMAT = 1
 _PLAIN = re.compile(r"[A-Za-z0-9_.:@+-]{1,100}")
 
 
+class Position(NamedTuple):
+    """Where a row sorts in the index: by time, to the microsecond, and then by key."""
+
+    at: float
+    key: str
+
+
 class Listing(Struct, frozen=True):
     """Where the index lists a row: in which partition, and at which time."""
 
     partition: str
     at: float
+
+    def position(self, key: str) -> Position:
+        """Where the row with this key sorts in its partition."""
+        return Position(round(self.at, 6), key)
 
 
 class Row(Struct, frozen=True, omit_defaults=True, tag_field="v", tag=FORMAT):

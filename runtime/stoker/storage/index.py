@@ -9,10 +9,10 @@ from itertools import islice
 from math import inf
 from typing import TypeVar
 
-from stoker.backends.base import Backend, Page, Position, Query
+from stoker.backends.base import Backend, Page, Query
 from stoker.model.errors import Refused
 from stoker.model.events import Trouble
-from stoker.model.row import Row
+from stoker.model.row import Position, Row
 from stoker.model.times import MINUTE
 from stoker.storage.rows import R, Rows, Versioned
 
@@ -61,15 +61,10 @@ class Index:
         return Page(rows, _cursor(listed[size - 1]) if len(listed) > size else None)
 
     def scan(
-        self,
-        kind: type[R],
-        partitions: Sequence[str],
-        *,
-        before: str | None = None,
-        newest_first: bool = False,
+        self, kind: type[R], partitions: Sequence[str], *, before: str | None = None
     ) -> Iterator[list[Versioned[R]]]:
-        """Every row, a few hundred at a time."""
-        batches = self._batches(Query(partitions, None, _position(before), newest_first))
+        """Every row, oldest first, a few hundred at a time."""
+        batches = self._batches(Query(partitions, before=_position(before)))
         return (self._read(kind, partitions, batch) for batch in batches)
 
     def scan_resumably(
@@ -104,8 +99,8 @@ class Index:
         newest_first: bool = False,
     ) -> Iterator[R]:
         """Every row, one at a time."""
-        for chunk in self.scan(kind, partitions, before=before, newest_first=newest_first):
-            yield from (seen.row for seen in chunk if seen.row)
+        for batch in self._batches(Query(partitions, None, _position(before), newest_first)):
+            yield from (seen.row for seen in self._read(kind, partitions, batch) if seen.row)
 
     def is_empty(self, partitions: Sequence[str]) -> bool:
         """Whether these partitions list no record, readable or not."""
@@ -141,7 +136,7 @@ class Index:
             if seen.row
             and (listing := seen.row.listing)
             and listing.partition in partitions
-            and Position.of(listing, seen.key) == position
+            and listing.position(seen.key) == position
         ]
 
 

@@ -10,7 +10,8 @@ from itertools import islice
 from typing import Any, Protocol
 from zlib import crc32
 
-from stoker.backends.base import Page, Parallel, Position, Query, Record, Records
+from stoker.backends.base import Page, Parallel, Query, Record, Records
+from stoker.model.row import Position
 
 SHARDS = 32
 UNSHARDED = "waitlist:"

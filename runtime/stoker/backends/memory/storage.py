@@ -9,9 +9,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stoker.backends.base import Clock, Page, Position, Query, Record
+from stoker.backends.base import Clock, Page, Query, Record
 from stoker.backends.limits import Limits
 from stoker.model.errors import StackError
+from stoker.model.row import Position
 
 
 class MemoryStore:
@@ -103,12 +104,12 @@ class MemoryStore:
         if old is None or old.listing != new.listing:
             self._unlist(old)
             if new.listing:
-                insort(self.index[new.listing.partition], Position.of(new.listing, new.key))
+                insort(self.index[new.listing.partition], new.listing.position(new.key))
 
     def _unlist(self, record: Record | None) -> None:
         if record and record.listing:
             listed = self.index[record.listing.partition]
-            del listed[bisect_left(listed, Position.of(record.listing, record.key))]
+            del listed[bisect_left(listed, record.listing.position(record.key))]
 
 
 class MemoryBlobs:
