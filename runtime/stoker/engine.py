@@ -22,7 +22,6 @@ from stoker.execution.deferrals import Deferrals
 from stoker.execution.executor import Executor
 from stoker.execution.feature import Feature
 from stoker.execution.finalizer import Finalizer
-from stoker.execution.follow_ups import FollowUps
 from stoker.execution.libraries import with_clean_connections
 from stoker.execution.loader import Loader
 from stoker.execution.runner import Runner
@@ -98,14 +97,13 @@ class Engine:
         publisher = Publisher(*shared)
         parking = Parking(*shared, publisher, HeldQueues(*shared))
         dispatcher = Dispatcher(*shared, publisher, parking, features)
-        bulk = Bulk(*shared, dispatcher, publisher)
+        bulk = Bulk(*shared, dispatcher)
 
         # Execution
         decoder = Decoder(*shared)
         deferrals = Deferrals(*shared, decoder, parking)
         runner = Runner(*shared, features)
-        follow_ups = FollowUps(*shared, features, runner, deferrals)
-        finalizer = Finalizer(*shared, features, decoder, follow_ups, deferrals)
+        finalizer = Finalizer(*shared, features, decoder, runner, deferrals)
         loader = Loader(*shared, decoder, finalizer, deferrals)
         untracked = Untracked(*shared, runner, deferrals)
         claims = Claims(*shared, features, Admission(*shared, features))

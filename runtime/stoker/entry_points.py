@@ -62,7 +62,7 @@ class Executor:
         from stoker.execution.pipeline import Pipeline
 
         consumer = self._backend.consumer(self._backend, give_up, thorough)
-        return Pipeline(self._backend, self._parts, consumer)
+        return Pipeline(self._parts, consumer)
 
     def acknowledge(self, delivery: Delivery) -> None:
         """Delete a delivery's message from its queue."""

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from stoker.component import Component
 from stoker.dispatch.dispatcher import Dispatcher, OutgoingCall, Prepared
-from stoker.dispatch.publisher import DEFAULT_GROUP, Publisher
+from stoker.dispatch.publisher import DEFAULT_GROUP
 from stoker.model.errors import StackError, StokerError
 from stoker.model.names import is_fifo
 from stoker.serialization import wire
@@ -27,7 +27,6 @@ class Bulk(Component):
     """Sends many calls in batches."""
 
     dispatcher: Dispatcher
-    publisher: Publisher
 
     def send(self, calls: Iterable[OutgoingCall], blocked: Blocked | None = None) -> Unsent:
         """Returns the calls that were not sent. Share `blocked` to keep order across sends."""
@@ -84,8 +83,8 @@ class Bulk(Component):
         errors = {i: result for i, result in enumerate(results) if isinstance(result, StokerError)}
         ready = {i: result for i, result in enumerate(results) if isinstance(result, Prepared)}
         entries = {i: prepared.entry for i, prepared in ready.items() if prepared.entry}
-        positions = list(entries)
-        errors |= {positions[i]: e for i, e in self.publisher.send(list(entries.values())).items()}
+        positions, unsent = list(entries), self.dispatcher.publisher.send(list(entries.values()))
+        errors |= {positions[i]: error for i, error in unsent.items()}
         for index, prepared in ready.items():
             if index not in errors:
                 self.dispatcher.announce(prepared)

@@ -98,7 +98,7 @@ class Claims(Component):
         lease = deadline.lease(token, policy.timeout, now)
 
         def claimed(row: JobRow) -> ClaimedJob:
-            return ClaimedJob(self.backend, self.rows, incoming, row, lease, deadline)
+            return ClaimedJob(self, incoming, row, lease, deadline)
 
         match phase := row.phase(now):
             case Phase.FINALIZED:

@@ -6,15 +6,18 @@ from stoker.component import Component
 from stoker.execution.decoder import Decoder
 from stoker.execution.deferrals import Deferrals, cannot_wait
 from stoker.execution.feature import Features
-from stoker.execution.follow_ups import FollowUps
-from stoker.execution.job import ClaimedJob, IncomingJob, Reply
+from stoker.execution.job import HOOK_STARTS, ClaimedJob, IncomingJob, Reply
 from stoker.execution.results import AlreadyFinished
+from stoker.execution.runner import Runner
 from stoker.model import events
-from stoker.model.errors import InvalidCall
+from stoker.model.errors import InvalidCall, OutOfTime
 from stoker.model.job import JobRow, Lease
 from stoker.model.outcome import Outcome, failed
 from stoker.model.row import StoredText
 from stoker.model.times import to_datetime
+
+HOOK_NEEDS = 5
+"""A failure hook waits for the next delivery if this one has fewer seconds left."""
 
 
 class Finalizer(Component):
@@ -22,7 +25,7 @@ class Finalizer(Component):
 
     features: Features
     decoder: Decoder
-    follow_ups: FollowUps
+    runner: Runner
     deferrals: Deferrals
 
     def finalize(self, job: ClaimedJob, outcome: Outcome, ended: float | None = None) -> Reply:
@@ -41,8 +44,32 @@ class Finalizer(Component):
         return self.deferrals.until(job.incoming, job.row.not_before)
 
     def follow_up(self, job: ClaimedJob, exception: BaseException | None = None) -> Reply:
-        """Run any remaining follow-ups of a finished job."""
-        return Reply.ACKNOWLEDGE if job.row.finalized else self.follow_ups.run(job, exception)
+        """Run a finished job's failure hook and its features' follow-ups, and then finalize it.
+
+        A later delivery resumes whatever is left after a crash, or for lack of time.
+        """
+        if job.row.finalized:
+            return Reply.ACKNOWLEDGE
+        incoming, row = job.incoming, job.row
+        features = [f for f in self.features.of(incoming.decoded) if f.has_follow_up(incoming)]
+        if incoming.needs_hook(row):
+            if not self._run_hook(job, exception):
+                job.release_lease()
+                return self.deferrals.until(incoming, self.clock.now())
+            if features:  # They can fail and be resumed, which must not run the hook again.
+                job.change(lambda row: replace(row, hook_starts=HOOK_STARTS))
+        try:
+            for feature in features:
+                feature.follow_up(job)
+        except OutOfTime:
+            # The rest goes to a new message, which has no deliveries counted against it.
+            job.release_lease()
+            return self.deferrals.park(incoming, held=False)
+        if not any(feature.can_stay_unfinalized(job) for feature in features):
+            job.change(JobRow.finalize)
+        if row.state == "cancelled" and row.fault:
+            self.bus.emit(events.JobCancelled(**incoming.facts(row.tries), fault=row.fault))
+        return Reply.ACKNOWLEDGE
 
     def undo(self, job: ClaimedJob) -> Reply:
         """Give back the try and the permits of an attempt that did not begin."""
@@ -118,6 +145,18 @@ class Finalizer(Component):
             return self.conclude(incoming, row, ended, job.lease)
 
         job.change(conclude)
+
+    def _run_hook(self, job: ClaimedJob, exception: BaseException | None) -> bool:
+        """Run the failure hook. False if it must wait for more time, or for a new process."""
+        timeout = self.registry.policy(job.incoming.decoded.definition).timeout
+        is_short_of_time = job.deadline.left(self.clock.now()) < min(timeout, HOOK_NEEDS)
+        if (exception is not None and is_short_of_time) or self.timeouts.replacement:
+            return False
+        lease = job.deadline.lease(job.lease.token, timeout, self.clock.now())
+        job.change(lambda row: replace(row, lease=lease, hook_starts=row.hook_starts + 1))
+        allowed = job.deadline.allowance(timeout, lease, self.clock.now())
+        self.runner.failure_hook(job.incoming, job.row, exception, allowed)
+        return True
 
     def _store_additions(self, incoming: IncomingJob, outcome: Outcome) -> StoredText | None:
         for feature in self.features.of(incoming.decoded):

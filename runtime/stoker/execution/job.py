@@ -8,7 +8,8 @@ from typing import Any, Protocol, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Backend, Delivery
+from stoker.backends.base import Delivery
+from stoker.component import Component
 from stoker.model.errors import Contended, InvalidMessage, StokerError
 from stoker.model.job import JobRow, Lease
 from stoker.model.names import clip, quote
@@ -18,7 +19,7 @@ from stoker.model.row import StoredText
 from stoker.process.timeouts import Deadline
 from stoker.registry import DecodedMessage
 from stoker.serialization.message import Message
-from stoker.storage.rows import BRIEFLY, RACES, Put, Rows, Versioned, persist
+from stoker.storage.rows import BRIEFLY, RACES, Put, Versioned, persist
 
 T = TypeVar("T")
 
@@ -166,13 +167,7 @@ class ClaimedJob:
     """A job whose lease this worker holds, and its row as the worker last saw it."""
 
     def __init__(
-        self,
-        backend: Backend,
-        rows: Rows,
-        incoming: IncomingJob,
-        row: JobRow,
-        lease: Lease,
-        deadline: Deadline,
+        self, owner: Component, incoming: IncomingJob, row: JobRow, lease: Lease, deadline: Deadline
     ) -> None:
         self.incoming = incoming
         self.row = replace(row, lease=lease)
@@ -180,10 +175,9 @@ class ClaimedJob:
         self.lease = lease
         self.deadline = deadline
         self.permits: list[Permit] = []
-        self.retry_until = backend.clock.now() + BRIEFLY
+        self.retry_until = owner.clock.now() + BRIEFLY
         """Until when a write that fails is repeated."""
-        self._backend = backend
-        self._rows = rows
+        self._backend, self._rows = owner.backend, owner.rows
 
     def confirm(self, seen: Versioned[JobRow]) -> bool:
         """Adopt a newer version of the row. False if it does not have this worker's lease."""

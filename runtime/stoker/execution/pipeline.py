@@ -9,16 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from stoker.backends.base import (
-    FETCH_HIDE,
-    Backend,
-    Consumer,
-    Delivery,
-    Finished,
-    Record,
-    Renewal,
-    Write,
-)
+from stoker.backends.base import FETCH_HIDE, Consumer, Delivery, Finished, Record, Renewal, Write
 from stoker.dispatch.parking import WAKE_UP
 from stoker.execution.executor import Executor
 from stoker.execution.job import ClaimedJob, IncomingJob, Reply
@@ -33,8 +24,8 @@ SMALL = 64 * 1024
 class Pipeline:
     """Fetches, runs and acknowledges deliveries. Call `release` before pausing or stopping."""
 
-    def __init__(self, backend: Backend, executor: Executor, consumer: Consumer) -> None:
-        self._backend, self._executor, self._consumer = backend, executor, consumer
+    def __init__(self, executor: Executor, consumer: Consumer) -> None:
+        self._executor, self._consumer = executor, consumer
         self._queues: Sequence[str] = ()
         self._is_idle = False
         self._fetched: deque[tuple[Delivery, float]] = deque()
@@ -46,7 +37,7 @@ class Pipeline:
 
     def peek(self, queues: Sequence[str], seconds: float) -> bool:
         """Whether a delivery is ready for `pop`. Waits if the previous call found none."""
-        self._queues, now = queues, self._backend.clock.now()
+        self._queues, now = queues, self._executor.clock.now()
         if self._claimed and now > self._claimed.retry_until:  # Too much of its lease has gone.
             self.release()
         while self._fetched and self._fetched[0][1] <= now:
@@ -96,7 +87,7 @@ class Pipeline:
         if not is_fifo(incoming.queue):
             incoming.put_last = partial(self._put_last, incoming.delivery)
         timeout = self._executor.registry.policy(incoming.decoded.definition).timeout
-        seconds = self._backend.limits.hiding_time(UNLIMITED.lease("", timeout, 0).until)
+        seconds = self._executor.limits.hiding_time(UNLIMITED.lease("", timeout, 0).until)
         return Renewal(incoming.delivery, seconds, write)
 
     def _put_last(self, delivery: Delivery, record: Record, replacing: str | None) -> bool:
@@ -124,7 +115,7 @@ class Pipeline:
     def _propose(self, delivery: Delivery, visible: float) -> tuple[ClaimedJob, Renewal] | None:
         """The claim of a job that has no row yet, and that can start as soon as it has one."""
         is_new = delivery.receives == 1 and WAKE_UP not in delivery.attributes
-        if not is_new or len(delivery.body) > SMALL or visible <= self._backend.clock.now():
+        if not is_new or len(delivery.body) > SMALL or visible <= self._executor.clock.now():
             return None
         incoming, claims = self._executor.decoder.open(delivery), self._executor.claims
         if not (isinstance(incoming, IncomingJob) and (job := claims.propose(incoming))):
@@ -132,5 +123,5 @@ class Pipeline:
         return job, self._adopt(incoming, Write(claims.rows.record(job.seen.key, job.row), None))
 
     def _keep(self, fetched: Sequence[Delivery]) -> None:
-        visible = self._backend.clock.now() + FETCH_HIDE
+        visible = self._executor.clock.now() + FETCH_HIDE
         self._fetched.extend((delivery, visible) for delivery in fetched)
