@@ -39,6 +39,8 @@ class Rows:
     def __init__(self, backend: Backend, payloads: Payloads) -> None:
         self._backend = backend
         self._payloads = payloads
+        self._retention = backend.limits.retention
+        self._message_lifetime = backend.limits.message_lifetime
 
     def get(self, kind: type[R], name: str) -> Versioned[R]:
         """Read a row. Raises `StackError` if it is in an unknown format."""
@@ -130,9 +132,9 @@ class Rows:
 
     def record(self, key: str, row: Row, marks: frozenset[str] = frozenset()) -> Record:
         """Serialize a row, under a new version."""
-        expires, limits = row.expires, self._backend.limits
+        expires = row.expires
         if (since := row.retained_from) is not None:
-            expires = since + (limits.message_lifetime if row.awaits_message else limits.retention)
+            expires = since + (self._message_lifetime if row.awaits_message else self._retention)
         return Record(
             key=key,
             version=self.new_token(),
