@@ -25,6 +25,7 @@ from stoker.storage.rows import Versioned
 STEP = 100
 """How many jobs are changed in parallel."""
 
+Change = Callable[[JobRow], JobRow]
 OnRefusal = Callable[[Refused], object]
 
 
@@ -141,9 +142,7 @@ class JobAdmin(Component):
 
     def cancel_each(self, rows: Iterable[JobRow], reason: str) -> Iterator[JobRow]:
         """Cancel jobs, yielding each that was. One that has started meanwhile is left."""
-        return self._change_each(
-            rows, lambda row: as_cancelled(row, reason, self.clock.now()), None
-        )
+        return self._change_each(rows, lambda row: as_cancelled(row, reason, self.clock.now()))
 
     def _revived(self, row: JobRow) -> JobRow:
         _require_failed(row)
@@ -152,12 +151,12 @@ class JobAdmin(Component):
             raise Refused(f"The batch of the job {quote(row.id)} was cancelled, so it cannot run.")
         return row.revive(self.clock.now())
 
-    def _change(self, job_id: str, change: Callable[[JobRow], JobRow]) -> None:
+    def _change(self, job_id: str, change: Change) -> None:
         seen = self.rows.update(JobRow, job_id, lambda found: change(_required(job_id, found)))
         self.parking.release([seen])
 
     def _change_each(
-        self, rows: Iterable[JobRow], change: Callable[[JobRow], JobRow], refused: OnRefusal | None
+        self, rows: Iterable[JobRow], change: Change, refused: OnRefusal | None = None
     ) -> Iterator[JobRow]:
         def attempt(listed: JobRow) -> Versioned[JobRow] | Refused:
             try:

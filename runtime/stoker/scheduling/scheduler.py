@@ -44,7 +44,7 @@ class Scheduler(Component):
         catch_up.work(until=clock.now() + min(HEAD_START, deadline.left(clock.now())))
         self.slots.send(progress, until=minute)
         tasks = self.maintenance.tasks()
-        if self._is_anything_due(minute):
+        if any(schedule.has_slot(minute, minute + MINUTE) for schedule in self.slots.active()):
             sleeps = minute - clock.now() <= min(max_sleep, deadline.left(clock.now()) - READY)
             if sleeps:
                 self._share(minute - READY, catch_up, tasks)
@@ -78,9 +78,6 @@ class Scheduler(Component):
             if self.rows.swap(seen, state):
                 return state
         return None
-
-    def _is_anything_due(self, minute: int) -> bool:
-        return any(schedule.has_slot(minute, minute + MINUTE) for schedule in self.slots.active())
 
     def _run_inline(self, calls: list[OutgoingCall], deadline: Deadline) -> None:
         """Run slots in this process. Each is also enqueued, in case there is no time here."""

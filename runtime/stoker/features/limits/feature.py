@@ -59,9 +59,8 @@ class LimitsFeature(Feature, Component):
         """Act on a timer message. One on a FIFO queue comes at once, and waits hidden."""
         if (early := timer.at - self.clock.now()) > 0:
             return self.deferrals.hide(delivery, early)
-        self.waitlists.check(
-            timer.subject, Route(self.registry.home(delivery.queue, ""), timer.job_id)
-        )
+        route = Route(self.registry.home(delivery.queue, ""), timer.job_id)
+        self.waitlists.check(timer.subject, route)
         return Reply.ACKNOWLEDGE
 
     def maintain(self) -> Iterator[int]:

@@ -91,6 +91,10 @@ class NodeRow(Row, frozen=True):
         return self.closed or None
 
 
+Part = NodeRow | tuple[Membership, Plan]
+"""A node of a batch's tree, or a member with its position in it."""
+
+
 def grow(
     name: str,
     batch: str,
@@ -98,7 +102,7 @@ def grow(
     parent: Membership | None = None,
     revision: int = 0,
     prefix: str | None = None,
-) -> Iterator[NodeRow | tuple[Membership, Plan]]:
+) -> Iterator[Part]:
     """The nodes that count these members, the topmost first, and each member's membership.
 
     The names of the lower nodes start with `prefix`, or else with the topmost node's name.

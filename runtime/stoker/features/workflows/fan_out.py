@@ -52,17 +52,17 @@ class FanOut(Component):
 
         A resumed run does at least one round, so the work ends however short each delivery is.
         """
-        clock, position = self.clock, _Position(self.clock, self.rows, steps.name)
+        position = _Position(self.clock, self.rows, steps.name)
         if is_resumed:
             position.load()
-        elif cutoff.is_near(clock.now()):
+        elif cutoff.is_near(self.clock.now()):
             raise OutOfTime
         try:
             for done in self._rounds(steps, position):
                 position.advance(done)
                 if position.first < steps.count:
                     position.save_if_due()
-                    if cutoff.is_near(clock.now()):
+                    if cutoff.is_near(self.clock.now()):
                         raise OutOfTime
         except (OutOfTime, StokerError):
             with suppress(StokerError):  # Steps can be repeated, so an older position is safe.

@@ -17,6 +17,7 @@ from stoker.features.workflows.batch_rows import (
     Continuation,
     Counts,
     NodeRow,
+    Part,
     Reports,
     grow,
     mark,
@@ -86,24 +87,19 @@ class Workflows(Component):
         if job.additions:
             additions = read_part(self.payloads, JobRow.key(job.id), job.additions, list[Plan])
         workflow = revised(workflow, job.generation)
-        self._proceed(job.id, cause_of(job), job.state, workflow, context, additions)
+        if workflow.membership and workflow.carried:
+            self._report(workflow.membership, Counts(*workflow.carried))
+        elif workflow.membership and additions:
+            self._extend(digest(cause_of(job), "added"), workflow, context, additions)
+        else:
+            self._proceed(job.id, cause_of(job), job.state, workflow, context)
 
     def _proceed(
-        self,
-        ended: str,
-        cause: str,
-        state: State,
-        workflow: WorkflowMetadata,
-        context: Context,
-        additions: Sequence[Plan] = (),
+        self, ended: str, cause: str, state: State, workflow: WorkflowMetadata, context: Context
     ) -> None:
         """Do what follows from a job or a batch, with the id `ended`, ending in this state."""
-        membership, goes_on = workflow.membership, state in ("succeeded", "skipped")
-        if membership and workflow.carried:
-            self._report(membership, Counts(*workflow.carried))
-        elif membership and additions:
-            self._extend(digest(cause, "added"), membership, workflow, context, additions)
-        elif goes_on and workflow.rest:
+        membership = workflow.membership
+        if state in ("succeeded", "skipped") and workflow.rest:
             onward = WorkflowMetadata(workflow.depth, workflow.rest[1:], workflow.catch, membership)
             if membership is None:
                 self.chains.record_next(ended, next_link_id(cause), workflow.rest)
@@ -158,14 +154,11 @@ class Workflows(Component):
         self.fan_out.run(steps, self.cutoff, is_resumed=not is_new, finish=mark_sent)
 
     def _extend(
-        self,
-        name: str,
-        membership: Membership,
-        workflow: WorkflowMetadata,
-        context: Context,
-        additions: Sequence[Plan],
+        self, name: str, workflow: WorkflowMetadata, context: Context, additions: Sequence[Plan]
     ) -> None:
         """Replace a member with a new node, which reports once all that it added has ended."""
+        membership = workflow.membership
+        assert membership is not None
         rest = [ChainPlan(workflow.rest, workflow.catch)] if workflow.rest else []
         members, revision = [*additions, *rest], min(membership.revision, 1)
         top, *below = grow(name, membership.batch, members, membership, revision)
@@ -177,12 +170,7 @@ class Workflows(Component):
         self.fan_out.run(steps, self.cutoff, is_resumed=not is_new)
 
     def _steps(
-        self,
-        name: str,
-        tree: Sequence[NodeRow | tuple[Membership, Plan]],
-        depth: int,
-        context: Context,
-        salt: str | None = None,
+        self, name: str, tree: Sequence[Part], depth: int, context: Context, salt: str | None = None
     ) -> Steps:
         # Every node comes before any member, so a batch cannot look complete when half sent.
         parts = sorted(tree, key=lambda part: not isinstance(part, NodeRow))
