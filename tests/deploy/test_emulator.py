@@ -102,15 +102,21 @@ def test_a_warm_worker_runs_one_job_after_another(worker):
     assert worker.processes(starts=3) == 1
 
 
-@pytest.mark.parametrize(("how", "error"), [("hang", "timeout of 2 s"), ("exit", "SystemExit")])
-def test_a_job_that_hangs_or_exits_is_retried_by_the_same_process(worker, how, error):
-    assert worker.deliver(how) == {"batchItemFailures": [{"itemIdentifier": how}]}
-    assert error in worker.logged("retrying", "error", 1)[0]
-
+def test_a_job_that_exits_is_retried_by_the_same_process(worker):
+    assert worker.deliver("exit") == {"batchItemFailures": [{"itemIdentifier": "exit"}]}
+    assert "SystemExit" in worker.logged("retrying", "error", 1)[0]
     worker.skip(2)
-    assert worker.deliver(how) == DONE
-    assert app._connection.engine.admin.jobs.require(how).state == "succeeded"
+    assert worker.deliver("exit") == DONE
     assert worker.processes(starts=2) == 1
+
+
+def test_a_job_that_hangs_is_recorded_and_retried_by_a_new_process(worker):
+    assert worker.deliver("hang")["errorType"] == "Runtime.ExitError"
+    assert "timeout of 2 s" in worker.logged("retrying", "error", 1)[0]
+    worker.skip(2)
+    assert worker.deliver("hang") == DONE
+    assert worker.processes(starts=2) == 2
+    assert sum(line.get("Replaced", 0) for line in log_lines(worker.log.read_text())) == 1
 
 
 def test_a_job_is_stopped_in_time_for_the_functions_own_limit(start):
@@ -138,12 +144,13 @@ def test_a_crashed_worker_is_restarted_and_its_job_runs_again(worker):
     assert worker.processes(starts=3) == 2
 
 
-def test_a_warm_scheduler_outlives_inline_jobs_that_hang_or_exit(scheduler):
-    assert [scheduler.tick(how) for how in ("well", "hang", "exit", "well")] == [{}] * 4
+def test_a_scheduler_is_replaced_after_an_inline_job_hangs_but_not_after_one_exits(scheduler):
+    answers = [scheduler.tick(how) for how in ("well", "hang", "exit", "well")]
+    assert [it.get("errorType") for it in answers] == [None, "Runtime.ExitError", None, None]
 
     assert scheduler.logged("retrying", "cause", 2) == ["timeout", "exception"]
     assert len(scheduler.logged("succeeded", "job", 2)) == 2
-    assert scheduler.processes(starts=4) == 1
+    assert scheduler.processes(starts=4) == 2
 
 
 def test_a_crashed_scheduler_is_restarted_and_has_left_its_job_on_the_queue(scheduler):
