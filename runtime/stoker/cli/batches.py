@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from stoker.admin.jobs import Filter
 from stoker.cli.changes import confirm, counted, tallying, yes_option
 from stoker.cli.output import json_option, note, print_json, say, timestamp
-from stoker.cli.session import Session, pass_session
+from stoker.cli.session import Session, SessionGroup
 from stoker.cli.views import limit_option, list_newest, show_fields
 from stoker.model.names import quote
 from stoker.model.progress import Progress
@@ -19,7 +19,7 @@ COLUMNS = ("id", "name", "state", "percent", "total", "pending", "failed", "crea
 batch_argument = click.argument("batch_id", metavar="ID")
 
 
-@click.group()
+@click.group(cls=SessionGroup)
 def batches() -> None:
     """List, cancel and retry batches."""
 
@@ -27,7 +27,6 @@ def batches() -> None:
 @batches.command("list")
 @limit_option
 @json_option
-@pass_session
 def list_(session: Session, limit: int | None, as_json: bool) -> None:
     """List batches with their progress, newest first."""
     rows = map(_fields, _each(session))
@@ -37,7 +36,6 @@ def list_(session: Session, limit: int | None, as_json: bool) -> None:
 @batches.command()
 @batch_argument
 @json_option
-@pass_session
 def show(session: Session, batch_id: str, as_json: bool) -> None:
     """Show a batch's progress."""
     progress = session.admin.batches.progress(batch_id)
@@ -52,7 +50,6 @@ def show(session: Session, batch_id: str, as_json: bool) -> None:
 @batches.command()
 @batch_argument
 @yes_option
-@pass_session
 def cancel(session: Session, batch_id: str, yes: bool) -> None:
     """Cancel the members that have not run yet. `finally_` still runs."""
     if not yes:
@@ -68,7 +65,6 @@ def cancel(session: Session, batch_id: str, yes: bool) -> None:
 
 @batches.command()
 @batch_argument
-@pass_session
 def retry(session: Session, batch_id: str) -> None:
     """Retry a batch's failed members."""
     jobs, progress = session.admin.jobs, session.admin.batches.progress(batch_id)

@@ -7,11 +7,11 @@ from urllib.parse import urlencode
 import click
 
 from stoker.cli.output import say
-from stoker.cli.session import Session, pass_session
+from stoker.cli.session import Session, SessionCommand
 from stoker.dashboard import create, listen
 
 
-@click.command()
+@click.command(cls=SessionCommand)
 @click.option(
     "--port",
     type=click.IntRange(0, 65_535),
@@ -19,7 +19,6 @@ from stoker.dashboard import create, listen
     show_default=True,
     help="The port on 127.0.0.1, or 0 for any free one.",
 )
-@pass_session
 def dashboard(session: Session, port: int) -> None:
     """Serve a web dashboard for the stack, on this machine only."""
     token = os.environ.get("STOKER_DASHBOARD_TOKEN", "").strip() or secrets.token_urlsafe(24)

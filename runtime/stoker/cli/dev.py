@@ -13,7 +13,7 @@ from stoker.api.loading import project
 from stoker.backends.aws.stack import LOCAL_ENDPOINT
 from stoker.cli.output import say
 from stoker.cli.reporter import ConsoleReporter, verbose_option
-from stoker.cli.session import Session, pass_session
+from stoker.cli.session import Session, SessionCommand
 from stoker.local import docker
 from stoker.local.container import Container, ContainerConfig
 from stoker.local.dev_server import DevServer, watch_edits
@@ -24,7 +24,7 @@ from stoker.local.services import Services
 _PORT = click.IntRange(0, 65_535)
 
 
-@click.command()
+@click.command(cls=SessionCommand)
 @click.option(
     "--port",
     type=_PORT,
@@ -36,7 +36,6 @@ _PORT = click.IntRange(0, 65_535)
 @click.option("--services-only", is_flag=True, help="Start just the queues, table and bucket.")
 @click.option("--docker-network", metavar="NAME", help="Also serve this network's containers.")
 @verbose_option
-@pass_session
 def dev(
     session: Session,
     port: int,

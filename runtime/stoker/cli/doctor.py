@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 from stoker.api.loading import project
 from stoker.backends.aws.stack import LOCAL, Stack
 from stoker.cli.output import json_option, note, print_json, say
-from stoker.cli.session import Session, pass_session
+from stoker.cli.session import Session, SessionCommand
 from stoker.deploy import sources
 from stoker.deploy.deployed import Deployed
 from stoker.deploy.doctor import (
@@ -27,7 +27,7 @@ from stoker.deploy.template import Template
 from stoker.model.errors import ConfigError
 
 
-@click.command()
+@click.command(cls=SessionCommand)
 @click.option("--stack", metavar="NAME", help="Check what is deployed too.")
 @click.option(
     "--template",
@@ -36,7 +36,6 @@ from stoker.model.errors import ConfigError
     help="The SAM template. Defaults to the project's template.yaml.",
 )
 @json_option
-@pass_session
 def doctor(session: Session, stack: str | None, path: Path | None, as_json: bool) -> None:
     """Check the app against the template, and against a stack. Exits 1 on any finding."""
     stack = stack or session.given_stack

@@ -1,6 +1,6 @@
 """`stoker failed`: the failed store."""
 
-from typing import Unpack
+from typing import Any
 
 import click
 from msgspec.structs import replace
@@ -8,21 +8,14 @@ from msgspec.structs import replace
 from stoker.admin.jobs import Filter
 from stoker.cli.changes import confirm, counted, tallying, yes_option
 from stoker.cli.output import json_option, say
-from stoker.cli.session import Session, pass_session
-from stoker.cli.views import (
-    FilterOptions,
-    build_filter,
-    filter_options,
-    limit_option,
-    list_jobs,
-    show_job,
-)
+from stoker.cli.session import Session, SessionGroup
+from stoker.cli.views import build_filter, filter_options, limit_option, list_jobs, show_job
 from stoker.model.errors import Refused
 from stoker.model.names import quote
 from stoker.model.times import HOUR, LONGEST, seconds
 
 
-@click.group()
+@click.group(cls=SessionGroup)
 def failed() -> None:
     """List, retry and delete failed jobs."""
 
@@ -31,10 +24,7 @@ def failed() -> None:
 @filter_options
 @limit_option
 @json_option
-@pass_session
-def list_(
-    session: Session, limit: int | None, as_json: bool, **filters: Unpack[FilterOptions]
-) -> None:
+def list_(session: Session, limit: int | None, as_json: bool, **filters: Any) -> None:
     """List failed jobs, newest first."""
     rows = session.admin.jobs.each(build_filter(session, "failed", **filters))
     list_jobs(rows, "finished", limit=limit, as_json=as_json, empty="No failed jobs.")
@@ -43,7 +33,6 @@ def list_(
 @failed.command()
 @click.argument("job_id", metavar="ID")
 @json_option
-@pass_session
 def show(session: Session, job_id: str, as_json: bool) -> None:
     """Show a failed job's payload, error, traceback and attempts."""
     row = session.admin.jobs.require(job_id)
@@ -57,8 +46,7 @@ def show(session: Session, job_id: str, as_json: bool) -> None:
 @failed.command()
 @click.argument("ids", metavar="[ID... | all]", nargs=-1)
 @filter_options
-@pass_session
-def retry(session: Session, ids: tuple[str, ...], **filters: Unpack[FilterOptions]) -> None:
+def retry(session: Session, ids: tuple[str, ...], **filters: Any) -> None:
     """Retry failed jobs, with their tries reset. It is safe to interrupt."""
     is_all = [word.lower() for word in ids] == ["all"]
     is_filtered = any(value is not None for value in filters.values())
@@ -77,7 +65,6 @@ def retry(session: Session, ids: tuple[str, ...], **filters: Unpack[FilterOption
 @failed.command()
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @yes_option
-@pass_session
 def forget(session: Session, ids: tuple[str, ...], yes: bool) -> None:
     """Delete these failed jobs."""
     if not yes:
@@ -89,8 +76,7 @@ def forget(session: Session, ids: tuple[str, ...], yes: bool) -> None:
 @failed.command()
 @filter_options
 @yes_option
-@pass_session
-def flush(session: Session, yes: bool, **filters: Unpack[FilterOptions]) -> None:
+def flush(session: Session, yes: bool, **filters: Any) -> None:
     """Delete every failed job, or all that match."""
     wanted, total = build_filter(session, "failed", **filters), None
     if not yes:
@@ -113,7 +99,6 @@ def flush(session: Session, yes: bool, **filters: Unpack[FilterOptions]) -> None
     help="Keep what failed in the last N hours.",
 )
 @yes_option
-@pass_session
 def prune(session: Session, hours: float, yes: bool) -> None:
     """Delete old failed jobs, and old batches."""
     cutoff = max(session.admin.now() - seconds(hours * HOUR, "--hours"), 0)

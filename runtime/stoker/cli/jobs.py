@@ -1,27 +1,19 @@
 """`stoker jobs`: jobs in any state."""
 
-from typing import Unpack, get_args
+from typing import Any, get_args
 
 import click
-from msgspec.structs import replace
 
 from stoker.cli.changes import confirm, counted, tallying, yes_option
 from stoker.cli.output import json_option, note
-from stoker.cli.session import Session, pass_session
-from stoker.cli.views import (
-    FilterOptions,
-    build_filter,
-    filter_options,
-    limit_option,
-    list_jobs,
-    show_job,
-)
+from stoker.cli.session import Session, SessionGroup
+from stoker.cli.views import build_filter, filter_options, limit_option, list_jobs, show_job
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.model.job import State
 from stoker.model.names import quote
 
 
-@click.group()
+@click.group(cls=SessionGroup)
 def jobs() -> None:
     """List, show and cancel jobs."""
 
@@ -34,17 +26,9 @@ def jobs() -> None:
 @filter_options
 @limit_option
 @json_option
-@pass_session
-def list_(
-    session: Session,
-    state: State | None,
-    batch: str | None,
-    limit: int | None,
-    as_json: bool,
-    **filters: Unpack[FilterOptions],
-) -> None:
+def list_(session: Session, limit: int | None, as_json: bool, **filters: Any) -> None:
     """List jobs, newest first. A job is listed from its first delivery."""
-    rows = session.admin.jobs.each(replace(build_filter(session, state, **filters), batch=batch))
+    rows = session.admin.jobs.each(build_filter(session, **filters))
     empty = "No jobs. Before its first delivery, a job is only counted: see `stoker queues list`."
     list_jobs(rows, "created", limit=limit, as_json=as_json, empty=empty)
 
@@ -52,7 +36,6 @@ def list_(
 @jobs.command()
 @click.argument("job_id", metavar="ID")
 @json_option
-@pass_session
 def show(session: Session, job_id: str, as_json: bool) -> None:
     """Show a job's state, error and attempts."""
     show_job(session, session.admin.jobs.require(job_id), as_json=as_json)
@@ -61,7 +44,6 @@ def show(session: Session, job_id: str, as_json: bool) -> None:
 @jobs.command()
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @yes_option
-@pass_session
 def cancel(session: Session, ids: tuple[str, ...], yes: bool) -> None:
     """Keep jobs from starting, whether they are queued, delayed or parked.
 

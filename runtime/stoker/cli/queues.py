@@ -11,7 +11,7 @@ from stoker.admin.queues import QueueStatus
 from stoker.cli.changes import confirm, tallying, yes_option
 from stoker.cli.output import json_option, listing, note, say, timestamp
 from stoker.cli.params import Seconds, commas, complete_queue, queue_named, queues_named
-from stoker.cli.session import Session, pass_session
+from stoker.cli.session import Session, SessionCommand, SessionGroup
 from stoker.model.names import is_fifo
 from stoker.storage.pauses import FOREVER
 
@@ -26,14 +26,13 @@ for_option = click.option(
 )
 
 
-@click.group()
+@click.group(cls=SessionGroup)
 def queues() -> None:
     """List, pause and clear queues."""
 
 
 @queues.command("list")
 @json_option
-@pass_session
 def list_(session: Session, as_json: bool) -> None:
     """Count each queue's jobs, and say which are paused."""
     statuses = session.admin.queues.status()
@@ -46,7 +45,6 @@ def list_(session: Session, as_json: bool) -> None:
 @queues.command()
 @queues_argument
 @for_option
-@pass_session
 def pause(session: Session, names: tuple[str, ...], duration: float | None) -> None:
     """Start no more jobs from these queues. Running jobs finish, and the others wait."""
     paused = queues_named(session.registry, names)
@@ -58,7 +56,6 @@ def pause(session: Session, names: tuple[str, ...], duration: float | None) -> N
 
 @queues.command()
 @queues_argument
-@pass_session
 def resume(session: Session, names: tuple[str, ...]) -> None:
     """Resume these queues, and enqueue the jobs that were held."""
     paused = session.admin.queues.paused()  # A deploy may have removed one of them.
@@ -75,7 +72,6 @@ def resume(session: Session, names: tuple[str, ...]) -> None:
 @queues.command()
 @click.argument("name", metavar="QUEUE", shell_complete=complete_queue)
 @yes_option
-@pass_session
 def clear(session: Session, name: str, yes: bool) -> None:
     """Cancel every job that is waiting on a queue, delayed and parked ones too."""
     queue = queue_named(session.registry, name)
@@ -99,7 +95,6 @@ def clear(session: Session, name: str, yes: bool) -> None:
     help="The most messages that may wait.",
 )
 @json_option
-@pass_session
 def monitor(session: Session, names: tuple[str, ...], most: int, as_json: bool) -> None:
     """Emit QueueBusy for each queue with too many jobs waiting. Exits 3 if any has."""
     with redirect_stdout(sys.stderr):  # What a listener prints must not spoil --json.
@@ -111,9 +106,8 @@ def monitor(session: Session, names: tuple[str, ...], most: int, as_json: bool) 
         raise click.exceptions.Exit(BUSY)
 
 
-@click.command()
+@click.command(cls=SessionCommand)
 @for_option
-@pass_session
 def down(session: Session, duration: float | None) -> None:
     """Begin maintenance, which pauses every queue and schedule."""
     until = session.admin.queues.down(duration)
@@ -121,8 +115,7 @@ def down(session: Session, duration: float | None) -> None:
     _name_untracked(session, session.registry.queues)
 
 
-@click.command()
-@pass_session
+@click.command(cls=SessionCommand)
 def up(session: Session) -> None:
     """End maintenance, and enqueue the jobs that were held."""
     session.admin.queues.up()

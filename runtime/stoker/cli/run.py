@@ -8,7 +8,7 @@ import click
 from stoker.cli.dev import local_app
 from stoker.cli.output import JOB_COLUMNS, job_fields, json_option, listing, say
 from stoker.cli.reporter import ConsoleReporter, verbose_option
-from stoker.cli.session import Session, pass_session
+from stoker.cli.session import Session, SessionCommand
 from stoker.local import files
 from stoker.local.container import ContainerConfig, Note, Notification
 from stoker.local.functions import Functions
@@ -18,7 +18,7 @@ from stoker.local.services import Services
 from stoker.model.job import JobRow
 
 
-@click.command()
+@click.command(cls=SessionCommand)
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("--queue", metavar="NAME", help="Send every message to this queue. An ARN works too.")
 @click.option("--real-time", is_flag=True, help="Wait for delays instead of skipping them.")
@@ -31,7 +31,6 @@ from stoker.model.job import JobRow
 )
 @json_option
 @verbose_option
-@pass_session
 def run(
     session: Session,
     paths: tuple[str, ...],

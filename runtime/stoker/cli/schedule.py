@@ -11,7 +11,7 @@ from stoker.backends import aws
 from stoker.backends.base import Backend, Delivery
 from stoker.cli.output import json_option, listing, note, say, timestamp
 from stoker.cli.params import Seconds, complete_schedule
-from stoker.cli.session import Session, pass_session, recording_with
+from stoker.cli.session import Session, SessionGroup, recording_with
 from stoker.cli.views import show_job
 from stoker.cli.work import exit_or_replace
 from stoker.engine import Engine, EngineOptions
@@ -32,14 +32,13 @@ names_argument = click.argument(
 )
 
 
-@click.group()
+@click.group(cls=SessionGroup)
 def schedule() -> None:
     """List, run and pause schedules."""
 
 
 @schedule.command("list")
 @json_option
-@pass_session
 def list_(session: Session, as_json: bool) -> None:
     """List schedules with their last and next runs."""
     schedules = session.admin.schedules
@@ -64,7 +63,6 @@ def list_(session: Session, as_json: bool) -> None:
     show_default=True,
     help="The longest wait for the minute to start. Otherwise jobs are enqueued with a delay.",
 )
-@pass_session
 def run(session: Session, max_sleep: float) -> None:
     """Run one tick. Have cron run this every minute."""
     backend, troubles = aws.connect(session.stack), list[Trouble]()
@@ -80,7 +78,6 @@ def run(session: Session, max_sleep: float) -> None:
 
 
 @schedule.command()
-@pass_session
 def work(session: Session) -> None:
     """Run a tick each minute, until stopped."""
     launch = Launch()
@@ -92,7 +89,6 @@ def work(session: Session) -> None:
 
 @schedule.command()
 @click.argument("name", shell_complete=complete_schedule)
-@pass_session
 def test(session: Session, name: str) -> None:
     """Run a schedule's job now, in this process. Exits 1 unless it succeeds."""
     engine = session.engine
@@ -121,7 +117,6 @@ def test(session: Session, name: str) -> None:
 
 @schedule.command()
 @names_argument
-@pass_session
 def pause(session: Session, names: tuple[str, ...]) -> None:
     """Pause these schedules, or all of them."""
     for name in _named(session, names):
@@ -131,7 +126,6 @@ def pause(session: Session, names: tuple[str, ...]) -> None:
 
 @schedule.command()
 @names_argument
-@pass_session
 def resume(session: Session, names: tuple[str, ...]) -> None:
     """Resume these schedules, or all of them. The slots that passed count as missed."""
     for name in _named(session, names):

@@ -4,12 +4,11 @@ import click
 
 from stoker.api.schema import arguments_schema, message_schema
 from stoker.cli.output import print_json
-from stoker.cli.session import Session, pass_session
+from stoker.cli.session import Session, SessionCommand
 
 
-@click.command()
+@click.command(cls=SessionCommand)
 @click.argument("job", required=False)
-@pass_session
 def schema(session: Session, job: str | None) -> None:
     """Print JSON Schema for the app's messages, or for the arguments of JOB."""
     registry = session.registry

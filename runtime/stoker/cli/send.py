@@ -14,14 +14,14 @@ from stoker.api.app import connection_of
 from stoker.api.job import Job
 from stoker.cli.output import say
 from stoker.cli.params import Seconds, complete_job, complete_queue, queue_named
-from stoker.cli.session import Session, pass_session
+from stoker.cli.session import Session, SessionCommand
 from stoker.model.errors import InvalidCall, InvalidMessage
 from stoker.model.names import match, quote, suggest
 from stoker.serialization import shapes, wire
 from stoker.serialization.signature import Parameter, Signature
 
 
-@click.command()
+@click.command(cls=SessionCommand)
 @click.argument("job", shell_complete=complete_job)
 @click.argument("arguments", metavar="[NAME=VALUE]...", nargs=-1)
 @click.option(
@@ -35,7 +35,6 @@ from stoker.serialization.signature import Parameter, Signature
 @click.option(
     "--group", metavar="NAME", help="The message group, which a FIFO queue keeps in order."
 )
-@pass_session
 def send(session: Session, /, job: str, arguments: tuple[str, ...], **given: Any) -> None:
     """Dispatch one job, and print its id.
 

@@ -2,13 +2,13 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, redirect_stdout
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import click
-from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.api.app import App, connection_of
@@ -79,19 +79,26 @@ class Session:
         return self._context.with_resource(connection_of(self.app).connected(backend, options))
 
 
-class _Telemetry(Struct):
-    record: Callable[[Event], None]
-    scope: Callable[[Mapping[str, Any]], AbstractContextManager[None]]
+class SessionCommand(click.Command):
+    """A command whose function takes the session as its first argument."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Call the function with the session and the parsed parameters."""
+        assert self.callback is not None
+        return ctx.invoke(self.callback, ctx.find_object(Session), **ctx.params)
+
+
+class SessionGroup(click.Group):
+    """A group whose commands all take the session."""
+
+    command_class = SessionCommand
 
 
 def recording_with(backend: Backend, record: Callable[[Event], None]) -> Backend:
     """A copy of a back end that gives its events to a function instead of logging them."""
-    return replace(backend, telemetry=_Telemetry(record, backend.telemetry.scope))
+    return replace(backend, telemetry=SimpleNamespace(record=record, scope=backend.telemetry.scope))
 
 
 def _note_trouble(event: Event) -> None:
     if isinstance(event, Trouble):
         note(f"Trouble {event.doing}: {event.exception}")
-
-
-pass_session = click.make_pass_decorator(Session)

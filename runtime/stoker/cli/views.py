@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from typing import TypedDict, Unpack
+from typing import Any
 
 import click
 
@@ -27,15 +27,6 @@ limit_option = click.option(
 )
 
 
-class FilterOptions(TypedDict):
-    """The values of `filter_options`."""
-
-    queue: str | None
-    job: str | None
-    since: float | None
-    older_than: float | None
-
-
 filter_options = combined(
     click.option("--queue", metavar="NAME", shell_complete=complete_queue, help="Only this queue."),
     click.option("--job", metavar="NAME", shell_complete=complete_job, help="Only this job."),
@@ -44,8 +35,8 @@ filter_options = combined(
 )
 
 
-def build_filter(session: Session, state: State | None, **filters: Unpack[FilterOptions]) -> Filter:
-    """The filter that a state and the command's options describe."""
+def build_filter(session: Session, state: State | None, **filters: Any) -> Filter:
+    """The filter that a state and the values of `filter_options` describe."""
     registry, now = session.registry, session.admin.now()
     queue, job = filters["queue"], filters["job"]
     known = None if job is None else registry.find(job.strip())
@@ -55,6 +46,7 @@ def build_filter(session: Session, state: State | None, **filters: Unpack[Filter
         state=state,
         queue=None if queue is None else queue_named(registry, queue),
         job=known.name if known else job,
+        batch=filters.get("batch"),
         since=now - filters["since"] if filters["since"] else 0,
         finished_before=now - filters["older_than"] if filters["older_than"] else None,
     )

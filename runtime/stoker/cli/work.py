@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any, NoReturn
 
 import click
-from msgspec.structs import replace
 
 from stoker.backends.base import LONGEST_WAIT
 from stoker.cli.output import note, say
 from stoker.cli.params import Seconds, combined, commas, complete_queue, queues_named
-from stoker.cli.session import Session, pass_session
+from stoker.cli.session import Session, SessionCommand
 from stoker.engine import Engine
 from stoker.model.events import WorkerStopping
 from stoker.workers.fresh import run_in_fresh_process
@@ -60,26 +59,24 @@ worker_options = combined(
 )
 
 
-@click.command()
+@click.command(cls=SessionCommand)
 @worker_options
 @click.option(
     "--memory", type=click.IntRange(1), metavar="MB", help="Exit 12 after a job if using more."
 )
-@pass_session
 def work(session: Session, /, **options: Any) -> None:
     """Run jobs in this process, until it is stopped."""
     launch = Launch()
     with handling_signals(launch.progress.signals):
         backend, settings = session.backend, _settings(session, **options)
-        chosen = settings.engine_options(session.registry.defaults)
-        engine = session.connect(backend, replace(chosen, watchdog=start_watchdog(backend)))
+        chosen = settings.engine_options(session.registry.defaults, start_watchdog(backend))
+        engine = session.connect(backend, chosen)
         worker = ResidentWorker(engine, settings, launch.progress)
         exit_or_replace(engine, launch, worker.run())
 
 
-@click.command()
+@click.command(cls=SessionCommand)
 @worker_options
-@pass_session
 def listen(session: Session, /, **options: Any) -> None:
     """Like `work`, but run each job in a fresh process, on the latest code."""
     launch = Launch()
@@ -93,8 +90,7 @@ def listen(session: Session, /, **options: Any) -> None:
         exit_or_replace(engine, launch, worker.run())
 
 
-@click.command()
-@pass_session
+@click.command(cls=SessionCommand)
 def restart(session: Session) -> None:
     """Ask every resident worker to finish its job and exit."""
     session.admin.queues.restart_workers()

@@ -7,7 +7,6 @@ import traceback
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from stoker.api.app import connection_of
 from stoker.api.loading import load_app
@@ -60,8 +59,8 @@ def main() -> int:
             traceback.print_exc()
             return NO_APP
         backend, connection = aws.connect(aws.Stack(request.stack)), connection_of(app)
-        options = request.settings.engine_options(connection.registry.defaults)
-        options = replace(options, watchdog=start_watchdog(backend))
+        watchdog = start_watchdog(backend)
+        options = request.settings.engine_options(connection.registry.defaults, watchdog)
         with connection.connected(backend, options) as engine:
             started = engine.executor.pipeline().run(request.delivery)
             status = os.EX_OK if started else NO_JOB_STARTED

@@ -10,6 +10,7 @@ from stoker.engine import Engine, EngineOptions
 from stoker.model.events import Looping, WorkerStopping
 from stoker.model.retry import Policy, Retry
 from stoker.process.footprint import megabytes_in_use
+from stoker.process.timeouts import Watchdog
 from stoker.workers.replacement import Progress
 from stoker.workers.run_loop import RunLoop, stopping
 
@@ -34,14 +35,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     """0 sets no limit."""
     backoff: tuple[float, ...] = ()
 
-    def engine_options(self, defaults: Policy) -> EngineOptions:
+    def engine_options(self, defaults: Policy, watchdog: Watchdog | None = None) -> EngineOptions:
         """The options of this worker's engine, given the app's defaults."""
         defaults = defaults.overridden(self.timeout, None)
         if self.tries is not None:
             defaults = defaults.overridden(None, Retry(tries=self.tries or None))
         if self.backoff:
             defaults = defaults.overridden(None, Retry(backoff=self.backoff))
-        return EngineOptions(defaults=defaults, ignore_maintenance=self.force)
+        return EngineOptions(defaults=defaults, ignore_maintenance=self.force, watchdog=watchdog)
 
 
 class ResidentWorker:
