@@ -45,10 +45,10 @@ class ScheduleAdmin(Struct):
         """The status of every schedule."""
         state = self.rows.get(SchedulerRow, STATE).row
         paused = self.pauses.current(fresh=True).paused_schedules
-        schedules = list(self.registry.schedules.values())
-        pasts = [state.past.get(s.name, Past()) if state else Past() for s in schedules]
-        pasts = [self._so_far(s, past) for s, past in zip(schedules, pasts, strict=True)]
-        keys = [JobRow.key(s.job_id(past.sent)) for s, past in zip(schedules, pasts, strict=True)]
+        schedules = self.registry.schedules.values()
+        history = state.past if state else {}
+        pasts = [(s, self._so_far(s, history.get(s.name, Past()))) for s in schedules]
+        runs = self.index.read(JobRow, [JobRow.key(s.job_id(past.sent)) for s, past in pasts])
         return [
             ScheduleStatus(
                 schedule=schedule,
@@ -59,9 +59,7 @@ class ScheduleAdmin(Struct):
                 last_missed=past.last_missed or None,
                 paused=schedule.name in paused,
             )
-            for schedule, past, run in zip(
-                schedules, pasts, self.index.read(JobRow, keys), strict=True
-            )
+            for (schedule, past), run in zip(pasts, runs, strict=True)
         ]
 
     def forecast(self) -> list[ScheduleStatus]:

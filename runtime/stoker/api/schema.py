@@ -93,20 +93,16 @@ def _describe(jobs: Sequence[JobDefinition]) -> tuple[dict[str, Schema], dict[st
     schemas = iter(described)
     arguments: dict[str, Schema] = {}
     for job in jobs:
-        parameters = job.signature.parameters
+        parameters, doc = job.signature.parameters, callables.innermost(job.function).__doc__
         arguments[job.name] = {
             "title": job.name,
-            **({"description": text.strip()} if (text := _doc(job)) else {}),
+            **({"description": doc.strip()} if doc else {}),
             "type": "object",
             "properties": {name: _with_default(next(schemas), p) for name, p in parameters.items()},
             "required": [name for name, p in parameters.items() if p.default is REQUIRED],
             "additionalProperties": False,
         }
     return arguments, {name: _closed(schema) for name, schema in (types | found.types).items()}
-
-
-def _doc(job: JobDefinition) -> str | None:
-    return callables.innermost(job.function).__doc__
 
 
 def _with_default(schema: Schema, parameter: Parameter) -> Schema:

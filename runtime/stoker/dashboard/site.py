@@ -1,7 +1,7 @@
 """What every page needs: the engine, common request fields, and redirects."""
 
 import re
-from dataclasses import dataclass
+from typing import cast
 from urllib.parse import unquote
 
 from flask import abort, current_app, flash, redirect, request, url_for
@@ -15,28 +15,19 @@ from stoker.model.quotas import ID_LENGTH
 _CURSOR = re.compile(r"[0-9.]+#[!-\x7f]{1,200}")
 
 
-@dataclass(frozen=True)
-class Site:
-    """The engine and the metrics that one dashboard shows."""
-
-    engine: Engine
-    metrics: MetricsCache
-
-
-def site() -> Site:
-    """The current Flask app's site."""
-    current: Site = current_app.extensions["stoker"]
-    return current
-
-
 def engine() -> Engine:
-    """The current site's engine."""
-    return site().engine
+    """The engine that this dashboard shows."""
+    return cast(Engine, current_app.extensions["stoker.engine"])
 
 
 def admin() -> Admin:
     """The engine's admin."""
-    return site().engine.admin
+    return engine().admin
+
+
+def metrics() -> MetricsCache:
+    """This dashboard's cache of metrics."""
+    return cast(MetricsCache, current_app.extensions["stoker.metrics"])
 
 
 def given(name: str) -> str | None:

@@ -8,7 +8,7 @@ from stoker.dashboard import formats
 from stoker.dashboard.access import Access, is_admitted
 from stoker.dashboard.metrics import MetricsCache
 from stoker.dashboard.pages import batches, failed, jobs, overview, queues, schedules
-from stoker.dashboard.site import Site, back
+from stoker.dashboard.site import back
 from stoker.engine import Engine
 from stoker.model.errors import ConfigError, Refused, StokerError
 
@@ -22,7 +22,7 @@ def create(engine: Engine, stack: str, token: str) -> Flask:
     web.config.update(MAX_CONTENT_LENGTH=FORM_BYTES, MAX_FORM_MEMORY_SIZE=FORM_BYTES)
     clock = engine.clock
     metrics = MetricsCache(engine.admin.metrics, engine.registry.queues, clock)
-    web.extensions["stoker"] = Site(engine, metrics)
+    web.extensions |= {"stoker.engine": engine, "stoker.metrics": metrics}
 
     web.jinja_options = {"finalize": formats.as_text, "trim_blocks": True, "lstrip_blocks": True}
     web.jinja_env.filters.update(formats.FILTERS)

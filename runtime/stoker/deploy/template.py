@@ -44,11 +44,9 @@ class Template:
 
     def resources(self, *kinds: str) -> dict[str, Properties]:
         """Return the properties of each resource of these types, with `Globals` merged in."""
-        shared = _as_dict(_as_dict(self.document.get("Globals")).get("Function"))
+        shared = _as_dict(self.document, "Globals", "Function")
         return {
-            name: _merge(
-                shared if kind == _FUNCTIONS[0] else {}, _as_dict(resource.get("Properties"))
-            )
+            name: _merge(shared if kind == _FUNCTIONS[0] else {}, _as_dict(resource, "Properties"))
             for name, resource in self.document["Resources"].items()
             if (kind := _as_dict(resource).get("Type")) in kinds
         }
@@ -61,8 +59,7 @@ class Template:
             case {"Ref": str(name)} if name in self.document["Resources"]:
                 return name
             case {"Ref": str(name)}:
-                parameter = _as_dict(_as_dict(self.document.get("Parameters")).get(name))
-                return parameter.get("Default", _UNKNOWN)
+                return _as_dict(self.document, "Parameters", name).get("Default", _UNKNOWN)
             case {"Fn::GetAtt": str(path) | [str(path), _]}:
                 return path.partition(".")[0]
             case {"Fn::Sub": str(text) | [str(text), _]}:
@@ -76,8 +73,7 @@ class Template:
 
     def variables(self, function: str) -> Properties:
         """Return a function's environment variables."""
-        properties = self.resources(*_FUNCTIONS)[function]
-        return _as_dict(_as_dict(properties.get("Environment")).get("Variables"))
+        return _as_dict(self.resources(*_FUNCTIONS)[function], "Environment", "Variables")
 
     def entry_points(self, function: str) -> EntryPoints:
         """Return a function's handler module and Django settings, where the template gives them."""
@@ -101,7 +97,7 @@ class Template:
     def function(self, name: str) -> Function:
         """Return a function's settings."""
         properties = self.resources(*_FUNCTIONS)[name]
-        logging = _as_dict(properties.get("LoggingConfig"))
+        logging = _as_dict(properties, "LoggingConfig")
         return Function(
             name=name,
             handler=self._setting(name, properties, "Handler", None),
@@ -166,8 +162,7 @@ class Template:
                 yield self.value(event.get("Queue") or event.get("EventSourceArn")), mapping
 
     def _statements(self, policy: str) -> list[Properties]:
-        properties = self.resources("AWS::IAM::ManagedPolicy").get(policy, {})
-        document = _as_dict(properties.get("PolicyDocument"))
+        document = _as_dict(self.resources("AWS::IAM::ManagedPolicy"), policy, "PolicyDocument")
         return [_as_dict(statement) for statement in _as_list(document.get("Statement"))]
 
     def _allowed(self) -> Iterator[tuple[str, list[Any]]]:
@@ -185,9 +180,7 @@ class Template:
 
     def _watched(self) -> list[Any]:
         """The queues with a stack of alarms. With none, the project watches them some other way."""
-        return [
-            self.value(_as_dict(it.get("Parameters")).get("Queue")) for it in self._alarm_stacks()
-        ]
+        return [self.value(_as_dict(it, "Parameters").get("Queue")) for it in self._alarm_stacks()]
 
     def _alarm_stacks(self) -> list[Properties]:
         return [
@@ -236,9 +229,9 @@ class Template:
 
 
 def _events(function: Properties, kind: str) -> Iterator[Properties]:
-    for event in map(_as_dict, _as_dict(function.get("Events")).values()):
+    for event in map(_as_dict, _as_dict(function, "Events").values()):
         if event.get("Type") in (kind, f"{kind}V2"):
-            yield _as_dict(event.get("Properties"))
+            yield _as_dict(event, "Properties")
 
 
 def _merge(shared: Properties, own: Properties) -> Properties:
@@ -258,7 +251,10 @@ def _as_list(node: object) -> list[Any]:
     return node if isinstance(node, list) else [node]
 
 
-def _as_dict(node: object) -> Properties:
+def _as_dict(node: object, *path: str) -> Properties:
+    """The map at this path of keys under a node, or an empty one if there is none."""
+    for key in path:
+        node = _as_dict(node).get(key)
     return node if isinstance(node, dict) else {}
 
 

@@ -36,11 +36,10 @@ def receive(services: Services, queue: str, function: Function, wait: int = 0) -
 def deliver(container: Container, records: list[Record]) -> None:
     """Invoke the handler, and delete the records that it acknowledges. A crash deletes none."""
     services = container.config.services
+    sqs = services.stack.client("sqs", _REQUEST_TIMEOUT)
     with suppress(InvocationFailed):
         for record in acknowledged(records, container.invoke({"Records": records})):
-            services.stack.client("sqs", _REQUEST_TIMEOUT).delete_message(
-                **_handle(services, record)
-            )
+            sqs.delete_message(**_handle(services, record))
 
 
 def release(services: Services, records: list[Record]) -> None:

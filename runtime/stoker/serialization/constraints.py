@@ -5,6 +5,7 @@ visits the parts of the value that have constraints from annotated-types or Pyda
 """
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import fields as dataclass_fields
 from typing import Annotated, Any, Literal, Protocol, get_args, get_origin
@@ -116,10 +117,8 @@ class _Union(Struct):
         fitting = exact or [check for hint, check in self.members if _may_be(value, hint)]
         *others, last = fitting or [None]
         for check in others:
-            try:
+            with suppress(Violation):
                 return _at("", check, value)
-            except Violation:
-                continue
         return _at("", last, value)
 
     def describe(self, schema: Schema, types: dict[str, Schema]) -> None:

@@ -15,6 +15,7 @@ from stoker.model.quotas import PAYLOAD_BYTES
 from stoker.serialization import pydantic_models, wire
 
 _NUMPY_KINDS = {"b": bool, "i": int, "u": int, "f": float}
+_BASES: tuple[type, ...] = (int, float, bytes, Decimal)
 
 
 class _Unsupported(TypeError):
@@ -68,19 +69,14 @@ def simplify(value: Any) -> Any:
     if numpy and isinstance(value, numpy.generic) and value.dtype.kind in _NUMPY_KINDS:
         return _NUMPY_KINDS[value.dtype.kind](value)
     # msgspec encodes the exact types itself, so each of these is a subclass or a proxy.
+    if issubclass(type(value), str):
+        return str.__str__(value)  # `str(value)` can return the subclass again.
+    if hasattr(value, "casefold") and not isinstance(value, type):
+        return str(value)  # A lazy string, such as a translation.
+    for base in _BASES:
+        if isinstance(value, base):
+            return base(value)
     match value:
-        case str() if issubclass(type(value), str):
-            return str.__str__(value)  # `str(value)` can return the subclass again.
-        case _ if hasattr(value, "casefold") and not isinstance(value, type):
-            return str(value)  # A lazy string, such as a translation.
-        case int():
-            return int(value)
-        case float():
-            return float(value)
-        case bytes():
-            return bytes(value)
-        case Decimal():
-            return Decimal(value)
         case datetime():
             return datetime.combine(value.date(), value.timetz())
         case date() | time():

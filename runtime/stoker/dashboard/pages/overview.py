@@ -7,7 +7,7 @@ from flask import Blueprint, abort, render_template, request
 from stoker.admin.jobs import Filter
 from stoker.dashboard import charts
 from stoker.dashboard.metrics import WINDOWS, Readings, Timing
-from stoker.dashboard.site import admin, engine, given, site
+from stoker.dashboard.site import admin, engine, given, metrics
 from stoker.model.times import DAY
 
 routes = Blueprint("overview", __name__)
@@ -24,7 +24,7 @@ def show() -> str:
     names = [registry.check_queue(chosen)] if chosen else registry.queues
     queues = admin().queues.status()
     schedules, last_tick = admin().schedules.status(), admin().schedules.last_tick()
-    readings = site().metrics.read(WINDOWS[span])
+    readings = metrics().read(WINDOWS[span])
     return render_template(
         "overview.html",
         windows=WINDOWS,

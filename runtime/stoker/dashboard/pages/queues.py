@@ -4,7 +4,7 @@ from flask import Blueprint, abort, flash, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from stoker.dashboard.metrics import WINDOWS
-from stoker.dashboard.site import admin, done, engine, site
+from stoker.dashboard.site import admin, done, engine, metrics
 from stoker.model.names import clip
 from stoker.model.times import DAY, HOUR, MINUTE
 
@@ -19,7 +19,7 @@ def listing() -> str:
     return render_template(
         "queues.html",
         queues=admin().queues.status(),
-        readings=site().metrics.read(WINDOWS["1h"]),
+        readings=metrics().read(WINDOWS["1h"]),
         pauses=PAUSES,
     )
 
