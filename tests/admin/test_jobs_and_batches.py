@@ -135,7 +135,8 @@ def test_jobs_due_next_week_do_not_crowd_out_todays(stoker, jobs, note):
 
 def test_cancelling_an_unseen_id_names_the_jobs_that_it_cannot_stop(stoker, app):
     app.job(lambda: None, name="count_view", track=False)
-    assert "track=False: count_view" in stoker("jobs", "cancel", "abc", "--yes").stderr
+    result = stoker("jobs", "cancel", "abc", "--yes")
+    assert "track=False may still run: count_view" in result.stderr
 
 
 def test_a_chain_is_cancelled_at_the_link_that_it_has_reached(stoker, app, jobs, note):
