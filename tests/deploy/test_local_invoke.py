@@ -121,5 +121,7 @@ def test_with_no_stack_one_sentence_says_what_to_start(recipe, function, event):
 
     answer, lines = recipe.invoke(function, event)
 
-    assert re.fullmatch(r".* cannot reach a local stack.*stoker dev.*--docker-network.*", answer["error"])
+    assert re.fullmatch(
+        r".* cannot reach a local stack.*stoker dev.*--docker-network.*", answer["error"]
+    )
     assert not lines

@@ -225,8 +225,16 @@ class App:
             name: A name to show in the command line and the dashboard.
             id: Makes dispatch idempotent: dispatching again sends only the missing members.
         """
-        callbacks = {"then": then, "catch": catch, "finally_": finally_}
-        return Batch(self._connection, members, name, allow_failures, id, **callbacks)
+        return Batch(
+            self._connection,
+            members,
+            then=then,
+            catch=catch,
+            finally_=finally_,
+            allow_failures=allow_failures,
+            name=name,
+            id=id,
+        )
 
     def after_commit(self) -> AfterCommit:
         """Return a context manager that holds back the dispatches made inside it.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from itertools import islice
-from typing import Any, Self
+from typing import Self
 
 from stoker.api.call import Call, workflow_from_here
 from stoker.api.connection import Connection
@@ -100,16 +100,23 @@ class Batch(Workflow):
         self,
         connection: Connection,
         members: Iterable[Dispatchable],
-        name: str,
+        *,
+        then: Call | None,
+        catch: Call | None,
+        finally_: Call | None,
         allow_failures: bool,
+        name: str,
         id: Id | None,
-        **callbacks: Call | None,
     ) -> None:
         plans = tuple(map(plan_of, islice(members, BATCH_MEMBERS + 1)))
         if len(plans) > BATCH_MEMBERS:
             raise InvalidCall(f"A batch has at most {BATCH_MEMBERS:,} members.")
-        planned: dict[str, Any] = {role: _callback(role, call) for role, call in callbacks.items()}
-        plan = BatchPlan(plans, clip(str(name), 200), bool(allow_failures), **planned)
+        callbacks = (
+            _callback("then", then),
+            _callback("catch", catch),
+            _callback("finally_", finally_),
+        )
+        plan = BatchPlan(plans, clip(str(name), 200), bool(allow_failures), *callbacks)
         super().__init__(connection, plan, id)
 
 
