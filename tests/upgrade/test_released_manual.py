@@ -14,6 +14,8 @@ from tests.support.released import released, released_pages
 
 MODULES = ["", "crontab", "events", "handlers", "testing", "upkeep"]
 ABOUT_THE_SOURCE = ("docs/architecture.md", "docs/simulation.md")
+MADE_BY_THE_APP = ("Batch", "Chain")
+"""The manual makes these with `app.batch` and `app.chain`, and never calls their constructors."""
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +80,7 @@ def test_public_names_keep_their_documented_attributes_and_parameters(module, do
 
 def interface(name, value, documented):
     """The documented attributes and parameters of a class or function, as `App.job(queue=)`."""
-    members = {name: value}
+    members = {} if name in MADE_BY_THE_APP else {name: value}
     if inspect.isclass(value):
         public = {attribute for attribute in dir(value) if not attribute.startswith("_")}
         members |= {f"{name}.{one}": getattr(value, one) for one in public & documented}
