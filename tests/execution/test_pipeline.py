@@ -117,6 +117,31 @@ def test_a_death_spends_no_try_of_a_job_that_was_only_fetched(shop):
     assert sorted(shop.ran) == [(0, 1), (1, 1), (1, 2), (2, 1), (3, 1)]
 
 
+def test_a_death_in_a_listener_spends_no_try_of_the_next_job(shop):
+    shop.send(2)
+    deaths = [raising(Killed)]
+    shop.app.on(JobSucceeded)(lambda _: deaths and deaths.pop()())
+    pipeline = shop.engine.executor.pipeline()
+    assert pipeline.peek(["default"], 0)
+    with pytest.raises(Killed):
+        pipeline.run(pipeline.pop())
+    shop.stack.clock.sleep(600)
+    shop.work()
+    assert shop.ran == first_tries(0, 1)
+
+
+def test_a_claim_whose_answer_never_arrived_is_undone_when_the_worker_stops(shop):
+    shop.send(2)
+    shop.hooks.extend([raising(StackError("The connection was lost."))] * 1000)
+    shop.work(max_jobs=1)
+    shop.hooks.clear()
+    assert any(isinstance(event, Trouble) for event in shop.stack.telemetry.events)
+    shop.stack.telemetry.events.clear()
+    shop.stack.clock.sleep(600)
+    shop.work()
+    assert shop.ran == first_tries(0, 1)
+
+
 def test_a_worker_that_stops_hands_back_what_it_claimed_and_fetched(shop):
     shop.send(5)
     shop.work(max_jobs=2)

@@ -252,6 +252,8 @@ class Consumer(Protocol):
     A database can run a job for each round trip. While job n runs, the message of job n+1 has been
     fetched but not claimed, so it has spent no try. One `exchange` then records and acknowledges
     n, claims n+1 and fetches n+2. The engine makes every record: a back end only applies writes.
+
+    A fetch must give at most one message of each FIFO group, since the worker runs all it fetches.
     """
 
     fetches_ahead: bool

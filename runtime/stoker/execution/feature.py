@@ -38,7 +38,10 @@ class Feature(DispatchFeature):
     """Whether `admit` must agree before the job's try is counted."""
 
     def precondition(self, incoming: IncomingJob, row: JobRow) -> Outcome | None:
-        """The outcome of a job that must not run. Called before the claim, so must not write."""
+        """The outcome of a job that must not run.
+
+        It is called at each delivery, even before the job is due, and must not write.
+        """
         return None
 
     def before_wait(self, claimed: ClaimedJob) -> Outcome | None:

@@ -13,6 +13,7 @@ from stoker.backends.base import FETCH_HIDE, Consumer, Delivery, Finished, Recor
 from stoker.dispatch.parking import WAKE_UP
 from stoker.execution.executor import Executor
 from stoker.execution.job import ClaimedJob, IncomingJob, Reply
+from stoker.model.job import JobRow
 from stoker.model.names import is_fifo
 from stoker.process.timeouts import UNLIMITED
 from stoker.storage.rows import Versioned
@@ -37,6 +38,7 @@ class Pipeline:
 
     def peek(self, queues: Sequence[str], seconds: float) -> bool:
         """Whether a delivery is ready for `pop`. Waits if the previous call found none."""
+        self._resolve_proposal()
         self._queues, now = queues, self._executor.clock.now()
         if self._claimed and now > self._claimed.retry_until:  # Too much of its lease has gone.
             self.release()
@@ -67,7 +69,9 @@ class Pipeline:
 
     def release(self) -> None:
         """Return every fetched message to its queue, and undo the claim of a job not yet run."""
-        job, self._claimed = self._claimed, None
+        with self._executor.bus.tolerating("handing a job back"):
+            self._resolve_proposal()
+        job, self._claimed, self._proposal = self._claimed, None, None
         self._is_idle = False  # The last poll may have been cut short.
         if job:
             with self._executor.bus.tolerating("handing a job back", job.row.id):
@@ -80,6 +84,15 @@ class Pipeline:
     def renew(self, incoming: IncomingJob) -> None:
         """Keep a job's message hidden for as long as the job can run."""
         self._consumer.renew(self._adopt(incoming, None))
+
+    def _resolve_proposal(self) -> None:
+        """Find out whether an exchange that raised had claimed the next job."""
+        if self._proposal:
+            job, _ = self._proposal
+            if job.confirm(self._executor.rows.get(JobRow, job.row.id)):
+                self._claimed = job
+                self._fetched.popleft()
+            self._proposal = None
 
     def _adopt(self, incoming: IncomingJob, write: Write | None) -> Renewal:
         """Send the job's last write through this pipeline, and return its message's renewal."""
@@ -94,7 +107,9 @@ class Pipeline:
         return self._finish(Finished(delivery, Write(record, replacing)))
 
     def _finish(self, finished: Finished) -> bool:
-        if self._fetched and not (self._claimed or self._proposal):
+        # A listener runs after this write. If it ended the process, the next job would lose a try.
+        has_listeners = finished.write and self._executor.registry.listeners
+        if self._fetched and not (self._claimed or self._proposal or has_listeners):
             with suppress(Exception):  # It will be reported when that delivery has its turn.
                 self._proposal = self._propose(*self._fetched[0])
         job, claim = self._proposal or (None, None)

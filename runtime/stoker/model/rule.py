@@ -8,5 +8,5 @@ class Rule:
 
     feature: ClassVar[str]
     """The name of the feature that enforces it."""
-    key: str
-    """A template over the job's parameters."""
+    key: str = ""
+    """A template over the job's parameters, if the rule applies to some calls and not others."""
