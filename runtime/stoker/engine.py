@@ -125,10 +125,9 @@ class Engine:
         scheduler = Scheduler(*shared, Slots(*shared, bulk), maintenance, executor)
 
         # Administration
-        cancellation = Cancellation(registry, clock, rows, payloads, parking, batches, chains)
-        jobs = JobAdmin(*shared, parking, cancellation)
+        jobs = JobAdmin(*shared, parking, Cancellation(*shared, parking, batches, chains))
         queues = QueueAdmin(*shared, jobs, dead)
-        schedules = ScheduleAdmin(registry, clock, rows, index, pauses)
+        schedules = ScheduleAdmin(*shared)
 
         ids = WorkflowIds(*shared, chains, workflows)
         self.dispatcher = entry_points.Dispatcher(backend, bulk, ids)

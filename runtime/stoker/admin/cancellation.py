@@ -3,10 +3,9 @@
 from contextlib import suppress
 from typing import NoReturn
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Clock
+from stoker.component import Component
 from stoker.dispatch.parking import Parking
 from stoker.features.unique.rules import Unique
 from stoker.features.workflows.batch_rows import BatchRow
@@ -16,18 +15,11 @@ from stoker.model.errors import Contended, Refused
 from stoker.model.job import JobRow
 from stoker.model.names import quote
 from stoker.model.outcome import cancelled
-from stoker.registry import Registry
-from stoker.storage.payloads import Payloads
-from stoker.storage.rows import Rows
 
 
-class Cancellation(Struct):
+class Cancellation(Component):
     """Cancels jobs and chains."""
 
-    registry: Registry
-    clock: Clock
-    rows: Rows
-    payloads: Payloads
     parking: Parking
     batches: Batches
     chains: Chains

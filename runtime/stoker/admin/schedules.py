@@ -5,18 +5,14 @@ from itertools import takewhile
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.backends.base import Clock
+from stoker.component import Component
 from stoker.model.errors import Refused
 from stoker.model.job import JobRow
 from stoker.model.names import match, quote, suggest
 from stoker.model.schedule import Schedule
 from stoker.model.times import DAY, HOUR, MINUTE
-from stoker.registry import Registry
 from stoker.scheduling.slots import STATE
 from stoker.scheduling.state import SILENCE, Past, SchedulerRow
-from stoker.storage.index import Index
-from stoker.storage.pauses import PauseState
-from stoker.storage.rows import Rows
 
 
 class ScheduleStatus(Struct, frozen=True, kw_only=True):
@@ -32,14 +28,8 @@ class ScheduleStatus(Struct, frozen=True, kw_only=True):
     paused: bool = False
 
 
-class ScheduleAdmin(Struct):
+class ScheduleAdmin(Component):
     """Shows and controls the app's schedules."""
-
-    registry: Registry
-    clock: Clock
-    rows: Rows
-    index: Index
-    pauses: PauseState
 
     def status(self) -> list[ScheduleStatus]:
         """The status of every schedule."""
