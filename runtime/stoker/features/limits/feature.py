@@ -78,7 +78,7 @@ class LimitsFeature(Feature, Component):
         listed = [seen for seen in due if seen.row and seen.row.is_waitlisted]
         waitlists = self.backend.parallel(self._postpone, listed)
         for name in sorted({name for name in waitlists if name}):
-            self.waitlists.timers.after_join(name, inf, None)
+            self.waitlists.timers.watch(name)
         postponed = {seen.key for seen, name in zip(listed, waitlists, strict=True) if name}
         return [seen for seen in due if seen.key not in postponed]
 
@@ -90,6 +90,7 @@ class LimitsFeature(Feature, Component):
         delivery, fifo = incoming.delivery, is_fifo(incoming.queue)
         fallback = self._fallback(claimed.row, self._first_wait(claimed.row, name, fifo))
         if fifo:
+            self.waitlists.timers.watch(name)  # Once hidden, its message will not come back soon.
             row = claimed.change(JobRow.waitlist)
         else:
             keep = partial(self.decoder.keep, incoming)

@@ -38,6 +38,10 @@ class WaitlistTimers(Component):
 
     publisher: Publisher
 
+    def watch(self, name: str) -> None:
+        """Have ticks check a waitlist. Call it before a job joins, in case this process dies."""
+        self.after_join(name, inf, None)
+
     def after_join(self, name: str, opening: float, route: Route | None) -> None:
         """Schedule a check for a new waiter, which the index may not show yet."""
         now = self.clock.now()

@@ -206,8 +206,11 @@ class Waitlists(Component):
             entry, name = item
             return self.rows.swap(entry.seen_waiter, replace(entry.waiter, waitlist=name))
 
+        targets = {name: entry for entry, name in moves}
+        for name in targets:
+            self.timers.watch(name)
         self.backend.parallel(move, moves)
-        for name, entry in {name: entry for entry, name in moves}.items():
+        for name, entry in targets.items():
             self.timers.after_join(name, inf, self.route(entry.job))
 
 
