@@ -1,6 +1,7 @@
 """A payload that kills whoever opens it ends in the failed store, and harms nothing else."""
 
 import pytest
+from msgspec.structs import force_setattr, replace
 
 from stoker import Fail, Retry, events
 from tests.support.engines import find_jobs
@@ -83,6 +84,17 @@ def test_its_chain_and_its_batch_hear_of_the_failure(app, jobs, convert, note, r
         drain_through_deaths(jobs)
     assert (sorted(ran), app.progress(batch_id).failed) == (["catch", "finally"], 1)
     assert len(deaths) <= 6
+
+
+@pytest.mark.parametrize("row_bytes", [900, 32 * 1024])
+def test_a_long_catch_outlasts_a_long_backoff_whatever_a_row_holds(app, jobs, note, ran, row_bytes):
+    backend, catch = jobs.stack.backend, "c" * 8_000
+    force_setattr(backend, "limits", replace(backend.limits, row_bytes=row_bytes))
+    patient = app.job(lambda text: None, name="patient", retry=Retry(tries=2, backoff=3_600))
+    app.chain(patient.bind(BIG), note.bind("next"), catch=note.bind(catch)).dispatch()
+    with deadly(jobs, []):
+        drain_through_deaths(jobs)
+    assert ran == [catch]
 
 
 def test_its_failure_hook_runs_if_a_later_worker_can_open_it(jobs, convert, ran):

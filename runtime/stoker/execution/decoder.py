@@ -17,9 +17,10 @@ from stoker.model.job import JobRow
 from stoker.model.names import quote
 from stoker.model.row import StoredText
 from stoker.registry import DecodedMessage, read, read_foreign, unreadable
+from stoker.serialization import wire
 from stoker.serialization.message import Message
 from stoker.storage.rows import Versioned
-from stoker.storage.summary import read_summary
+from stoker.storage.summary import SUMMARY_BYTES, read_summary
 
 
 class Ignored(Struct, frozen=True):
@@ -54,7 +55,7 @@ class Decoder(Component):
         )
         if token := incoming.workflow.payload:
             summary = read_summary(self.registry, body, decoded.job)
-            stored = StoredText(body if self.payloads.fits_in_row(body) else "", token)
+            stored = StoredText(body if wire.size(body) <= SUMMARY_BYTES else "", token)
             return replace(incoming, decoded=summary, stored=stored, is_unopened=True)
         return incoming
 

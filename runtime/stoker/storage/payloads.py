@@ -30,13 +30,9 @@ class Payloads:
         self._backend.blobs.put(f"{PREFIX}{owner}/{token}", text.encode(errors="replace"))
         return token
 
-    def fits_in_row(self, text: str) -> bool:
-        """Whether the back end lets a row hold this text itself."""
-        return wire.size(text) <= self._backend.limits.row_bytes
-
     def keep(self, owner: str, text: str) -> StoredText:
         """Text in the form in which a row can hold it: inline if it fits, or else as a payload."""
-        if self.fits_in_row(text):
+        if wire.size(text) <= self._backend.limits.row_bytes:
             return StoredText(text.encode(errors="replace").decode())
         return StoredText(blob=self.upload(owner, text))
 

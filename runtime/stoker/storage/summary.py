@@ -14,6 +14,8 @@ from stoker.serialization import wire
 from stoker.serialization.message import Message
 from stoker.serialization.workflow_checks import check_workflow
 
+SUMMARY_BYTES = 4 * CONTEXT_BYTES
+"""More than a summary can take, with its context and its chain's catch."""
 _FINGERPRINT = "fingerprint"
 """An argument that a summary has if it includes everything needed to handle the job's failure."""
 _LAST = "last"
