@@ -142,10 +142,13 @@ def _audit_batch(world, batch):
 
 
 def _audit_locks(run):
-    """Only a process that met a fault may leave a permit taken, and then only for its lease."""
+    """Only a process that met a fault may leave a permit taken, and then only for its lease.
+
+    A reservation is not a permit: it lapses in seconds, as when its job is cancelled on arrival.
+    """
     for key, record in run.table.records.items():
         if key.startswith("limit:"):
-            holders = msgspec.json.decode(record.data, type=LimitRow).holders
+            holders = msgspec.json.decode(record.data, type=LimitRow).without_reservations().holders
             run.world.require(len(holders) <= run.oracle.faults_met, "a lock was left behind", key)
 
 
