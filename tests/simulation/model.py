@@ -86,9 +86,13 @@ class Job:
         return sum(invocation.met_fault for invocation in self.invocations)
 
     def was_seen_before(self, moment):
-        """Whether its first invocation had by then ended without a fault, and sent it."""
-        first = self.invocations[:1]
-        return any(one.ended < moment and not one.met_fault for one in first) and self.is_accepted
+        """Whether its first invocation had by then ended without a fault, and sent it.
+
+        One that it raced with may have had the lease instead, so that must have ended well too.
+        """
+        first = [one for one in self.invocations if one.began <= self.invocations[0].ended]
+        ended_well = [one.ended < moment and not one.met_fault for one in first]
+        return bool(first) and all(ended_well) and self.is_accepted
 
     def current_attempts(self):
         """Its attempts since the last manual retry."""
