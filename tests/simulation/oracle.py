@@ -124,7 +124,8 @@ class Oracle:
             self.slots.skipped(event)
         elif isinstance(event, events.JobDeferred) and " limit " in event.reason:
             world.saw(f"wait for a {event.reason.split()[1]} limit")
-            if job := self.jobs.get(event.job_id):
+            # A stalled worker can log a wait after the job has been woken and has started.
+            if (job := self.jobs.get(event.job_id)) and event.attempt >= job.row.tries:
                 job.blocked = min(job.blocked, world.time)
         elif isinstance(event, events.JobDeferred) and "unique key" in event.reason:
             world.saw("wait for a unique key")

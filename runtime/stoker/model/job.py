@@ -189,9 +189,10 @@ class JobRow(Row, frozen=True):
         """Count the try before it runs, or a job that kills its worker would never stop."""
         if self.state != "waiting":
             return self
-        return replace(
-            self, state="running", lease=lease, tries=self.tries + 1, started=now, booked=None
-        )
+        # Whoever parked it may yet delete this message, so a crash must not wait for a far date.
+        parked = self.parked and min(self.parked, lease.until)
+        row = replace(self, state="running", lease=lease, parked=parked, booked=None)
+        return replace(row, tries=self.tries + 1, started=now)
 
     def unstart(self) -> Self:
         """Give back the try of an attempt that did not begin after all."""

@@ -1,8 +1,9 @@
-"""A worker dies just after it has put a job on a waitlist that no other job is on."""
+"""A job does not wait for its distant fallback time because a worker died at a bad moment."""
 
 import pytest
+from msgspec.structs import replace
 
-from stoker import App, rate_limit, without_overlapping
+from stoker import App, Retry, rate_limit, without_overlapping
 from stoker.testing import harness
 from tests.support.meddling import Killed, another_process, deliver, intercepting, receive
 
@@ -56,3 +57,23 @@ def test_a_tick_wakes_a_fifo_job_whose_message_was_already_hidden():
             deliver(jobs, receive(jobs, "orders.fifo"))
         jobs.advance(180)
         assert ran == [0, 1]
+
+
+def test_a_duplicate_that_starts_a_waiting_job_and_dies_is_retried_when_its_lease_ends():
+    app, ran = App(), []
+
+    @app.job(middleware=[RATE], timeout=10, retry=Retry(tries=2, backoff=1))
+    def post(n: int) -> None:
+        ran.append(n)
+        if ran == [0, 1]:
+            raise Killed
+
+    with harness(app) as jobs:
+        post.dispatch(0), post.dispatch(1)
+        deliver(jobs, receive(jobs))
+        deliver(jobs, delivery := receive(jobs))  # It joins the waitlist, and its message goes.
+        jobs.stack.clock.sleep(31)
+        with pytest.raises(Killed):
+            deliver(jobs, replace(delivery, receives=2))
+        jobs.advance(180)
+        assert ran == [0, 1, 1]
