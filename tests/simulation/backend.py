@@ -41,7 +41,7 @@ class RemoteBlobs(Remote):
         """Download an object, and die if it is a deadly payload."""
         data, process = self._request("get", key, **options), self._process
         if data and POISON in (payload := data.decode()):
-            process.run.oracle.poisoned(process, payload)
+            process.run.oracle.poisoned(process, key, payload)
             process.die("runs out of memory")
         return data
 

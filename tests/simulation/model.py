@@ -61,6 +61,7 @@ class Job:
     """Since when it has waited for a limit."""
     hooks: int = 0
     workers_killed: int = 0
+    deadly_copies: set = field(default_factory=set)
     """How many processes its payload has killed."""
     retries: int = 0
     dead_generation: int = -1

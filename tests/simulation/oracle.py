@@ -160,7 +160,7 @@ class Oracle:
             if not process.dead and self.run.faults.strikes("brownout", 0.25):
                 self.run.fail_for("table", world.pick(0.2, 2, 8, 20))
 
-    def poisoned(self, process, payload):
+    def poisoned(self, process, key, payload):
         """A process has downloaded a payload that kills it."""
         world = self.world
         world.saw("poisonous payload")
@@ -168,9 +168,10 @@ class Oracle:
         for job in self.jobs.values():
             if job.call.padding == POISON and job.call.tag in payload:
                 job.workers_killed += 1
-                # A fault can add a message, or make a worker repeat the follow-ups.
+                job.deadly_copies.add(key)
+                # A fault or a repeated dispatch can add a message, or repeat the follow-ups.
                 most = (TRIES + EXTRA_DEATHS) * (job.generation + 1)
-                most += EXTRA_DEATHS * self.run.faults.struck
+                most += EXTRA_DEATHS * (self.run.faults.struck + len(job.deadly_copies) - 1)
                 world.require(job.workers_killed <= most, "a payload killed with no try spent", job)
 
     def hook_started(self, failure):
