@@ -8,6 +8,7 @@ from stoker.dispatch.parking import HORIZON
 from stoker.execution.job import Reply
 from stoker.features.limits.waitlist_rows import WAITLISTS
 from stoker.model.job import PARKED
+from stoker.model.names import is_fifo
 from stoker.model.times import DAY, MINUTE
 from tests.simulation.app import QUEUES
 from tests.simulation.process import Process
@@ -140,7 +141,10 @@ class Platform:
             if reply is Reply.ACKNOWLEDGE and not faults.strikes("lost acknowledgement", 0.15):
                 queues.delete(delivery)
             elif reply is Reply.KEEP and process.invocation.is_untroubled:
-                queues.may_expire.add(delivery.message_id)
+                # If another worker has the job and fails, the message expires because of that one.
+                job = self.run.oracle.jobs.get(job_id_of(message))
+                if not (is_fifo(delivery.queue) and job and job.row and job.row.lease):
+                    queues.may_expire.add(delivery.message_id)
 
         if faults.strikes("duplicate in flight", 0.3):
             queues.show_in(delivery.queue, message, self.world.pick(0, 0.5, 5, 25))
