@@ -290,6 +290,7 @@ class FeatureSet(Generic[F]):
             names += ("unique",)
         if workflow.rest or workflow.catch or workflow.membership or workflow.callback_of:
             names += ("workflows",)
-        if unknown := [name for name in names if name not in self.by_name]:
-            raise LookupError(f"The engine has no feature named {unknown[0]!r}.")
+        for name in names:
+            if name not in self.by_name:
+                raise LookupError(f"The engine has no feature named {name!r}.")
         return [feature for name, feature in self.by_name.items() if name in names] if names else []

@@ -191,8 +191,15 @@ class JobRow(Row, frozen=True):
             return self
         # Whoever parked it may yet delete this message, so a crash must not wait for a far date.
         parked = self.parked and min(self.parked, lease.until)
-        row = replace(self, state="running", lease=lease, parked=parked, booked=None)
-        return replace(row, tries=self.tries + 1, started=now)
+        return replace(
+            self,
+            state="running",
+            lease=lease,
+            tries=self.tries + 1,
+            started=now,
+            parked=parked,
+            booked=None,
+        )
 
     def unstart(self) -> Self:
         """Give back the try of an attempt that did not begin after all."""

@@ -92,10 +92,6 @@ class MemoryQueues:
         """Count a queue's messages."""
         return self._queue(queue).depth(self._clock.now())
 
-    def time(self) -> tuple[float, float]:
-        """Return the clock's time, as both the earliest and the latest that it can be."""
-        return self._clock.now(), self._clock.now()
-
     def _discard(self, queue: str, message: QueuedMessage) -> bool:
         """Remove a message that has expired or was received too often, and say so."""
         if self._clock.now() > message.sent + self._limits.message_retention:
