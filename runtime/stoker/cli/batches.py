@@ -7,11 +7,11 @@ import click
 from msgspec.structs import asdict
 
 from stoker.admin.jobs import Filter
-from stoker.cli.changes import confirm, counted, tallying, yes_option
+from stoker.cli.changes import confirm, tallying, yes_option
 from stoker.cli.output import json_option, note, print_json, say, timestamp
 from stoker.cli.session import Session, SessionGroup
 from stoker.cli.views import limit_option, list_newest, show_fields
-from stoker.model.names import quote
+from stoker.model.names import counted, quote
 from stoker.model.progress import Progress
 
 COLUMNS = ("id", "name", "state", "percent", "total", "pending", "failed", "created")

@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from stoker.cli.output import console, note, plain, say
 from stoker.cli.session import Session
 from stoker.model.errors import Refused, StokerError
+from stoker.model.names import counted
 
 INTERRUPTED = 130
 
@@ -21,11 +22,6 @@ def confirm(session: Session, question: str) -> None:
         if click.confirm(plain(f"On the stack {session.stack.name}: {question}"), err=True):
             return
     raise click.ClickException("Nothing was changed. Pass --yes to go ahead without a question.")
-
-
-def counted(number: int, noun: str = "job", plural: str = "") -> str:
-    """A number with its noun, such as "1 job" or "2,000 jobs"."""
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 class Tally:

@@ -6,12 +6,12 @@ import click
 from msgspec.structs import replace
 
 from stoker.admin.jobs import Filter
-from stoker.cli.changes import confirm, counted, tallying, yes_option
+from stoker.cli.changes import confirm, tallying, yes_option
 from stoker.cli.output import json_option, say
 from stoker.cli.session import Session, SessionGroup
 from stoker.cli.views import build_filter, filter_options, limit_option, list_jobs, show_job
 from stoker.model.errors import Refused
-from stoker.model.names import quote
+from stoker.model.names import counted, quote
 from stoker.model.times import HOUR, LONGEST, seconds
 
 

@@ -4,13 +4,13 @@ from typing import Any, get_args
 
 import click
 
-from stoker.cli.changes import confirm, counted, tallying, yes_option
+from stoker.cli.changes import confirm, tallying, yes_option
 from stoker.cli.output import json_option, note
 from stoker.cli.session import Session, SessionGroup
 from stoker.cli.views import build_filter, filter_options, limit_option, list_jobs, show_job
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.model.job import State
-from stoker.model.names import quote
+from stoker.model.names import counted, quote
 
 
 @click.group(cls=SessionGroup)

@@ -7,7 +7,7 @@ import msgspec
 from markupsafe import Markup
 
 from stoker.model.errors import InvalidMessage
-from stoker.model.names import clip, plain
+from stoker.model.names import clip, counted, plain
 from stoker.model.times import DAY, HOUR, MINUTE, to_datetime
 from stoker.serialization import shapes, wire
 from stoker.storage.pauses import FOREVER
@@ -24,11 +24,6 @@ def as_text(value: object) -> object:
 def number(value: float) -> str:
     """A whole number with thousands separators."""
     return f"{value:,.0f}"
-
-
-def counted(count: int, noun: str) -> str:
-    """A number with its noun, such as "1 job" or "2,000 jobs"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def duration(seconds: float | None) -> str:

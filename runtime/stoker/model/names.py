@@ -54,3 +54,8 @@ def quote(name: str) -> str:
 def is_fifo(queue: str) -> bool:
     """Whether a queue delivers the messages of each group in order."""
     return queue.endswith(".fifo")
+
+
+def counted(number: int, noun: str = "job", plural: str = "") -> str:
+    """A number with its noun, such as "1 job" or "2,000 jobs"."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

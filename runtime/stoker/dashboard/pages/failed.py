@@ -7,11 +7,11 @@ from flask import Blueprint, abort, flash, redirect, render_template, request, u
 from flask.typing import ResponseReturnValue
 
 from stoker.admin.jobs import Filter
-from stoker.dashboard.formats import counted
 from stoker.dashboard.pages.jobs import SEARCHED, query_filters, render_list
 from stoker.dashboard.site import admin, back, cursor, selected_ids
 from stoker.model.errors import Refused
 from stoker.model.job import JobRow
+from stoker.model.names import counted
 from stoker.storage.index import just_after
 
 routes = Blueprint("failed", __name__)
