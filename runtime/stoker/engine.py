@@ -1,5 +1,6 @@
 """Wires the engine together. Handlers, resident workers and the test harness all run this one."""
 
+from collections.abc import Callable
 from functools import partial
 
 from msgspec import Struct
@@ -61,6 +62,8 @@ class EngineOptions(Struct, frozen=True, kw_only=True):
     hard_kill: bool = True
     """End the process if a job ignores its timeout. Off inside a host, such as a test runner."""
     watchdog: Watchdog | None = None
+    is_stopping: Callable[[], object] = bool
+    """True once the worker has been asked to stop. A resumable job then suspends itself."""
 
 
 class Engine:
