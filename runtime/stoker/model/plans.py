@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from stoker.model.times import LAST_MOMENT
 
@@ -65,6 +66,17 @@ class Slot(_Value, frozen=True):
     at: Annotated[int, Meta(ge=0, le=int(LAST_MOMENT))]
 
 
+class ExclusiveSlot(Slot, frozen=True):
+    """A slot with `overlap=False`, of a schedule that workers cannot look up in the app's code.
+
+    Earlier releases refuse a slot that has another field, so its message has `EXCLUSIVE` in its
+    context instead.
+    """
+
+
+EXCLUSIVE = "stoker_exclusive_slot"
+
+
 class WorkflowMetadata(_Value, frozen=True):
     """Stoker's own part of a message, stored under the field `stoker`."""
 
@@ -87,3 +99,11 @@ class WorkflowMetadata(_Value, frozen=True):
 
 
 NO_WORKFLOW = WorkflowMetadata()
+
+
+def restore_slot(workflow: WorkflowMetadata, context: Context) -> tuple[WorkflowMetadata, Context]:
+    """The parts of a received message, with `EXCLUSIVE` moved from its context to its slot."""
+    if workflow.slot is None or EXCLUSIVE not in context:
+        return workflow, context
+    slot = ExclusiveSlot(workflow.slot.schedule, workflow.slot.at)
+    return replace(workflow, slot=slot), {k: v for k, v in context.items() if k != EXCLUSIVE}

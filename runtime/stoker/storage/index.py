@@ -56,9 +56,13 @@ class Index:
     ) -> Page[R]:
         """The newest rows, in a number of requests that does not depend on how many there are."""
         query = Query(partitions, before=_position(before), newest_first=True)
-        listed = list(islice(self._backend.store.list(query, page_size=size + 1), size + 1))
-        rows = [seen.row for seen in self._read(kind, partitions, listed[:size]) if seen.row]
-        return Page(rows, _cursor(listed[size - 1]) if len(listed) > size else None)
+        return self._page(kind, query, size)
+
+    def page_after(
+        self, kind: type[R], partitions: Sequence[str], *, after: str | None, size: int
+    ) -> Page[R]:
+        """As `page`, but for the oldest rows that follow a cursor."""
+        return self._page(kind, Query(partitions, after=_position(after)), size)
 
     def scan(
         self, kind: type[R], partitions: Sequence[str], *, before: str | None = None
@@ -121,6 +125,11 @@ class Index:
     def recently_unreadable(self) -> bool:
         """Whether a record had to be skipped within the last minute."""
         return self._backend.clock.now() < max(self._reported.values(), default=-inf) + MINUTE
+
+    def _page(self, kind: type[R], query: Query, size: int) -> Page[R]:
+        listed = list(islice(self._backend.store.list(query, page_size=size + 1), size + 1))
+        rows = [seen.row for seen in self._read(kind, query.partitions, listed[:size]) if seen.row]
+        return Page(rows, _cursor(listed[size - 1]) if len(listed) > size else None)
 
     def _batches(self, query: Query) -> Iterator[list[Position]]:
         return chunks(self._backend.store.list(query, page_size=_STRIDE), _STRIDE)
