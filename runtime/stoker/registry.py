@@ -5,7 +5,7 @@
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from copy import copy
 from fnmatch import fnmatchcase
 from os.path import realpath
@@ -33,6 +33,11 @@ F = TypeVar("F", covariant=True)
 
 Middleware = Callable[[Any], Iterator[None]]
 Listener = Callable[[Any], object]
+
+_NO_MESSAGE = Message("")
+_PROBLEMS = (InvalidMessage, ConfigError, RecursionError)
+_SMALL = 1_000
+"""A body this short is cheap to keep, and cannot be nested too deeply to fingerprint later."""
 
 
 class JobDefinition(Struct, kw_only=True):
@@ -123,7 +128,7 @@ class Registry:
 
     def require(self, name: str) -> JobDefinition:
         """Like `find`, but raises `UnknownName` if there is no such job."""
-        if job := self.find(name):
+        if job := self._by_name.get(name) or self.find(name):
             return job
         raise UnknownName(f"There is no job {quote(name)}.{suggest(name, self._by_name)}")
 
@@ -191,12 +196,36 @@ class DecodedMessage(Struct):
     """As much of a message as could be decoded, and the error that stopped decoding, if any."""
 
     message: Message
-    fingerprints: tuple[str, ...] = ()
     definition: JobDefinition | None = None
     normalized: Arguments | None = None
     problem: InvalidMessage | None = None
     wrapper_id: str | None = None
     is_test_event: bool = False
+    sent: Message | None = None
+    """The message as it was sent, until its fingerprints have been computed."""
+    digests: tuple[str, ...] = ()
+    """The fingerprints that have been computed."""
+
+    @property
+    def fingerprints(self) -> tuple[str, ...]:
+        """Digests of the call as it was sent, and as it was decoded. Only a row needs them."""
+        if self.sent:
+            self.compute_fingerprints()
+        return self.digests
+
+    def compute_fingerprints(self) -> None:
+        """Replace `sent` with its fingerprints, which frees that copy of the arguments."""
+        sent, job, self.sent = self.sent, self.definition, None
+        if sent is None:
+            return
+        digests = {fingerprint(sent.job, sent.args)}
+        if job and self.normalized is not None:
+            arguments = job.signature.without_defaults(self.normalized)
+            # The same call may have been recorded before its job was renamed.
+            for name in (job.name, *job.aliases):
+                if name != sent.job or arguments is not sent.args:
+                    digests.add(fingerprint(name, arguments))
+        self.digests = tuple(sorted(digests))
 
     def call(self) -> tuple[JobDefinition, Arguments]:
         """The job and its arguments as sent, defaults included.
@@ -226,26 +255,25 @@ def unreadable(problem: InvalidMessage, job: str = "") -> DecodedMessage:
 
 def read(registry: Registry, body: str) -> DecodedMessage:
     """Decode a body as a Stoker message. An error is returned in `problem`, not raised."""
-    decoded = DecodedMessage(Message(""))
-    with _noting_problem(decoded):
-        envelope = messages.unwrap(body)
-        decoded.wrapper_id, decoded.is_test_event = envelope.wrapper_id, envelope.is_test_event
-        decoded.message = Message(envelope.peek("job") or "", id=envelope.peek("id"))
-        message = messages.parse(envelope)
+    decoded = DecodedMessage(_NO_MESSAGE)
+    try:
+        message = messages.parse_encoded(body) or _parse_tolerantly(body, decoded)
         if message.workflow is not NO_WORKFLOW:
+            decoded.message = Message(message.job, id=message.id)
             message = replace(message, workflow=check_workflow(message.workflow, registry.home))
-        decoded.message = message
-        decoded.fingerprints = (fingerprint(message.job, message.args),)
-        decoded.definition = job = registry.require(message.job)
-        decoded.normalized = job.signature.normalize(message.args)
-        # This frees the other copy of a large call's arguments.
-        decoded.message = replace(message, args=decoded.normalized)
-        arguments = job.signature.without_defaults(decoded.normalized)
-        # The same call may have been recorded before its job was renamed.
-        by_name = (fingerprint(name, arguments) for name in (job.name, *job.aliases))
-        decoded.fingerprints = tuple(sorted({*decoded.fingerprints, *by_name}))
-    if decoded.is_hopeless and not decoded.fingerprints:
-        decoded.fingerprints = (digest(body)[:20],)
+        decoded.message = decoded.sent = message
+        try:
+            decoded.definition = job = registry.require(message.job)
+            decoded.normalized = job.signature.normalize(message.args)
+            if decoded.normalized is not message.args:
+                decoded.message = replace(message, args=decoded.normalized)
+        finally:
+            if len(body) > _SMALL:
+                decoded.compute_fingerprints()
+    except _PROBLEMS as error:
+        decoded.problem = _as_problem(error)
+        if decoded.is_hopeless and not decoded.fingerprints:
+            decoded.digests = (digest(body)[:20],)
     return decoded
 
 
@@ -254,21 +282,27 @@ def read_foreign(job: JobDefinition, body: str) -> DecodedMessage:
     decoded = DecodedMessage(Message(job.name), definition=job)
     with suppress(InvalidMessage):
         decoded.is_test_event = "s3:TestEvent" in body and messages.unwrap(body).is_test_event
-    with _noting_problem(decoded):
+    try:
         decoded.normalized = job.signature.from_body(body)
+    except _PROBLEMS as error:
+        decoded.problem = _as_problem(error)
     return decoded
 
 
-@contextmanager
-def _noting_problem(decoded: DecodedMessage) -> Iterator[None]:
-    try:
-        yield
-    except InvalidMessage as problem:
-        decoded.problem = problem
-    except ConfigError as problem:  # A type hint that cannot be resolved: a deploy may fix it.
-        decoded.problem = UnknownName(str(problem))
-    except RecursionError:
-        decoded.problem = InvalidMessage("The body is nested too deeply.")
+def _parse_tolerantly(body: str, decoded: DecodedMessage) -> Message:
+    """Parse any producer's body, first noting what can be known even if it is invalid."""
+    envelope = messages.unwrap(body)
+    decoded.wrapper_id, decoded.is_test_event = envelope.wrapper_id, envelope.is_test_event
+    decoded.message = Message(envelope.peek("job") or "", id=envelope.peek("id"))
+    return messages.parse(envelope)
+
+
+def _as_problem(error: Exception) -> InvalidMessage:
+    if isinstance(error, InvalidMessage):
+        return error
+    if isinstance(error, ConfigError):  # A type hint that cannot be resolved: a deploy may fix it.
+        return UnknownName(str(error))
+    return InvalidMessage("The body is nested too deeply.")
 
 
 class FeatureSet(Generic[F]):
@@ -281,7 +315,10 @@ class FeatureSet(Generic[F]):
 
     def of(self, decoded: DecodedMessage) -> list[F]:
         """The features of a received message."""
-        return self.of_call(decoded.definition, decoded.message.workflow)
+        job, workflow = decoded.definition, decoded.message.workflow
+        if workflow is NO_WORKFLOW and not (job and job.features):
+            return []
+        return self.of_call(job, workflow)
 
     def of_call(self, job: JobDefinition | None, workflow: WorkflowMetadata) -> list[F]:
         """The job's own features, and those of the schedule or workflow that sends it."""

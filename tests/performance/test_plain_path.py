@@ -10,7 +10,7 @@ from stoker import rate_limit
 from tests.performance.tracing import trace
 
 ROOT = Path(__file__).parents[2]
-DELIVERY_FILES = 24
+DELIVERY_FILES = 23
 """Includes the memory back end and the test harness."""
 
 

@@ -9,7 +9,7 @@ from stoker.api.call import Call, require_tracked
 from stoker.api.connection import Connection
 from stoker.api.options import Options, Using
 from stoker.execution.runner import Failure
-from stoker.execution.scope import Attempt, Scope, current_scope, entered
+from stoker.execution.scope import Attempt, Scope, current_scope
 from stoker.model import callables
 from stoker.model.errors import ConfigError, InvalidCall, InvalidMessage
 from stoker.registry import JobDefinition
@@ -104,7 +104,7 @@ class Job(Generic[P, R]):
             return cast(R, self._call_async(args, kwargs))
         if current_scope():
             return cast(R, function(*args, **kwargs))
-        with entered(self._own_scope()):
+        with self._own_scope():
             return cast(R, function(*args, **kwargs))
 
     def __repr__(self) -> str:
@@ -113,7 +113,7 @@ class Job(Generic[P, R]):
     async def _call_async(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if current_scope():
             return await self._definition.function(*args, **kwargs)
-        with entered(self._own_scope()) as scope:
+        with self._own_scope() as scope:
             return await scope.finish(self._definition.function(*args, **kwargs))
 
     def _own_scope(self) -> Scope:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from stoker.component import Component
 from stoker.execution.admission import Admission
 from stoker.execution.deferrals import cannot_wait
-from stoker.execution.feature import Features
+from stoker.execution.feature import Feature, Features
 from stoker.execution.job import ClaimedJob, IncomingJob
 from stoker.execution.results import AlreadyFinished, Claim, Claimed, Ended, NotReady, Unfinalized
 from stoker.model.errors import Contended
@@ -15,6 +15,7 @@ from stoker.model.job import JobRow, Phase
 from stoker.model.names import is_fifo
 from stoker.model.outcome import Outcome, cancelled, crashed, failed
 from stoker.process.timeouts import SKEW, UNLIMITED, Deadline
+from stoker.storage.pauses import ControlsRow
 from stoker.storage.rows import RACES, Versioned
 
 CLEARED = "Its queue was cleared."
@@ -65,13 +66,13 @@ class Claims(Component):
 
     def _take_lease(self, incoming: IncomingJob, deadline: Deadline) -> _Decision:
         # A first delivery most likely has no row, so it writes without reading.
-        seen = incoming.seen or Versioned[JobRow](JobRow.key(incoming.id))
+        seen: Versioned[JobRow] = incoming.seen or Versioned(JobRow.key(incoming.id))
         if incoming.seen is None and incoming.delivery.receives > 1:
             seen = self.rows.get(JobRow, incoming.id)
         token = self.rows.new_token()
         for _ in range(RACES):
             claim = self._decide(incoming, seen.row, token, deadline)
-            if isinstance(claim, AlreadyFinished | _Clash):
+            if isinstance(claim, (AlreadyFinished, _Clash)):
                 return claim
             if isinstance(claim, NotReady):
                 if claim.row == seen.row or self.rows.swap(seen, claim.row):
@@ -91,8 +92,9 @@ class Claims(Component):
         if found and incoming.clashes_with(found):
             return _Clash()
         # Before reading the clock: a first request loads the client, which would shorten the lease.
-        paused = self._is_paused(incoming)
+        controls = self.pauses.current()
         now, decoded = self.clock.now(), incoming.decoded
+        paused = self._is_paused(incoming, controls, now)
         row = _current(incoming, found, now, self.limits.retention)
         policy = self.registry.policy(decoded.definition)
         lease = deadline.lease(token, policy.timeout, now)
@@ -109,9 +111,11 @@ class Claims(Component):
                 return Unfinalized(claimed(row))
             case Phase.CRASHED:
                 return Ended(claimed(row), crashed(policy), row.lease.until if row.lease else now)
-        if outcome := self._precondition(incoming, row, is_new=found is None, paused=paused):
-            return Ended(claimed(row), outcome)
+        if found is None and incoming.delivery.sent <= controls.cleared.get(incoming.queue, 0):
+            return Ended(claimed(row), cancelled(CLEARED))
         features = self.features.of(decoded)
+        if outcome := self._precondition(incoming, row, features, now, paused=paused):
+            return Ended(claimed(row), outcome)
         if paused or phase is Phase.EARLY:
             is_prepared = row.keyed or row.generation
             if not is_prepared and any(feature.acts_before_wait(decoded) for feature in features):
@@ -121,11 +125,12 @@ class Claims(Component):
                 return NotReady(incoming, row, reason, row.not_before)
             return NotReady(incoming, row, "It is paused.", None)
         is_runnable = decoded.definition is not None and decoded.problem is None
-        is_gated = is_runnable and any(feature.gates_start for feature in features)
+        is_gated = is_runnable and features and any(feature.gates_start for feature in features)
         return Claimed(claimed(row if is_gated else row.start(lease, now)))
 
-    def _is_paused(self, incoming: IncomingJob) -> bool:
-        controls, now = self.pauses.current(), self.clock.now()
+    def _is_paused(self, incoming: IncomingJob, controls: ControlsRow, now: float) -> bool:
+        if controls.down_until is None and not controls.paused:
+            return False
         queue = self.registry.home(incoming.queue, incoming.decoded.job)  # It may be rerouted.
         schedule = self.registry.schedule_of(incoming.workflow)
         if schedule and schedule.even_in_maintenance:
@@ -133,21 +138,24 @@ class Claims(Component):
         return controls.holds(queue, now)
 
     def _precondition(
-        self, incoming: IncomingJob, row: JobRow, *, is_new: bool, paused: bool
+        self,
+        incoming: IncomingJob,
+        row: JobRow,
+        features: list[Feature],
+        now: float,
+        *,
+        paused: bool,
     ) -> Outcome | None:
         """The outcome of a job that must end without an attempt."""
-        now, message = self.clock.now(), incoming.decoded.message
-        most, sent = self.registry.max_depth, incoming.delivery.sent
-        if is_new and sent <= self.pauses.current().cleared.get(incoming.queue, 0):
-            return cancelled(CLEARED)
+        message, most = incoming.decoded.message, self.registry.max_depth
         if message.workflow.depth > most and not row.generation:
             return failed("invalid", f"Jobs have dispatched jobs more than max_depth={most} deep.")
         if message.at > now + SKEW and not message.workflow.slot and is_fifo(incoming.queue):
             return failed("invalid", NO_FIFO_DELAY)
-        must_wait, until = paused or now < row.not_before, max(now, row.not_before)
-        if must_wait and (outcome := cannot_wait(self.limits, incoming, until)):
+        must_wait = paused or now < row.not_before
+        if must_wait and (outcome := cannot_wait(self.limits, incoming, max(now, row.not_before))):
             return outcome
-        for feature in self.features.of(incoming.decoded):
+        for feature in features:
             if outcome := feature.precondition(incoming, row):
                 return outcome
         return None

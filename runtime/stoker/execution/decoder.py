@@ -34,7 +34,8 @@ class Decoder(Component):
 
     def open(self, delivery: Delivery) -> IncomingJob | Timer | Ignored:
         """Decode a delivery without fetching its payload. A wake-up's row is read."""
-        if (wake := _wake_of(delivery)) and (incoming := self._woken(delivery, wake)):
+        wake = _wake_of(delivery) if WAKE_UP in delivery.attributes else None
+        if wake and (incoming := self._woken(delivery, wake)):
             return incoming
         source = delivery.dead_letter_of or delivery.queue
         consumer = self.registry.consumers.get(source)
@@ -53,7 +54,7 @@ class Decoder(Component):
             foreign=consumer is not None,
             traceparent=delivery.attributes.get("traceparent", "")[:200] or None,
         )
-        if token := incoming.workflow.payload:
+        if token := decoded.message.workflow.payload:
             summary = read_summary(self.registry, body, decoded.job)
             stored = StoredText(body if wire.size(body) <= SUMMARY_BYTES else "", token)
             return replace(incoming, decoded=summary, stored=stored, is_unopened=True)
@@ -144,7 +145,6 @@ def _missing(summary: DecodedMessage) -> DecodedMessage:
 
 def _wake_of(delivery: Delivery) -> WakeUp | None:
     try:
-        text = delivery.attributes.get(WAKE_UP)
-        return msgspec.json.decode(text, type=WakeUp) if text else None
+        return msgspec.json.decode(delivery.attributes[WAKE_UP], type=WakeUp)
     except msgspec.DecodeError:
         return None

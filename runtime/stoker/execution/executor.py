@@ -84,17 +84,17 @@ class Executor(Component):
     def _open(
         self, delivery: Delivery, deadline: Deadline, whole_timeout: bool, on_open: OnOpen | None
     ) -> IncomingJob | Reply:
-        match self.decoder.open(delivery):
-            case Ignored(reason):
-                about = {"message_id": delivery.message_id, "queue": delivery.queue}
-                self.bus.emit(MessageIgnored(**about, reason=reason))
-                return Reply.ACKNOWLEDGE
-            case Timer() as timer:
-                return self.features.by_name[timer.feature].on_timer(timer, delivery)
-            case incoming:
-                timeout = self.registry.policy(incoming.decoded.definition).timeout
-                if deadline.left(self.clock.now()) < (timeout if whole_timeout else LEAST):
-                    return self.deferrals.hide(delivery, 1)
-                if on_open:
-                    on_open(incoming)
-                return self.loader.load(incoming, deadline) if incoming.is_unopened else incoming
+        opened = self.decoder.open(delivery)
+        if isinstance(opened, Ignored):
+            about = {"message_id": delivery.message_id, "queue": delivery.queue}
+            self.bus.emit(MessageIgnored(**about, reason=opened.reason))
+            return Reply.ACKNOWLEDGE
+        if isinstance(opened, Timer):
+            return self.features.by_name[opened.feature].on_timer(opened, delivery)
+        if deadline is not UNLIMITED:
+            timeout = self.registry.policy(opened.decoded.definition).timeout
+            if deadline.left(self.clock.now()) < (timeout if whole_timeout else LEAST):
+                return self.deferrals.hide(delivery, 1)
+        if on_open:
+            on_open(opened)
+        return self.loader.load(opened, deadline) if opened.is_unopened else opened

@@ -99,11 +99,12 @@ class Finalizer(Component):
         """Keep the body of a job that has just failed, and finalize a job with no follow-ups."""
         if row.state == "failed":
             row = self.decoder.keep(incoming, row)
+        features = self.features.of(incoming.decoded)
         has_follow_ups = (
             row.state == "cancelled"
             or incoming.needs_hook(row)
             or (incoming.is_unopened and _summary_may_hide_follow_ups(incoming))
-            or any(f.has_follow_up(incoming) for f in self.features.of(incoming.decoded))
+            or (features and any(feature.has_follow_up(incoming) for feature in features))
         )
         return row if has_follow_ups else row.finalize()
 
@@ -133,10 +134,12 @@ class Finalizer(Component):
         incoming, has_run = job.incoming, job.row.state == "running"
         policy = self.registry.policy(incoming.decoded.definition)
         chance = self.backend.random.random() if policy.jitter else 0
-        try:
-            additions = job.persist(lambda: self._store_additions(incoming, outcome))
-        except InvalidCall as error:
-            additions, outcome = None, failed("invalid", str(error))
+        additions = None
+        if self.features.of(incoming.decoded):
+            try:
+                additions = job.persist(lambda: self._store_additions(incoming, outcome))
+            except InvalidCall as error:
+                outcome = failed("invalid", str(error))
 
         def conclude(row: JobRow) -> JobRow:
             if row.is_finished:  # Cancelled meanwhile, and the first outcome stands.

@@ -4,10 +4,12 @@ Each has a module under `stoker.integrations`, imported only if the app has that
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import TypeVar
+
+from msgspec import Struct
 
 from stoker.execution.scope import Attempt
 from stoker.model.errors import JobTimeout
@@ -50,27 +52,32 @@ class Integration:
         """Run last, with the error that the attempt failed with, for at most this long."""
 
 
-class Integrations:
-    """The integrations of one attempt. Iterating also finds a library that the job imported."""
+class Integrations(Struct):
+    """The integrations of one attempt."""
 
-    def __init__(self, attempt: Attempt, *, owns_process: bool) -> None:
-        self._attempt = attempt
-        self._owns_process = owns_process
-        self._active: dict[str, Integration] = {}
+    attempt: Attempt
+    owns_process: bool
+    active: list[Integration] = []
+    has_database: bool = False
+    started: list[str] = []
+    """The library of each active integration."""
 
-    def __iter__(self) -> Iterator[Integration]:
-        for library, name in _MODULES.items():
-            if library in sys.modules and name not in self._active:
-                kind = _load(name)
+    def find(self) -> None:
+        """Start one for each library that is in use. Repeat it to find any that a job imported."""
+        for library in _MODULES:
+            if library in sys.modules and library not in self.started:
+                kind = _load(library)
                 if kind.is_configured():
-                    self._active[name] = kind(owns_process=self._owns_process)
-                    self._active[name].describe(self._attempt)
-        return iter(self._active.values())
+                    integration = kind(owns_process=self.owns_process)
+                    self.started.append(library)
+                    self.active.append(integration)
+                    self.has_database |= kind.is_database
+                    integration.describe(self.attempt)
 
 
 def with_clean_connections(action: Callable[[], T], *, owns_process: bool) -> T:
     """Run the app's code outside an attempt, and clean up its database connections."""
-    kinds = (_load(name) for library, name in _MODULES.items() if library in sys.modules)
+    kinds = (_load(library) for library in _MODULES if library in sys.modules)
     databases = [k(owns_process=owns_process) for k in kinds if k.is_database and k.is_configured()]
     for database in databases:
         database.prepare()
@@ -82,6 +89,6 @@ def with_clean_connections(action: Callable[[], T], *, owns_process: bool) -> T:
 
 
 @cache
-def _load(name: str) -> type[Integration]:
-    kind: type[Integration] = import_module(f"stoker.integrations.{name}").INTEGRATION
+def _load(library: str) -> type[Integration]:
+    kind: type[Integration] = import_module(f"stoker.integrations.{_MODULES[library]}").INTEGRATION
     return kind

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Awaitable, Callable
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from copy import deepcopy
 from functools import cached_property, partial
@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from stoker.component import Component
 from stoker.execution.feature import Features
 from stoker.execution.job import ClaimedJob, IncomingJob
-from stoker.execution.libraries import Integrations
-from stoker.execution.scope import Attempt, Scope, adopt_context, entered
+from stoker.execution.libraries import Integration, Integrations
+from stoker.execution.scope import Attempt, Scope, adopt_context
 from stoker.model import callables, tracebacks
 from stoker.model import outcome as outcomes
 from stoker.model.errors import InvalidMessage, JobTimeout
@@ -136,48 +136,57 @@ class Runner(Component):
         action: Callable[[], object],
         outcome_of: Callable[[BaseException], Outcome],
     ) -> Outcome:
-        attempt = scope.attempt
-        keys = {"job_id": attempt.job_id, "job": attempt.job, "attempt": attempt.number}
+        """Run the app's code in a context of its own, with the job's keys in its log lines."""
+        attempt, now = scope.attempt, self.clock.now
+        keys = {
+            "job_id": attempt.job_id,
+            "job": attempt.job,
+            "attempt": attempt.number,
+            "context": attempt.context or None,
+        }
 
         def run() -> Outcome:
             adopt_context(attempt.context)
-            with self.backend.telemetry.scope(keys | {"context": attempt.context or None}):
+            with self.backend.telemetry.scope(keys):
                 execution = Execution(self, scope, allowed)
-                began = self.clock.now()
+                began = now()
                 try:
                     execution.run(action)
                 except KeyboardInterrupt:
                     raise
                 except BaseException as error:
-                    ended, outcome = self.clock.now(), outcome_of(error)
+                    duration = now() - began
+                    outcome = replace(outcome_of(error), duration=duration)
                 else:
-                    ended, additions = self.clock.now(), attempt.batch and attempt.batch.additions
-                    outcome = Outcome("succeeded", additions=tuple(additions or ()))
-                self._report(execution.integrations, outcome, process_deadline)
-            return replace(outcome, duration=ended - began)
+                    additions = tuple(attempt.batch.additions) if attempt.batch else ()
+                    outcome = Outcome("succeeded", additions=additions, duration=now() - began)
+                for integration in execution.integrations.active:
+                    if type(integration).report is not Integration.report:  # Most have none.
+                        self._report(integration, outcome, process_deadline)
+            return outcome
 
         return copy_context().run(run)
 
-    def _report(self, integrations: Integrations, outcome: Outcome, ends_at: float) -> None:
+    def _report(self, integration: Integration, outcome: Outcome, ends_at: float) -> None:
         is_error = outcome.fault and outcome.fault.cause in ("exception", "timeout", "fail")
+        # Most of the function's remaining time is kept for recording the outcome.
+        seconds = min(REPORTING, max(ends_at - self.clock.now(), 0) / 4)
         with self.bus.tolerating("reporting a job's error"):
-            for integration in integrations:
-                # Most of the function's remaining time is kept for recording the outcome.
-                seconds = min(REPORTING, max(ends_at - self.clock.now(), 0) / 4)
-                integration.report(outcome.exception if is_error else None, seconds)
+            integration.report(outcome.exception if is_error else None, seconds)
 
     def _scope(self, incoming: IncomingJob, number: int) -> Scope:
-        workflow, features = incoming.workflow, self.features.of(incoming.decoded)
-        batches = (feature.current_batch(incoming) for feature in features)
+        workflow, context, batch = incoming.workflow, incoming.context, None
+        for feature in self.features.of(incoming.decoded):
+            batch = batch or feature.current_batch(incoming)
         attempt = Attempt(
             job_id=incoming.id,
             job=incoming.decoded.job,
             queue=incoming.queue,
             number=number,
-            context=deepcopy(incoming.context),
+            context=deepcopy(context) if context else {},
             schedule=workflow.slot.schedule if workflow.slot else None,
             slot=to_datetime(workflow.slot.at) if workflow.slot else None,
-            batch=next(filter(None, batches), None),
+            batch=batch,
         )
         # Past the limit, only a retry by hand gets this far, and it starts the count again.
         return Scope(attempt, workflow.depth if workflow.depth <= self.registry.max_depth else 0)
@@ -196,22 +205,30 @@ class Execution:
         self._timeouts, self._bus = runner.timeouts, runner.bus
         self._scope = scope
         self._allowed = allowed
-        self.integrations = Integrations(scope.attempt, owns_process=runner.timeouts.owns_process)
+        self.integrations = Integrations(scope.attempt, runner.timeouts.owns_process)
+        self.integrations.find()
         self._earlier_threads, self._thread = threading.enumerate(), threading.get_ident()
-        self._has_database = any(integration.is_database for integration in self.integrations)
         self._deadline = clock_gettime(CLOCK_MONOTONIC) + allowed
 
     def run(self, action: Callable[[], object]) -> None:
         """Run a sync or async action, close its scope, and clean up after its libraries."""
-        with self._timeouts.hard_kill(self._allowed), entered(self._scope):
+        with self._timeouts.hard_kill(self._allowed), self._scope:
             try:
                 self._run_and_close(action)
             finally:
-                self._clean_up(timed_out=isinstance(sys.exception(), JobTimeout))
+                self.integrations.find()
+                if self.integrations.has_database:
+                    self._clean_up(timed_out=isinstance(sys.exception(), JobTimeout))
 
     def _run_and_close(self, action: Callable[[], object]) -> None:
+        def prepared() -> object:
+            for integration in self.integrations.active:
+                integration.prepare()
+            return action()
+
         try:
-            self._call(action)
+            if (result := self._limit(self._allowed, prepared)) is not None:
+                self._complete(result)
         except JobTimeout:
             with suppress(Exception):  # A timeout stands, whatever middleware makes of it.
                 self._close(*sys.exc_info())
@@ -221,17 +238,11 @@ class Execution:
             raise
         self._close(None, None, None)
 
-    def _call(self, action: Callable[[], object]) -> None:
-        def prepared() -> object:
-            for integration in self.integrations:
-                integration.prepare()
-            return action()
-
-        result = self._limit(self._allowed, prepared)
+    def _complete(self, result: object) -> None:
+        """Await what the action returned, if that is possible, and check that its work was done."""
         if isawaitable(result):
             result = self._limit(self._left() + CANCELLING, partial(self._await, result))
-        if result is not None:
-            callables.require_ran(result)
+        callables.require_ran(result)
 
     def _await(self, awaitable: Awaitable[object]) -> object:
         from stoker.process import event_loop
@@ -250,7 +261,7 @@ class Execution:
     def _clean_up(self, *, timed_out: bool) -> None:
         if self._timeouts.replacement:  # Exiting closes every connection, even one that is stuck.
             return
-        for integration in self.integrations:
+        for integration in self.integrations.active:
             if not integration.is_database:
                 continue
             try:
@@ -262,10 +273,13 @@ class Execution:
 
     def _limit(self, seconds: float, action: Callable[[], object]) -> object:
         """Run an action under a timeout, which also cancels its running database statements."""
-        with self._statements.cancelled_after(seconds) if self._has_database else nullcontext():
-            return self._timeouts.limit(
-                seconds, action, lambda: self._statements.cancel_before_interrupt()
-            )
+        if not self.integrations.has_database:
+            return self._timeouts.limit(seconds, action, self._cancel_statements)
+        with self._statements.cancelled_after(seconds):
+            return self._timeouts.limit(seconds, action, self._cancel_statements)
+
+    def _cancel_statements(self) -> None:
+        self._statements.cancel_before_interrupt()
 
     @cached_property
     def _statements(self) -> Statements:

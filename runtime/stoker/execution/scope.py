@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, contextmanager
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from msgspec import Struct
 
@@ -75,7 +75,10 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
 
 class Scope:
-    """The middleware and resources that are open for one attempt."""
+    """The middleware and resources that are open for one attempt.
+
+    `with scope:` makes it the current one, and closes it afterwards.
+    """
 
     def __init__(self, attempt: Attempt, depth: int = 0) -> None:
         self.attempt = attempt
@@ -85,6 +88,17 @@ class Scope:
         self.is_open = False
         """Whether there is anything to close."""
         self.async_exits: AsyncExitStack | None = None
+
+    def __enter__(self) -> Self:
+        self._token = _scope.set(self)
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        try:
+            if self.is_open:
+                self.exits.__exit__(*exception)
+        finally:
+            _scope.reset(self._token)
 
     def enter(self, manager: AbstractContextManager[T]) -> T:
         """Open something until the attempt ends. It sees an exception, but cannot swallow it."""
@@ -128,17 +142,6 @@ def current_attempt() -> Attempt:
         "No job is running here. In a thread that a job starts, run the work under "
         "contextvars.copy_context()."
     )
-
-
-@contextmanager
-def entered(scope: Scope) -> Iterator[Scope]:
-    """Make a scope the current one, and close it afterwards."""
-    token = _scope.set(scope)
-    try:
-        with scope.exits:
-            yield scope
-    finally:
-        _scope.reset(token)
 
 
 def current_context() -> Context:

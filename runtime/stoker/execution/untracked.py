@@ -29,7 +29,7 @@ class Untracked(Component):
         return Reply.ACKNOWLEDGE
 
     def _needs_row(self, incoming: IncomingJob) -> bool:
-        workflow = incoming.workflow
+        workflow = incoming.decoded.message.workflow
         return (
             incoming.delivery.receives != 1  # It may follow a crash.
             or bool(incoming.seen or incoming.stored or incoming.decoded.problem)

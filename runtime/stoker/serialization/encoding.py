@@ -24,6 +24,8 @@ class _Unsupported(TypeError):
 
 def to_json(name: str, value: Any) -> Any:
     """Convert the argument `name` to plain JSON values. Raises `InvalidCall` if that fails."""
+    if _is_plainly_valid(value):
+        return value
     try:
         encoded = _ENCODER.encode(value)
         if len(encoded) > PAYLOAD_BYTES:
@@ -87,6 +89,12 @@ def simplify(value: Any) -> Any:
 
 
 _ENCODER = msgspec.json.Encoder(enc_hook=simplify)
+
+
+def _is_plainly_valid(value: Any) -> bool:
+    if type(value) is str:
+        return value.isascii() and len(value) < 1_000
+    return type(value) is bool or (type(value) is int and value.bit_length() <= 64)
 
 
 def _has_nan(value: Any) -> bool:

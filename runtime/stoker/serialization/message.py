@@ -1,11 +1,12 @@
 """The message format, version 1: encoding it, and parsing what any producer may have sent."""
 
 from datetime import datetime
+from decimal import Decimal
 from hashlib import sha256
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from stoker.model.errors import ConfigError, InvalidMessage, UnknownName
 from stoker.model.names import match
@@ -36,9 +37,24 @@ class Message(Struct, frozen=True):
             fields["at"] = rfc3339(self.at)
         if self.context:
             fields["context"] = self.context
-        if self.workflow != NO_WORKFLOW:
+        if self.workflow is not NO_WORKFLOW and self.workflow != NO_WORKFLOW:
             fields["stoker"] = self.workflow
         return wire.dumps(fields)
+
+
+class _Encoded(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """The fields that `Message.encode` writes, in the same order."""
+
+    v: Literal[1]
+    id: Annotated[str, Meta(min_length=1, max_length=ID_LENGTH)]
+    job: Annotated[str, Meta(min_length=1, max_length=ID_LENGTH)]
+    args: dict[str, Any]
+    at: str = ""
+    context: dict[str, Any] | None = None
+    stoker: dict[str, Any] | None = None
+
+
+_ENCODED = msgspec.json.Decoder(_Encoded, float_hook=Decimal)
 
 
 class Envelope(Struct, frozen=True):
@@ -62,6 +78,26 @@ class Envelope(Struct, frozen=True):
 def fingerprint(job: str, args: object) -> str:
     """A short digest of a call, which tells a duplicate from another call with the same id."""
     return sha256(wire.canonical([job, args])).hexdigest()[:20]
+
+
+def parse_encoded(body: str) -> Message | None:
+    """Parse a valid body that is spelled just as `Message.encode` would. Otherwise None.
+
+    This is several times faster than `unwrap` and `parse`, which give the same message.
+    """
+    if (fields := wire.loads_exact(_ENCODED, body)) is None:
+        return None
+    try:
+        return Message(
+            fields.job,
+            fields.args,
+            fields.id,
+            _at(fields.at) if fields.at else 0,
+            check_context(fields.context) if fields.context else {},
+            NO_WORKFLOW if fields.stoker is None else _workflow(fields.stoker),
+        )
+    except (InvalidMessage, RecursionError):
+        return None
 
 
 def unwrap(body: str) -> Envelope:

@@ -44,6 +44,8 @@ def rename(
     given: Mapping[str, Any], known: Collection[str], noun: str, of: str, *, strict: bool = True
 ) -> dict[str, Any]:
     """Give each key its known spelling. An unknown key raises, or is dropped unless `strict`."""
+    if all(map(known.__contains__, given)):
+        return dict(given)
     names = {name: name if name in known else match(name, known) for name in given}
     for name, spelling in names.items():
         if spelling is None and strict:

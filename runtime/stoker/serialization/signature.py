@@ -47,6 +47,8 @@ class Signature:
         self._signature = callables.parameters_of(function)
         self._resolved: dict[str, Parameter] = {}
         self.names = tuple(self._signature.parameters)
+        kinds = [declared.kind for declared in self._signature.parameters.values()]
+        self._positional = kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD)
         for declared in self._signature.parameters.values():
             if declared.kind not in (declared.POSITIONAL_OR_KEYWORD, declared.KEYWORD_ONLY):
                 raise ConfigError(
@@ -65,6 +67,17 @@ class Signature:
             return {name: self._parameter(name) for name in self.names}
         except _UndefinedHint as error:
             raise ConfigError(str(error)) from None
+
+    @cached_property
+    def _defaults(self) -> Arguments:
+        return {name: p.default for name, p in self.parameters.items() if p.default is not REQUIRED}
+
+    def _are_native(self, arguments: Arguments) -> bool:
+        """Whether every argument is given, and each is the same in JSON as in Python."""
+        for name, parameter in self.parameters.items():
+            if type(arguments.get(name)) is not parameter.native:
+                return False
+        return len(arguments) == len(self.names)
 
     def _parameter(self, name: str) -> "Parameter":
         if name not in self._resolved:
@@ -86,10 +99,10 @@ class Signature:
 
     def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         """Validate a Python call and convert it to JSON. Defaults apply when the job runs."""
-        for name in kwargs.keys() - self.names:
+        for name in kwargs.keys() - self.names if kwargs else ():
             raise InvalidCall(f"{self.job} has no argument {name!r}.{suggest(name, self.names)}")
         try:
-            bound = self._signature.bind(*args, **kwargs).arguments
+            bound = self._bind(args, kwargs)
             encoded = {name: self.parameters[name].encode(value) for name, value in bound.items()}
         except TypeError as error:
             raise InvalidCall(f"{self.job}: {error}") from None
@@ -97,13 +110,25 @@ class Signature:
             raise InvalidCall(f"{self.job} got {size:,} bytes. The limit is {PAYLOAD_BYTES:,}.")
         return encoded
 
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A call's arguments by name, in the declared order."""
+        # `inspect` is slow, and is not needed for a call that gives every argument in order.
+        if len(args) <= self._positional and (*kwargs,) == self.names[len(args) :]:
+            return dict(zip(self.names, (*args, *kwargs.values()), strict=True))
+        return self._signature.bind(*args, **kwargs).arguments
+
     def normalize(self, given: Arguments | list[Any], *, strict: bool = True) -> Arguments:
-        """A message's arguments under their declared names, each in its canonical JSON form."""
+        """A message's arguments under their declared names, each in its canonical JSON form.
+
+        Returns `given` itself if it needs no change.
+        """
         if isinstance(given, list):
             if len(given) > len(self.names):
                 most = len(self.names)
                 raise UnknownName(f"{self.job} takes {most} arguments, but got {len(given)}.")
             given = dict(zip(self.names, given, strict=False))
+        if self._are_native(given):
+            return given
         named = shapes.rename(given, self.names, "argument", self.job)
         normalized = {
             name: self.parameters[name].normalize(value, strict=strict)
@@ -116,6 +141,8 @@ class Signature:
 
     def build(self, normalized: Arguments) -> Arguments:
         """Convert normalized arguments to the Python values that the job receives."""
+        if self._are_native(normalized):
+            return normalized.copy()
         return {name: self.parameters[name].build(value) for name, value in normalized.items()}
 
     def decode(self, given: Arguments | list[Any]) -> Arguments:
@@ -138,15 +165,18 @@ class Signature:
 
     def with_defaults(self, arguments: Arguments) -> Arguments:
         """Add the defaults. A list, dict or set is copied, so that a job cannot change it."""
+        if not self._defaults:
+            return arguments
         defaults = {
-            name: copy(p.default) if type(p.default) in (list, dict, set) else p.default
-            for name, p in self.parameters.items()
-            if p.default is not REQUIRED
+            name: copy(default) if type(default) in (list, dict, set) else default
+            for name, default in self._defaults.items()
         }
         return defaults | arguments
 
     def without_defaults(self, normalized: Arguments) -> Arguments:
         """Leave out the arguments that equal their defaults, so that equal calls compare equal."""
+        if not self._defaults:
+            return normalized
 
         def is_default(name: str) -> bool:
             default = self.parameters[name].default
@@ -170,20 +200,26 @@ class Parameter:
         self.shape = type_checks.shape_of(name, hint)
         self.constraints = _constraints_of(name, hint)
         self._needs_copy = type_checks.has_untyped_part(self.shape)
+        self.native = hint if hint in (int, str, bool) else None
+        """The type, if JSON has it too, so that a value of just that type needs no conversion."""
 
     def normalize(self, value: Any, *, strict: bool = True) -> Any:
         """A JSON value in the canonical form for this parameter's type."""
-        if value is None and self.default is None:
-            return None
+        if type(value) is self.native or (value is None and self.default is None):
+            return value
         return shapes.normalize(value, self.shape, self.name, strict=strict)
 
     def build(self, normalized: Any) -> Any:
         """The value that the job receives. It shares nothing mutable with `normalized`."""
+        if type(normalized) is self.native:
+            return normalized
         return self._constrain(self._convert(normalized))
 
     def encode(self, value: Any) -> Any:
         """Convert a value to JSON, checking that the job would receive an equal one."""
         encoded = encoding.to_json(self.name, value)
+        if type(value) is self.native:
+            return encoded
         try:
             received = self._convert(self.normalize(encoded))
             difference = encoding.difference(value, received)

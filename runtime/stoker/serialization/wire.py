@@ -2,15 +2,19 @@
 
 import json
 from decimal import Decimal
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
 from stoker.model.errors import InvalidMessage
 from stoker.model.quotas import NESTING
 
+T = TypeVar("T")
+
 TOO_DEEP = f"is nested more than {NESTING} levels deep"
 
+_SHORT = 64 * 1024
+"""Longer text is parsed only once, as each copy of it takes memory."""
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 _SORTING_ENCODER = msgspec.json.Encoder(decimal_format="number", order="deterministic")
 
@@ -31,6 +35,20 @@ def loads(text: str) -> Any:
     except (ValueError, ArithmeticError):
         raise InvalidMessage("The body's JSON contains a number that is too large.") from None
     return value
+
+
+def loads_exact(decoder: "msgspec.json.Decoder[T]", text: str) -> T | None:
+    """Parse JSON quickly, if writing the value gives the very same text. Otherwise None.
+
+    That comparison rules out all that `loads` refuses and msgspec lets by, such as a repeated key.
+    """
+    if len(text) > _SHORT:
+        return None
+    try:
+        value = decoder.decode(text)
+        return value if _ENCODER.encode(value) == text.encode() else None
+    except (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError):
+        return None
 
 
 def dumps(value: object) -> str:

@@ -19,6 +19,8 @@ R = TypeVar("R", bound=Row)
 RACES = 20
 """How many times in a row a write may lose to other writers before it is an error."""
 
+_ENCODER = msgspec.json.Encoder()
+
 Put = Callable[[Record, str | None], bool]
 
 
@@ -73,12 +75,13 @@ class Rows:
         write = partial(put or self._backend.store.put, record, seen.version)
         if not persist(self._backend, retry_until, write):
             return None
-        self._discard_payloads(seen, keeping=row.blobs)
+        if seen.row and seen.row.blobs:
+            self._discard_payloads(seen, keeping=row.blobs)
         return Versioned(seen.key, row, record.version, seen.marks)
 
     def new_token(self) -> str:
         """A random value for a row's version or a lease."""
-        return f"{self._backend.random.getrandbits(128):032x}"[:16]
+        return self._backend.random.getrandbits(128).to_bytes(16)[:8].hex()
 
     def create(self, name: str, row: R) -> Versioned[R] | None:
         """Write a new row. None if its key has a record, even an expired one."""
@@ -138,7 +141,7 @@ class Rows:
         return Record(
             key=key,
             version=self.new_token(),
-            data=msgspec.json.encode(row).decode(),
+            data=_ENCODER.encode(row).decode(),
             listing=row.listing,
             expires=None if expires is None or expires == inf else ceil(expires),
             marks=marks,

@@ -42,7 +42,7 @@ def read_summary(registry: Registry, summary: str, job: str) -> DecodedMessage:
     fingerprint = message.args.get(_FINGERPRINT) if isinstance(message.args, dict) else None
     return DecodedMessage(
         replace(message, workflow=workflow),
-        fingerprints=(fingerprint[:20],) if isinstance(fingerprint, str) else (),
+        digests=(fingerprint[:20],) if isinstance(fingerprint, str) else (),
         definition=registry.find(message.job),
         problem=UnknownName("The job's payload could not be opened."),
     )

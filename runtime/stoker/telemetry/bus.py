@@ -1,11 +1,13 @@
 """Publishing events to the log and to the app's listeners."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import copy_context
 from functools import partial
 from inspect import isawaitable
 from typing import Any, Protocol
+
+from msgspec import Struct
 
 from stoker.model import callables
 from stoker.model.events import Event, JobDispatched, Trouble
@@ -45,6 +47,8 @@ class EventBus:
         A listener has no timeout in a producer, where the signal handlers belong to the app.
         """
         self._telemetry.record(event)
+        if not self._registry.listeners:
+            return []
         timed = timed and not isinstance(event, JobDispatched)
         return [
             self._notify(listener, event, timed=timed)
@@ -56,13 +60,9 @@ class EventBus:
         """Log an error that happened outside a job's own code. Listeners are not called."""
         self._telemetry.record(Trouble(doing=doing, exception=exception, job_id=job_id))
 
-    @contextmanager
-    def tolerating(self, doing: str, job_id: str | None = None) -> Iterator[None]:
+    def tolerating(self, doing: str, job_id: str | None = None) -> "_Tolerating":
         """Log any error and continue. Use this for a step that is optional, or is retried later."""
-        try:
-            yield
-        except Exception as error:
-            self.trouble(doing, error, job_id)
+        return _Tolerating(self, doing, job_id)
 
     def call_app(self, action: Callable[[], object]) -> object:
         """Run a listener or a schedule's `when` under a timeout, in a context of its own."""
@@ -102,3 +102,17 @@ class EventBus:
     def _report(self, listener: Listener, event: Event, error: BaseException) -> None:
         name = getattr(listener, "__name__", "a listener")
         self.trouble(f"running the listener {name}", error, getattr(event, "job_id", None))
+
+
+class _Tolerating(Struct):
+    bus: EventBus
+    doing: str
+    job_id: str | None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            self.bus.trouble(self.doing, error, self.job_id)
+        return isinstance(error, Exception)

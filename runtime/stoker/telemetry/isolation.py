@@ -5,19 +5,23 @@ Powertools is slow to import, so nothing here touches it until the app has impor
 
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
+from msgspec import Struct
+
 _PACKAGE = "aws_lambda_powertools"
 _FORMATTER = f"{_PACKAGE}.logging.formatter"
 _SHARED = ("_metrics", "_dimensions", "_metadata", "_default_dimensions")
 _WRITERS = ("add_metric", "add_dimension", "add_dimensions", "add_metadata", "set_timestamp")
+
+LogFormats = dict[Any, dict[str, Any]]
+"""The keys that each formatter has."""
 
 _written = WeakSet[Any]()
 _on_import: ContextVar[Callable[[], None] | None] = ContextVar("stoker.on_import", default=None)
@@ -30,33 +34,51 @@ class Isolation:
         self._metrics: _MetricState | None = None
         self._depth = 0
 
-    @contextmanager
-    def scope(self, keys: Mapping[str, Any]) -> Iterator[None]:
-        """Run an attempt, or a listener if there are no keys. Call it in a copied context."""
-        if keys:
-            is_outermost = not self._depth
-            _once_imported(lambda: self._start_job(keys, is_outermost=is_outermost))
-        before = {formatter: dict(formatter.log_format) for formatter in _formatters()}
-        self._depth += 1
-        try:
-            yield
-        finally:
-            self._depth -= 1
-            if self._metrics:
-                self._metrics.end_job()
-            for formatter in _formatters():
-                if formatter in before:
-                    formatter.log_format = before[formatter]
-                else:
-                    _reset(formatter)
+    def scope(self, keys: Mapping[str, Any]) -> "IsolatedScope":
+        """Run an attempt, or a listener if there are no keys. Enter it in a copied context."""
+        return IsolatedScope(self, keys)
 
-    def _start_job(self, keys: Mapping[str, Any], *, is_outermost: bool) -> None:
+    def begin(self, keys: Mapping[str, Any]) -> LogFormats:
+        """Start a scope, and return what `end` is to restore."""
+        if keys:
+            _once_imported(partial(self._start_job, keys, not self._depth))
+        self._depth += 1
+        if _FORMATTER not in sys.modules:
+            return {}
+        return {formatter: dict(formatter.log_format) for formatter in _formatters()}
+
+    def end(self, before: LogFormats) -> None:
+        """Undo what has been done since `begin`."""
+        self._depth -= 1
+        if self._metrics:
+            self._metrics.end_job()
+        for formatter in _formatters() if _FORMATTER in sys.modules else ():
+            if formatter in before:
+                formatter.log_format = before[formatter]
+            else:
+                _reset(formatter)
+
+    def _start_job(self, keys: Mapping[str, Any], is_outermost: bool) -> None:
         # These go in a context variable, so they end with the attempt's context.
         sys.modules[_FORMATTER].set_context_keys(**keys)
         if not self._metrics:
             self._metrics = _MetricState()
         elif is_outermost:
             self._metrics.reset()
+
+
+class IsolatedScope(Struct):
+    """`Isolation.begin` and `end` as a context manager."""
+
+    isolation: Isolation
+    keys: Mapping[str, Any]
+    before: LogFormats = {}
+
+    def __enter__(self) -> None:
+        self.before = self.isolation.begin(self.keys)
+
+    def __exit__(self, *exception: object) -> None:
+        self.isolation.end(self.before)
 
 
 def _formatters() -> list[Any]:
@@ -146,7 +168,7 @@ def _after_each_call(kind: type, names: Iterable[str], note: Callable[[Any], Non
 
 def _once_imported(action: Callable[[], None]) -> None:
     """Act now if Powertools is imported, or else as soon as this context imports it."""
-    if hasattr(sys.modules.get(_PACKAGE), "Metrics"):
+    if _PACKAGE in sys.modules and hasattr(sys.modules[_PACKAGE], "Metrics"):
         action()
         return
     _on_import.set(action)

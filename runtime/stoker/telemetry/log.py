@@ -6,23 +6,25 @@ and where it was raised, and the text is stored with the job.
 
 import json
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
+import msgspec
 from msgspec import Struct, structs
 
 from stoker.model import events
 from stoker.model.errors import JobTimeout, StokerError
 from stoker.model.tracebacks import stack_frames
-from stoker.telemetry.isolation import Isolation
-from stoker.telemetry.output import Output
+from stoker.telemetry.isolation import Isolation, LogFormats
+from stoker.telemetry.output import Output, Streams
 
 LEVELS = {logging.INFO: "INFO", logging.WARNING: "WARNING", logging.ERROR: "ERROR"}
 
-_ENCODER = json.JSONEncoder(default=str, ensure_ascii=False, separators=(",", ":"))
+_ENCODER = msgspec.json.Encoder(enc_hook=str)
 _KINDS: dict[type[events.Event], tuple[int, str, str | None]] = {
     events.JobSucceeded: (logging.INFO, "succeeded", "Succeeded"),
     events.JobReleased: (logging.INFO, "released", "Released"),
@@ -64,57 +66,98 @@ class JsonLog:
 
     def record(self, event: events.Event) -> None:
         """Write the event's log line, if it has one."""
-        if line := line_for(event):
-            text = _ENCODER.encode(self.format(line, datetime.now(UTC)))
-            self._output.write_line(text, critical=line.level >= logging.ERROR)
+        if type(event) in _KINDS and (line := line_for(event)):
+            fields = self.format(line, _to_datetime(int(time.time() * 1000)))
+            self._output.write_line(_encode(fields), critical=line.level >= logging.ERROR)
 
     def format(self, line: Line, now: datetime) -> dict[str, Any]:
         """Return the JSON fields of a line. A back end extends this to publish its metrics."""
         return {
             **self._levels[line.level],
             "message": line.message,
-            "timestamp": now.isoformat(timespec="milliseconds"),
+            "timestamp": _to_text(now),
             "service": "stoker",
             **line.fields,
         }
 
-    @contextmanager
-    def scope(self, keys: Mapping[str, Any]) -> Iterator[None]:
+    def scope(self, keys: Mapping[str, Any]) -> AbstractContextManager[None]:
         """Run the app's code with these keys in its log lines, and clean up after it."""
-        with self._output.protected(), self._isolation.scope(keys):
-            yield
+        return _Scope(self._output, self._isolation, keys)
 
     @cached_property
     def _output(self) -> Output:
         return Output()  # On first use, so that a producer's streams are left alone.
 
 
+class _Scope(Struct):
+    """Restores the standard streams and Powertools' state after the app's code."""
+
+    output: Output
+    isolation: Isolation
+    keys: Mapping[str, Any]
+    streams: Streams = (None, None)
+    formats: LogFormats = {}
+
+    def __enter__(self) -> None:
+        self.streams = self.output.save()
+        self.formats = self.isolation.begin(self.keys)
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self.isolation.end(self.formats)
+        finally:
+            self.output.restore(self.streams)
+
+
 def line_for(event: events.Event) -> Line | None:
     """Describe an event's log line. Returns None for an event that is not logged."""
-    if type(event) not in _KINDS:
+    if (kind := _KINDS.get(type(event))) is None:
         return None
-    level, message, counter = _KINDS[type(event)]
-    fields: dict[str, Any] = {
-        name: value.isoformat() if isinstance(value, datetime) else value
-        for name, value in structs.asdict(event).items()
-        if name != "exception" and value is not None and value != {}
-    }
+    level, message, counter = kind
+    fields = structs.asdict(event)
     metrics: dict[str, tuple[float, str]] = {counter: (1, "Count")} if counter else {}
     for field, metric in (("duration", "RunTime"), ("waited", "QueueWait")):
-        if field in fields:
-            metrics[metric] = (round(fields.pop(field) * 1000, 1), "Milliseconds")
+        if (seconds := fields.pop(field, None)) is not None:
+            metrics[metric] = (round(seconds * 10_000) / 10, "Milliseconds")
+    exception, fault = fields.pop("exception", None), fields.pop("fault", None)
+    for name, value in tuple(fields.items()):
+        if type(value) is str:
+            continue
+        if value is None or value == {}:
+            del fields[name]
+        elif isinstance(value, datetime):
+            fields[name] = value.isoformat()
     measured_at = None
-    if isinstance(event, events.WorkerStopping) and event.replaced:
+    if type(event) is events.WorkerStopping and event.replaced:
         # The alarms subtract this from the errors of the period in which the invocation began.
         metrics["Replaced"], measured_at = (1, "Count"), event.invoked_at
-    if (exception := getattr(event, "exception", None)) is not None:
+    if exception is not None:
         ours = isinstance(exception, StokerError | JobTimeout)
         fields["error"] = str(exception) if ours else type(exception).__name__
         fields["stack_frames"] = stack_frames(exception)
-    if fault := fields.pop("fault", None):
+    if fault:
         fields |= {"cause": fault.cause, "error": fault.loggable}
         if fault.cause == "timeout":
             metrics["TimedOut"] = (1, "Count")
         if fault.cause == "dead letter":
             metrics["DeadLetters"] = (1, "Count")
     return Line(level, message, fields, metrics, measured_at)
+
+
+def _encode(fields: dict[str, Any]) -> bytes:
+    try:
+        return _ENCODER.encode(fields)
+    except UnicodeError:  # A lone surrogate, which is written as its escape.
+        text = json.dumps(fields, default=str, ensure_ascii=False, separators=(",", ":"))
+        return text.encode(errors="backslashreplace")
+
+
+# A busy worker writes many lines in one millisecond.
+@lru_cache(maxsize=1)
+def _to_datetime(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+
+@lru_cache(maxsize=1)
+def _to_text(moment: datetime) -> str:
+    return moment.isoformat(timespec="milliseconds")

@@ -9,34 +9,43 @@ import select
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from io import TextIOWrapper
 from typing import Any
+
+Streams = tuple[Any, Any]
+"""The values of `sys.stdout` and `sys.stderr`."""
 
 
 class Output:
     """The process's standard output and standard error, as they were before the first job."""
 
     def __init__(self) -> None:
-        self._stdout, self._stderr = _Stream("stdout", 1), _Stream("stderr", 2)
+        self._stdout, self._stderr = _copy_of(1), _copy_of(2)
+        for copy in (self._stdout, self._stderr):
+            weakref.finalize(self, os.close, copy).atexit = False
+        files = ((sys.stdout, 1), (sys.__stdout__, 1), (sys.stderr, 2), (sys.__stderr__, 2))
+        self._files = {file: number for file, number in files if type(file) is TextIOWrapper}
+        """The file objects that `sys` held, each with its descriptor."""
+        self._watchers: list[_LineWatcher] = []
+        self._watch()
         self._lock = threading.RLock()
         self._children: int | None = None
 
-    @contextmanager
-    def protected(self) -> Iterator[None]:
-        """Run the app's code, and then undo any closing or redirection of the two streams."""
+    def save(self) -> Streams:
+        """Call this before running the app's code, and pass the result to `restore`."""
         self._repair()  # The garbage collector may have closed a wrapper that the last job made.
-        before = sys.stdout, sys.stderr
-        try:
-            yield
-        finally:
-            self._flush()
-            sys.stdout, sys.stderr = before
-            self._repair()
+        return sys.stdout, sys.stderr
 
-    def write_line(self, text: str, *, critical: bool) -> None:
-        """Write text on a line of its own, because a log reader cannot parse a shared line as JSON.
+    def restore(self, before: Streams) -> None:
+        """Undo any closing or redirection of the two streams."""
+        self._flush()
+        sys.stdout, sys.stderr = before
+        self._repair()
+
+    def write_line(self, line: bytes, *, critical: bool) -> None:
+        """Write on a line of its own, because a log reader cannot parse a shared line as JSON.
 
         A newline goes first if other output may have left a line unfinished. Writes that bypass
         Python's streams cannot be seen, so a critical line always gets one.
@@ -45,65 +54,49 @@ class Output:
         with self._lock:
             # This count changes whenever a child process, which shares the streams, has ended.
             children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
-            unfinished = self._stdout.end_line() | self._stderr.end_line()
-            start = "\n" if critical or unfinished or children != self._children else ""
+            needs_break = self._end_line() or critical or children != self._children
             self._children = children
-            self._stdout.write(f"{start}{text}\n".encode(errors="backslashreplace"))
-
-    def _flush(self) -> None:
-        self._stdout.flush()
-        self._stderr.flush()
-
-    def _repair(self) -> None:
-        self._stdout.repair()
-        self._stderr.repair()
-
-
-class _Stream:
-    """One standard stream: its descriptor, and the file objects that `sys` holds for it."""
-
-    def __init__(self, name: str, descriptor: int) -> None:
-        self._name, self._descriptor = name, descriptor
-        self._copy = _copy_of(descriptor)
-        weakref.finalize(self, os.close, self._copy).atexit = False
-        files = {id(file): file for file in (getattr(sys, name), getattr(sys, f"__{name}__"))}
-        self._files = [file for file in files.values() if type(file) is TextIOWrapper]
-        self._watchers: list[_LineWatcher] = []
-        self._watch()
-
-    def write(self, data: bytes) -> None:
-        with suppress(OSError):  # A reader that has gone away must not fail a job.
+            data = b"\n%b\n" % line if needs_break else line + b"\n"
             while data:
                 try:
-                    data = data[os.write(self._copy, data) :]
+                    data = data[os.write(self._stdout, data) :]
                 except BlockingIOError:  # Any process that shares a pipe can make it non-blocking.
-                    select.select([], [self._copy], [])
+                    with suppress(OSError):
+                        select.select([], [self._stdout], [])
+                except OSError:  # A reader that has gone away must not fail a job.
+                    return
 
-    def flush(self) -> None:
-        for file in (getattr(sys, self._name), *self._files):
+    def _flush(self) -> None:
+        for current in (sys.stdout, sys.stderr):
+            if type(current) is not TextIOWrapper or current not in self._files:
+                with suppress(Exception):
+                    current.flush()
+        for file in self._files:
             try:  # noqa: SIM105 - `suppress` would triple the cost of this, on every job.
                 file.flush()
             except Exception:
                 pass
 
-    def end_line(self) -> bool:
+    def _end_line(self) -> bool:
         """Return whether the last write left a line unfinished, which the caller then ends."""
         unfinished = False
         for watcher in self._watchers:
-            unfinished, watcher.unfinished = unfinished or watcher.unfinished, False
+            if watcher.unfinished:
+                unfinished, watcher.unfinished = True, False
         return unfinished
 
-    def repair(self) -> None:
-        os.dup2(self._copy, self._descriptor)
+    def _repair(self) -> None:
+        os.dup2(self._stdout, 1)
+        os.dup2(self._stderr, 2)
         for file in self._files:
             if not _is_open(file):
                 # Reopened in place, since the app's log handlers hold this very object.
-                buffer = open(self._descriptor, "wb", closefd=False)  # noqa: SIM115
+                buffer = open(self._files[file], "wb", closefd=False)  # noqa: SIM115
                 TextIOWrapper.__init__(file, buffer, file.encoding, file.errors, None, True)
                 self._watch()
 
     def _watch(self) -> None:
-        unfinished = self.end_line()
+        unfinished = self._end_line()
         self._watchers = [_LineWatcher.on(file.buffer) for file in self._files if _is_open(file)]
         for watcher in self._watchers:
             watcher.unfinished |= unfinished
