@@ -44,6 +44,7 @@ from stoker.scheduling.dead_letters import DeadLetters
 from stoker.scheduling.maintenance import Maintenance
 from stoker.scheduling.scheduler import Scheduler
 from stoker.scheduling.slots import Slots
+from stoker.scheduling.stored.schedules import StoredSchedules
 from stoker.scheduling.sweeper import Sweeper
 from stoker.storage.index import Index
 from stoker.storage.pauses import PauseState
@@ -130,7 +131,7 @@ class Engine:
         # Administration
         jobs = JobAdmin(*shared, parking, Cancellation(*shared, parking, batches, chains))
         queues = QueueAdmin(*shared, jobs, dead)
-        schedules = ScheduleAdmin(*shared)
+        schedules = ScheduleAdmin(*shared, StoredSchedules(*shared))
 
         ids = WorkflowIds(*shared, chains, workflows)
         self.dispatcher = entry_points.Dispatcher(backend, bulk, ids)

@@ -92,6 +92,7 @@ class Admin:
         self, jobs: JobAdmin, queues: QueueAdmin, schedules: ScheduleAdmin, batches: Batches
     ) -> None:
         self.jobs, self.queues, self.schedules, self.batches = jobs, queues, schedules, batches
+        self.stored_schedules = schedules.stored
         self.now = jobs.backend.clock.now
         self.synchronize_clock = jobs.backend.clock.synchronize
         self.metrics = jobs.backend.metrics

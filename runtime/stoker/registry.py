@@ -18,7 +18,7 @@ from stoker.model.callables import innermost
 from stoker.model.errors import ConfigError, InvalidMessage, UnknownName
 from stoker.model.events import Event
 from stoker.model.names import match, quote, suggest
-from stoker.model.plans import NO_WORKFLOW, WorkflowMetadata
+from stoker.model.plans import NO_WORKFLOW, ExclusiveSlot, WorkflowMetadata, restore_slot
 from stoker.model.retry import Policy, Retry
 from stoker.model.row import digest
 from stoker.model.rule import Rule
@@ -135,6 +135,12 @@ class Registry:
     def schedule_of(self, workflow: WorkflowMetadata) -> Schedule | None:
         """The schedule that sent a message, if there is one and the app still defines it."""
         return self.schedules.get(workflow.slot.schedule) if workflow.slot else None
+
+    def forbids_overlap(self, workflow: WorkflowMetadata) -> bool:
+        """Whether a message was sent by a schedule that has `overlap=False`."""
+        if schedule := self.schedule_of(workflow):
+            return not schedule.overlap
+        return isinstance(workflow.slot, ExclusiveSlot)
 
     def policy(self, job: JobDefinition | None) -> Policy:
         """A job's timeout and retry settings, with the app's defaults filled in."""
@@ -260,7 +266,9 @@ def read(registry: Registry, body: str) -> DecodedMessage:
         message = messages.parse_encoded(body) or _parse_tolerantly(body, decoded)
         if message.workflow is not NO_WORKFLOW:
             decoded.message = Message(message.job, id=message.id)
-            message = replace(message, workflow=check_workflow(message.workflow, registry.home))
+            checked = check_workflow(message.workflow, registry.home)
+            workflow, context = restore_slot(checked, message.context)
+            message = replace(message, workflow=workflow, context=context)
         decoded.message = decoded.sent = message
         try:
             decoded.definition = job = registry.require(message.job)
@@ -323,7 +331,7 @@ class FeatureSet(Generic[F]):
     def of_call(self, job: JobDefinition | None, workflow: WorkflowMetadata) -> list[F]:
         """The job's own features, and those of the schedule or workflow that sends it."""
         names = job.features if job else ()
-        if (schedule := self._registry.schedule_of(workflow)) and not schedule.overlap:
+        if self._registry.forbids_overlap(workflow):
             names += ("unique",)
         if workflow.rest or workflow.catch or workflow.membership or workflow.callback_of:
             names += ("workflows",)

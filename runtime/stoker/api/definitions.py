@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypedDict, get_args
 
+from stoker.api.call import Call
 from stoker.execution.claims import NO_FIFO_DELAY
 from stoker.features.limits.rules import Limit
 from stoker.features.unique.rules import Debounce, Unique
 from stoker.model import callables
 from stoker.model.errors import ConfigError, InvalidCall
 from stoker.model.names import is_fifo, suggest
+from stoker.model.plans import CallPlan
 from stoker.model.retry import Retry
 from stoker.model.rule import Rule
-from stoker.model.schedule import Missed, Schedule, Timetable
+from stoker.model.schedule import Missed, Schedule
 from stoker.model.times import Duration
 from stoker.registry import JobDefinition, Middleware, Registry
 from stoker.scheduling.timetable import Cron, Every
@@ -108,7 +110,7 @@ def check_middleware(middleware: Middleware) -> Middleware:
     return function
 
 
-def timetable_of(cron: str | None, tz: str, every: Duration | None) -> Timetable:
+def timetable_of(cron: str | None, tz: str, every: Duration | None) -> Cron | Every:
     """The timetable for a cron expression or an interval. Exactly one must be given."""
     if cron is not None and every is None:
         return Cron(cron, tz)
@@ -119,11 +121,24 @@ def timetable_of(cron: str | None, tz: str, every: Duration | None) -> Timetable
     return Every(every)
 
 
+def plan_of(call: Call) -> CallPlan:
+    """The call that a schedule makes."""
+    if not isinstance(call, Call):
+        raise ConfigError(f"it takes a call, such as job.bind(), not {type(call).__name__}.")
+    return call.plan()
+
+
 def add_schedule(registry: Registry, schedule: Schedule) -> None:
     """Validate a schedule and add it to the registry."""
-    _check_name(schedule.name)
+    check_name(schedule.name)
     if schedule.name in registry.schedules:
         raise ConfigError("two schedules have this name, or its module was imported twice.")
+    check_schedule(schedule)
+    registry.schedules[schedule.name] = schedule
+
+
+def check_schedule(schedule: Schedule) -> None:
+    """Raise `ConfigError` if a schedule's options do not fit together."""
     if schedule.missed not in get_args(Missed):
         raise ConfigError(f"missed must be 'latest', 'all' or 'skip', not {schedule.missed!r}.")
     when = schedule.when
@@ -139,7 +154,6 @@ def add_schedule(registry: Registry, schedule: Schedule) -> None:
         raise ConfigError(
             f"inline=True would break the order of the queue {schedule.call.queue!r}."
         )
-    registry.schedules[schedule.name] = schedule
 
 
 def _rules(options: JobOptions, middleware: Sequence[Middleware | Limit]) -> tuple[Rule, ...]:
@@ -152,7 +166,7 @@ def _rules(options: JobOptions, middleware: Sequence[Middleware | Limit]) -> tup
 
 def _check_job(registry: Registry, job: JobDefinition) -> None:
     for name in (job.name, *job.aliases):
-        _check_name(name)
+        check_name(name)
     callables.refuse_generator(job.function, "a job")
     for rule in job.rules:
         key_templates.check(rule.key, job.signature.names)
@@ -168,6 +182,7 @@ def _check_job(registry: Registry, job: JobDefinition) -> None:
         raise ConfigError(f"it has queue={job.queue!r}, but consumes={job.consumes!r}.")
 
 
-def _check_name(name: str) -> None:
+def check_name(name: str) -> None:
+    """Raise `ConfigError` unless this can be the name of a job or a schedule."""
     if not isinstance(name, str) or not 0 < len(name) <= NAME_LENGTH or not name.isprintable():
         raise ConfigError(f"a name must be printable text of 1 to {NAME_LENGTH} characters.")

@@ -38,11 +38,11 @@ def given(name: str) -> str | None:
     return value or None
 
 
-def cursor() -> str | None:
+def cursor(field: str = "before") -> str | None:
     """The validated pagination cursor from the query, if there is one."""
-    if (before := given("before")) and not _CURSOR.fullmatch(before):
-        abort(400, "The field before is not a valid position in this list.")
-    return before
+    if (position := given(field)) and not _CURSOR.fullmatch(position):
+        abort(400, f"The field {field} is not a valid position in this list.")
+    return position
 
 
 def selected_ids() -> list[str]:

@@ -30,6 +30,8 @@ class Schedule(Struct, frozen=True):
     inline: bool = False
     when: Callable[[], object] | None = None
     even_in_maintenance: bool = False
+    is_stored: bool = False
+    """It was made at run time, and is not in the app's code."""
 
     def job_id(self, slot: int) -> str:
         """The id of a slot's job. It is the same in every tick, so a slot makes one job."""
@@ -43,7 +45,8 @@ class Schedule(Struct, frozen=True):
         """Whether any slot falls from `since` up to, but not including, `until`."""
         return next(self.slots(since, until), None) is not None
 
-    def split_late(self, late: list[int]) -> tuple[list[int], list[int]]:
-        """Split late slots into those to skip and those to run, according to `missed`."""
-        missed = {"all": 0, "latest": max(len(late) - 1, 0), "skip": len(late)}[self.missed]
-        return late[:missed], late[missed:]
+
+def split_late(late: list[int], missed: Missed) -> tuple[list[int], list[int]]:
+    """Split late slots into those to skip and those to run."""
+    skipped = {"all": 0, "latest": max(len(late) - 1, 0), "skip": len(late)}[missed]
+    return late[:skipped], late[skipped:]

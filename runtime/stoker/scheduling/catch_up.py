@@ -6,8 +6,15 @@ from itertools import chain, pairwise
 
 from stoker.model.cutoff import Cutoff
 from stoker.model.names import is_fifo
-from stoker.model.schedule import Schedule
-from stoker.scheduling.slots import UNWANTED, Slots, TickProgress, call_for_slot
+from stoker.model.schedule import Schedule, split_late
+from stoker.scheduling.slots import (
+    TOO_OLD,
+    UNWANTED,
+    Slots,
+    TickProgress,
+    call_for_slot,
+    was_missed,
+)
 from stoker.scheduling.state import LOOK_BACK, Step
 
 ROUND = 160
@@ -65,7 +72,7 @@ class CatchUp:
         if wanted is None:
             return
         if step.reached < since and (old := next(schedule.slots(step.reached, since), None)):
-            self._slots.skip(schedule, [old], "It is over a day old, as may be others after it.")
+            self._slots.skip(schedule, [old], TOO_OLD)
         positions = chain(self._choose(schedule, step, since, end, wanted=wanted), [end])
         step.cover(step.reached, first := next(positions))
         if first < end:
@@ -79,8 +86,8 @@ class CatchUp:
         # A day of a cron expression takes milliseconds to list, and many schedules share one.
         if (key := (str(schedule.timetable), since, end)) not in self._listed:
             self._listed[key] = list(schedule.slots(since, end))
-        step.missed, run = schedule.split_late(self._listed[key])
-        self._slots.skip(schedule, step.missed, f"It was missed, and missed={schedule.missed!r}.")
+        step.missed, run = split_late(self._listed[key], schedule.missed)
+        self._slots.skip(schedule, step.missed, was_missed(schedule.missed))
         if wanted:
             return run
         self._slots.skip(schedule, run, UNWANTED)

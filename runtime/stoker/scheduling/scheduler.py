@@ -13,12 +13,15 @@ from stoker.scheduling.catch_up import CatchUp
 from stoker.scheduling.maintenance import Maintenance, MaintenanceRun
 from stoker.scheduling.slots import STATE, Slots
 from stoker.scheduling.state import SchedulerRow
+from stoker.scheduling.stored.tick import StoredTick
 from stoker.storage.rows import RACES
 
 READY = 2
 """Maintenance pauses this many seconds before the minute begins."""
 HEAD_START = 1
 """How long late slots may keep the current ones waiting, so that a short backlog stays in order."""
+FIRST_CLAIM = 5
+"""How long the minute's stored schedules may keep inline jobs and maintenance waiting."""
 
 
 class Scheduler(Component):
@@ -41,31 +44,49 @@ class Scheduler(Component):
         catch_up = CatchUp(self.slots, progress)
         # The next tick resumes the catch-up, and two at once would send the same slots.
         next_tick = clock.now() + MINUTE - READY
-        catch_up.work(until=clock.now() + min(HEAD_START, deadline.left(clock.now())))
+        catch_up.work(until=self._within(HEAD_START, deadline))
         self.slots.send(progress, until=minute)
+        stored = StoredTick(self.slots, minute)
+        stored.work(until=self._within(HEAD_START, deadline))
         tasks = self.maintenance.tasks()
-        if any(schedule.has_slot(minute, minute + MINUTE) for schedule in self.slots.active()):
+        in_code = any(one.has_slot(minute, minute + MINUTE) for one in self.slots.active())
+        if in_code or stored.may_be_due:
             sleeps = minute - clock.now() <= min(max_sleep, deadline.left(clock.now()) - READY)
             if sleeps:
-                self._share(minute - READY, catch_up, tasks)
-                while (wait := minute - clock.now()) > 0:
-                    clock.sleep(wait)
-            inline_at = minute if sleeps else None
-            on_time = self.slots.send(progress, until=minute + MINUTE, inline_at=inline_at)
+                self._share(minute - READY, tasks, stored, catch_up)
+                # A slot that is fixed can no longer be edited, so that is left until the end.
+                self._sleep_until(minute - READY if stored.is_needed else minute)
+            stored.open_minute(until=minute if sleeps else clock.now())
+            if sleeps:
+                self._sleep_until(minute)
+            on_time = []
+            if in_code:
+                inline_at = minute if sleeps else None
+                on_time = self.slots.send(progress, until=minute + MINUTE, inline_at=inline_at)
+            stored.send_minute(until=self._within(FIRST_CLAIM, deadline))
             self._run_inline([call for call in on_time if call.linger], deadline)
         ends_at = clock.now() + deadline.left(clock.now())
-        self._share(min(next_tick, ends_at), catch_up, tasks)
+        self._share(min(next_tick, ends_at), tasks, stored, catch_up)
         tasks.work(until=ends_at)
-        released, dead = tasks.done["parked jobs"], tasks.done["dead letters"]
-        self.bus.emit(
-            TickFinished(minute=at, sent=progress.sent, released=released, dead_letters=dead)
-        )
+        sent, done = progress.sent + stored.sent, tasks.done
+        released, dead = done["parked jobs"], done["dead letters"]
+        self.bus.emit(TickFinished(minute=at, sent=sent, released=released, dead_letters=dead))
 
-    def _share(self, until: float, catch_up: CatchUp, tasks: MaintenanceRun) -> None:
-        """Give half of the time to each, and to either whatever the other does not need."""
-        tasks.work(until=(self.clock.now() + until) / 2)
-        catch_up.work(until)
-        tasks.work(until)
+    def _share(self, until: float, *parts: CatchUp | StoredTick | MaintenanceRun) -> None:
+        """Give each part an equal share of the time, and then whatever the others did not need."""
+        for done, part in enumerate(parts):
+            now = self.clock.now()
+            part.work(now + (until - now) / (len(parts) - done))
+        for part in parts[:-1]:
+            part.work(until)
+
+    def _within(self, seconds: float, deadline: Deadline) -> float:
+        now = self.clock.now()
+        return now + min(seconds, deadline.left(now))
+
+    def _sleep_until(self, moment: float) -> None:
+        while (wait := moment - self.clock.now()) > 0:
+            self.clock.sleep(wait)
 
     def _lock(self, minute: int) -> SchedulerRow | None:
         """The lock names its minute and is never freed, so each minute has one winner."""

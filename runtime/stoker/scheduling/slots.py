@@ -10,14 +10,16 @@ from stoker.dispatch.bulk import Bulk
 from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.model.events import SlotSent, SlotSkipped
 from stoker.model.names import is_fifo
-from stoker.model.plans import Slot, WorkflowMetadata
-from stoker.model.schedule import Schedule
+from stoker.model.plans import EXCLUSIVE, ExclusiveSlot, Slot, WorkflowMetadata
+from stoker.model.schedule import Missed, Schedule
 from stoker.model.times import to_datetime
+from stoker.registry import Registry
 from stoker.scheduling.state import GRACE, AheadRow, SchedulerRow, Step
 
 STATE = "stack"
 INLINE_LINGER = 15
 UNWANTED = "Its `when` returned false."
+TOO_OLD = "It is over a day old, as may be others after it."
 
 
 class TickProgress(Struct):
@@ -80,6 +82,14 @@ class Slots(Component):
         return [call for call in calls if call.id not in unsent]
 
     def send_calls(self, progress: TickProgress, calls: list[OutgoingCall]) -> set[str]:
+        """As `publish`, and note in the progress which slots were sent."""
+        unsent = self.publish(calls)
+        for slot in (slot_of(call) for call in calls if call.id not in unsent):
+            progress.sent += 1
+            progress.steps[slot.schedule].sent.append(slot.at)
+        return unsent
+
+    def publish(self, calls: list[OutgoingCall]) -> set[str]:
         """Send slots and log each. Returns the ids of those that could not be sent."""
         unsent = {call.id: cause for call, cause in self.bulk.send(calls)}
         for call in calls:
@@ -87,8 +97,6 @@ class Slots(Component):
             if cause := unsent.get(call.id):
                 self.bus.trouble(f"sending a slot of the schedule {slot.schedule}", cause, call.id)
             else:
-                progress.sent += 1
-                progress.steps[slot.schedule].sent.append(slot.at)
                 about = {"schedule": slot.schedule, "job_id": call.id}
                 self.bus.emit(SlotSent(**about, slot=to_datetime(slot.at), inline=call.linger > 0))
         return set(unsent)
@@ -124,10 +132,7 @@ class Slots(Component):
     def skip(self, schedule: Schedule, slots: list[int], reason: str) -> None:
         """Log slots that will not run, in one line."""
         if slots:
-            last, count = to_datetime(slots[-1]), len(slots)
-            self.bus.emit(
-                SlotSkipped(schedule=schedule.name, slot=last, reason=reason, count=count)
-            )
+            self.bus.emit(skipped(schedule.name, slots, reason))
 
     def _choose(self, schedule: Schedule, since: int, until: int) -> list[int] | None:
         """The slots to run, or None if that cannot be decided yet."""
@@ -154,8 +159,27 @@ def call_for_slot(schedule: Schedule, at: int, *, inline: bool = False) -> Outgo
     """The call that a schedule makes for its slot at this time."""
     call = replace(schedule.call, at=at + schedule.call.delay, delay=0)
     linger = INLINE_LINGER if inline and schedule.inline else 0
-    workflow = WorkflowMetadata(slot=Slot(schedule.name, at))
-    return OutgoingCall(schedule.job_id(at), call, workflow, {}, linger)
+    slot, context = Slot(schedule.name, at), {}
+    if schedule.is_stored and not schedule.overlap:
+        slot, context = ExclusiveSlot(schedule.name, at), {EXCLUSIVE: True}
+    return OutgoingCall(schedule.job_id(at), call, WorkflowMetadata(slot=slot), context, linger)
+
+
+def rerouted(schedule: Schedule, registry: Registry) -> Schedule:
+    """A stored schedule, with its call on the job's route if a deploy has removed its queue."""
+    queue = registry.home(schedule.call.queue, schedule.call.job)
+    return replace(schedule, call=replace(schedule.call, queue=queue))
+
+
+def skipped(schedule: str, slots: list[int], reason: str) -> SlotSkipped:
+    """The one event for some slots that will not run."""
+    last = to_datetime(slots[-1])
+    return SlotSkipped(schedule=schedule, slot=last, reason=reason, count=len(slots))
+
+
+def was_missed(missed: Missed) -> str:
+    """The reason for skipping a late slot."""
+    return f"It was missed, and missed={missed!r}."
 
 
 def slot_of(call: OutgoingCall) -> Slot:

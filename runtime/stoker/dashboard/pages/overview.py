@@ -10,6 +10,9 @@ from stoker.dashboard.metrics import WINDOWS, Readings, Timing
 from stoker.dashboard.site import admin, engine, given, metrics
 from stoker.model.times import DAY
 
+MOST_PAUSED = 1_000
+"""Paused stored schedules are counted up to this."""
+
 routes = Blueprint("overview", __name__)
 
 
@@ -35,6 +38,8 @@ def show() -> str:
         last_tick=last_tick,
         silent=admin().schedules.is_silent(last_tick),
         paused_schedules=[status for status in schedules if status.paused],
+        paused_stored=admin().stored_schedules.count_paused(MOST_PAUSED),
+        most_paused=MOST_PAUSED,
         missing=[status for status in schedules if (status.last_missed or 0) > now - DAY],
         readings=readings,
         total=readings.total(names),

@@ -139,8 +139,8 @@ class UniqueFeature(Feature, Component):
 
     def _has_unique(self, decoded: DecodedMessage) -> bool:
         """Whether the job has a unique key, or a schedule that forbids overlap."""
-        job, schedule = decoded.definition, self.registry.schedule_of(decoded.message.workflow)
-        return bool(job and job.rules_of(Unique)) or bool(schedule and not schedule.overlap)
+        job, workflow = decoded.definition, decoded.message.workflow
+        return bool(job and job.rules_of(Unique)) or self.registry.forbids_overlap(workflow)
 
     def _debounce(
         self, decoded: DecodedMessage, debounce: Debounce, row: JobRow, *, wins_ties: bool
@@ -184,12 +184,12 @@ class UniqueFeature(Feature, Component):
         return key.holder if key else row.id
 
     def _uniques(self, decoded: DecodedMessage) -> list[tuple[str, Unique, str]]:
-        job, schedule = decoded.definition, self.registry.schedule_of(decoded.message.workflow)
+        job, workflow = decoded.definition, decoded.message.workflow
         uniques, reason = job.rules_of(Unique) if job else (), "Another call holds its unique key"
         found = [(self._name(decoded, unique.key), unique, reason) for unique in uniques]
-        if schedule and not schedule.overlap:
+        if workflow.slot and self.registry.forbids_overlap(workflow):
             reason = "The schedule's last run is unfinished"
-            found.append((digest("schedule", schedule.name), Unique(""), reason))
+            found.append((digest("schedule", workflow.slot.schedule), Unique(""), reason))
         return found
 
     def _name(self, decoded: DecodedMessage, template: str) -> str:
