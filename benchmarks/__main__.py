@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from argparse import ArgumentParser
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.packages import build
+from benchmarks.peers.servers import SERVERS
+from benchmarks.peers.tables import PeerTables
 from benchmarks.tables import Tables
 from stoker.deploy import tools
 
@@ -26,33 +29,54 @@ SECTIONS: dict[str, Callable[[Tables], str]] = {
 ALONE = ("ratios", "profile")
 """The others share the machine with `endurance`, which takes minutes and measures no time."""
 
+PEER_SECTIONS: dict[str, Callable[[PeerTables], str]] = {
+    "throughput": lambda tables: tables.throughput(rounds=5),
+    "latency": lambda tables: tables.latency(samples=15),
+    "backlog": lambda tables: tables.backlog(waiting=1_000_000, seconds=15),
+}
+GROUPS = {"lambda": list(SECTIONS), "peers": list(PEER_SECTIONS)}
+
 
 def main() -> None:
+    names = [*GROUPS, *SECTIONS, *PEER_SECTIONS]
+    servers = {server.lower(): server for server in SERVERS}
     parser = ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
-    parser.add_argument("--python", default="3.13", help="the version to measure on")
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(names)}; all by default")
+    parser.add_argument("--python", default="3.13", help="the version for the Lambda sections")
+    parser.add_argument("--server", choices=servers, help="compare with peers on this one alone")
     options = parser.parse_args()
-    if unknown := set(options.sections) - set(SECTIONS):
+    if unknown := set(options.sections) - set(names):
         parser.error(f"there is no section {min(unknown)!r}")
+    chosen = [name for given in options.sections or GROUPS for name in GROUPS.get(given, [given])]
 
     with TemporaryDirectory() as folder:
-        tables = Tables(*build(options.python, Path(folder)))
-        print(machine(tables.compiled.python), flush=True)
+        if on_lambda := [name for name in chosen if name in SECTIONS]:
+            show_lambda(Tables(*build(options.python, Path(folder))), on_lambda)
+        if with_peers := [name for name in chosen if name in PEER_SECTIONS]:
+            wanted = [servers[options.server]] if options.server else list(SERVERS)
+            tables = PeerTables(Path(folder), wanted)
+            print(machine(sys.executable), flush=True)
+            for name in with_peers:
+                print(f"\n{PEER_SECTIONS[name](tables)}", flush=True)
 
-        def show(name: str) -> None:
-            print(f"\n{SECTIONS[name](tables)}", flush=True)
 
-        chosen = options.sections or list(SECTIONS)
+def show_lambda(tables: Tables, chosen: list[str]) -> None:
+    print(machine(tables.compiled.python), flush=True)
+
+    def show(name: str) -> None:
+        print(f"\n{SECTIONS[name](tables)}", flush=True)
+
+    for name in chosen:
+        if name in ALONE:
+            show(name)
+    with ThreadPoolExecutor(1) as beside:
+        endurance = "endurance" in chosen and beside.submit(SECTIONS["endurance"], tables)
         for name in chosen:
-            if name in ALONE:
+            if name not in (*ALONE, "endurance"):
                 show(name)
-        with ThreadPoolExecutor(1) as beside:
-            endurance = "endurance" in chosen and beside.submit(SECTIONS["endurance"], tables)
-            for name in chosen:
-                if name not in (*ALONE, "endurance"):
-                    show(name)
-            if endurance:
-                print(f"\n{endurance.result()}")
+        if endurance:
+            print(f"\n{endurance.result()}")
+    print(flush=True)
 
 
 def machine(python: str) -> str:

@@ -114,13 +114,20 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _ratio(ratios: list[float], target: float | None) -> str:
+def ratio(ratios: list[float]) -> str:
     """The median, and the middle half."""
     low, middle, high = quantiles(ratios, method="inclusive")
-    text = f"**{middle:.2f}** ({low:.2f} to {high:.2f})"
-    if target is None:
-        return text
-    return f"{text}; target {target:g}, {'met' if middle <= target else 'missed'}"
+    return f"**{middle:.2f}** ({low:.2f} to {high:.2f})"
+
+
+def verdict(target: float, *, is_met: bool) -> str:
+    return f"target {target:g}, {'met' if is_met else 'missed'}"
+
+
+def _ratio(ratios: list[float], most: float | None) -> str:
+    if most is None:
+        return ratio(ratios)
+    return f"{ratio(ratios)}; {verdict(most, is_met=median(ratios) <= most)}"
 
 
 def _number(value: object) -> str:

@@ -1,0 +1,1 @@
+"""Stoker beside other job queues, on real PostgreSQL, Redis and SQLite."""
