@@ -14,6 +14,8 @@ from typing import Any
 import psycopg
 import redis
 from msgspec import Struct
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 HOST = "127.0.0.1"
 POSTGRESQL, REDIS, SQLITE = "PostgreSQL", "Redis", "SQLite"
@@ -36,7 +38,7 @@ def _postgresql(folder: Path) -> Iterator[Server]:
         folder.chmod(0o755)
         shutil.chown(data, "nobody")
         owner |= {"user": "nobody", "extra_groups": []}
-    create = [program("initdb"), "-D", data, "-A", "trust", "-U", "postgres", "-E", "UTF8", "-N"]
+    create = [program("initdb"), "-D", ".", "-A", "trust", "-U", "postgres", "-E", "UTF8", "-N"]
     subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **owner)
     url = f"postgresql://postgres@{HOST}:{port}/postgres"
 
@@ -44,7 +46,7 @@ def _postgresql(folder: Path) -> Iterator[Server]:
         with psycopg.connect(url, autocommit=True) as connection:
             connection.execute(statement.encode())
 
-    command = [program("postgres"), "-D", data, "-h", HOST, "-p", str(port), "-k", ""]
+    command = [program("postgres"), "-D", ".", "-h", HOST, "-p", str(port), "-k", ""]
     with _serving(command, lambda: execute("select 1"), signal.SIGQUIT, **owner) as pid:
         yield Server(url, (pid,), lambda: execute("vacuum analyze"))
 
@@ -55,7 +57,7 @@ def _redis(folder: Path) -> Iterator[Server]:
     command = [program("redis-server"), "--bind", HOST, "--port", str(port), "--save", ""]
     command += ["--appendonly", "yes", "--appendfsync", "everysec"]
     with (
-        redis.Redis(HOST, port, retry=None) as client,
+        redis.Redis(HOST, port, retry=Retry(NoBackoff(), 0)) as client,
         _serving(command, client.ping, signal.SIGTERM, cwd=folder) as pid,
     ):
         yield Server(f"redis://{HOST}:{port}/0", (pid,))
@@ -73,17 +75,17 @@ SERVERS: dict[str, Callable[[Path], AbstractContextManager[Server]]] = {
 }
 
 
-def program(name: str) -> Path:
+def program(name: str) -> str:
     """Debian keeps PostgreSQL's programs off the path."""
     folders = [*os.get_exec_path(), *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
     if found := shutil.which(name, path=os.pathsep.join(folders)):
-        return Path(found)
+        return found
     raise SystemExit(f"{name} was not found. Install the packages postgresql and redis-server.")
 
 
 @contextmanager
 def _serving(
-    command: Sequence[str | Path], ping: Callable[[], object], stop: int, **options: Any
+    command: Sequence[str], ping: Callable[[], object], stop: int, **options: Any
 ) -> Iterator[int]:
     quiet = subprocess.DEVNULL
     with subprocess.Popen(command, stdout=quiet, stderr=quiet, **options) as server:

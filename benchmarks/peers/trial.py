@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
@@ -69,7 +69,7 @@ class Trial:
         if contender.name == UNTRACKED:
             self._environment["BENCHMARK_UNTRACKED"] = "1"
         producer = ["benchmarks.peers.producer", contender.queue.module]
-        self._producer = self._start(producer, stdin=PIPE, stdout=PIPE)
+        self._producer = self._start(producer, is_piped=True)
 
     def enqueue(self, how: Literal["single", "bulk"], count: int) -> tuple[float, float]:
         """Returns when the producer began and ended."""
@@ -119,14 +119,16 @@ class Trial:
                 raise self._failure("Not every job was logged")
             time.sleep(0.02)
 
-    def _start(self, arguments: list[str], **streams: Any) -> Popen[str]:
+    def _start(self, arguments: list[str], *, is_piped: bool = False) -> Popen[str]:
         log = self._exits.enter_context(self._log.open("a"))
         process = Popen(
             [self._python, "-m", *arguments],
             cwd=ROOT,
             env=self._environment,
             text=True,
-            **{"stdin": DEVNULL, "stdout": log, "stderr": log} | streams,
+            stdin=PIPE if is_piped else DEVNULL,
+            stdout=PIPE if is_piped else log,
+            stderr=log,
         )
         self._exits.enter_context(process)
         self._exits.callback(_kill, process)
