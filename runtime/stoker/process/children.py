@@ -93,14 +93,18 @@ def current_position() -> Position:
     if sys.platform != "linux":
         return 0, 0
     ticks = time.clock_gettime_ns(time.CLOCK_BOOTTIME) // _TICK_NANOSECONDS
-    try:
-        descriptor = os.open("/proc/loadavg", os.O_RDONLY)
-    except OSError:  # An earlier job may have leaked every descriptor.
-        return ticks, 0
-    try:
-        return ticks, int(os.read(descriptor, 128).split()[-1])
-    finally:
-        os.close(descriptor)
+    for _ in range(2):
+        try:
+            return ticks, int(os.pread(_load_average(), 128, 0).split()[4])
+        except (OSError, ValueError, IndexError):  # A job has closed it, or leaked every other.
+            _load_average.cache_clear()
+    return ticks, 0
+
+
+@cache
+def _load_average() -> int:
+    """A descriptor of the file that ends with the latest process id. Opening it is slow."""
+    return os.open("/proc/loadavg", os.O_RDONLY)
 
 
 @cache

@@ -6,11 +6,9 @@ handler, and then by killing the process if the code is still running.
 
 import faulthandler
 import os
-import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from math import inf
 from time import CLOCK_MONOTONIC, clock_gettime
 from types import FrameType
@@ -20,6 +18,7 @@ from msgspec import Struct
 
 from stoker.model.errors import JobTimeout
 from stoker.model.job import Lease
+from stoker.process import raw_signals
 from stoker.process.children import Position, StartedProcesses, current_position, marker_of
 from stoker.process.exiting import exit_fork
 from stoker.process.threads import has_working_threads
@@ -28,6 +27,8 @@ T = TypeVar("T")
 Hook = Callable[[], object] | None
 Watchdog = Callable[[Position | None], None]
 """Told the position in the order of processes where user code begins, and None when it ends."""
+KillTimer = Callable[[float | None], None]
+"""Has the process killed after so many seconds, even if it holds the GIL. None calls that off."""
 
 HARD_KILL = 5
 """Seconds after a timeout at which the process is killed, if the job is still running."""
@@ -42,6 +43,7 @@ LEAST = 0.1
 
 _REPEAT = 1
 _STDERR = 2
+_ALARM = (raw_signals.SIGALRM,)
 
 
 class Deadline(Struct, frozen=True):
@@ -67,6 +69,9 @@ class Deadline(Struct, frozen=True):
         leased = lease.until - HARD_KILL - SKEW - now if lease else inf
         return min(timeout, self.left(now), leased)
 
+    def hold(self, job_id: str, lease: Lease | None, permits: tuple[str, ...]) -> None:
+        """Note the lease and the permits that the worker now has. A fixed lease needs nothing."""
+
     def explain(self, job: str, timeout: float, allowed: float) -> str:
         """The error message for a job that was stopped after `allowed` seconds."""
         if allowed >= timeout:
@@ -83,15 +88,36 @@ class Deadline(Struct, frozen=True):
 UNLIMITED = Deadline()
 
 
+def _kill_from_thread(seconds: float | None) -> None:
+    if seconds is None:
+        faulthandler.cancel_dump_traceback_later()
+    else:
+        faulthandler.dump_traceback_later(seconds, exit=True, file=_STDERR)
+
+
+class _Alarm(Struct):
+    """One call of `Timeouts.limit`, as the signal handler sees it."""
+
+    seconds: float
+    before_interrupt: Hook
+    fired: JobTimeout | None = None
+
+
 class Timeouts:
     """Enforces timeouts, and knows when the process is no longer fit to run jobs."""
 
-    def __init__(self, *, hard_kill: bool, watchdog: Watchdog | None = None) -> None:
-        self._watchdog = watchdog
+    def __init__(
+        self,
+        *,
+        hard_kill: bool,
+        watchdog: Watchdog | None = None,
+        kill_timer: KillTimer | None = None,
+    ) -> None:
         self.owns_process = hard_kill
-        self._guarding = False
-        self._processes: StartedProcesses | None = None
-        self._interrupted = False
+        kill_timer = (kill_timer or _kill_from_thread) if hard_kill else None
+        self._guard = _Guard(self, watchdog, kill_timer)
+        self._alarm: _Alarm | None = None
+        self._handler = self._interrupt
         self.left_threads = False
         """Threads outlived a timeout, and may still be doing their job's work."""
         self.replacement: str | None = None
@@ -111,11 +137,13 @@ class Timeouts:
         """
         # Not `time.monotonic`, which the libraries that freeze time in tests replace.
         pid, ends_at = os.getpid(), clock_gettime(CLOCK_MONOTONIC) + seconds
-        on_main_thread = threading.current_thread() is threading.main_thread()
+        on_main_thread = threading.get_ident() == threading.main_thread().ident
         error: BaseException | None = None
         try:
-            timed = partial(self._interrupt_after, seconds, action, before_interrupt)
-            result = timed() if on_main_thread else action()
+            if on_main_thread:
+                result = self._under_alarm(_Alarm(seconds, before_interrupt), action)
+            else:
+                result = action()
         except BaseException as raised:
             error = raised
         if os.getpid() != pid:
@@ -132,101 +160,124 @@ class Timeouts:
         finally:
             error = None  # Or the traceback would hold this frame, and this frame the traceback.
 
-    @contextmanager
-    def hard_kill(self, seconds: float) -> Iterator[None]:
+    def hard_kill(self, seconds: float) -> AbstractContextManager[None]:
         """End the process, with a traceback, if the code inside is still running soon after.
 
         If the code times out, the processes that it started are killed.
         """
-        if self._guarding:
-            yield
-            return
-        self._guarding = True
-        threads, timed_out = threading.enumerate(), False
-        if self.owns_process:
-            faulthandler.dump_traceback_later(max(seconds, 0) + HARD_KILL, exit=True, file=_STDERR)
-        try:
-            self._track_processes()
-            yield
-        except JobTimeout:
-            timed_out = True
-            raise
-        finally:
-            if timed_out or self._interrupted:
-                self._clean_up(threads)
-            if self._watchdog:
-                self._watchdog(None)
-            if self.owns_process:
-                faulthandler.cancel_dump_traceback_later()
-            self._processes, self._interrupted, self._guarding = None, False, False
+        if self._guard.is_active:
+            return nullcontext()
+        self._guard.seconds = seconds
+        return self._guard
 
     def guard(self, seconds: float, action: Callable[[], T]) -> T:
         """Run an action under both `limit` and `hard_kill`."""
         with self.hard_kill(seconds):
             return self.limit(seconds, action)
 
-    def _interrupt_after(self, seconds: float, action: Callable[[], T], before: Hook) -> T:
+    def _under_alarm(self, alarm: _Alarm, action: Callable[[], T]) -> T:
         """Run an action under SIGALRM, then restore the handler, the timer and the signal mask."""
-        armed = False
-        fired: list[JobTimeout] = []
-
-        def interrupt(number: int, frame: FrameType | None) -> None:
-            if not armed:
-                return
-            fired.append(JobTimeout(f"stopped after {seconds:.3g} s"))
-            if before and len(fired) == 1:
-                before()
-            # The action has until the second signal to stop its processes gracefully.
-            if self._processes and len(fired) == 1:
-                self._processes.find()
-            elif self._processes:
-                self._processes.kill()
-            raise fired[-1]
-
-        previous = signal.signal(signal.SIGALRM, interrupt)
-        mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGALRM,))
-        outer = signal.getitimer(signal.ITIMER_REAL)
+        signals, handler, outer = raw_signals, self._handler, self._alarm
+        if (previous := signals.getsignal(signals.SIGALRM)) is not handler:
+            signals.signal(signals.SIGALRM, handler)
+        mask = signals.pthread_sigmask(signals.SIG_UNBLOCK, _ALARM)
+        timer = (0.0, 0.0)
         try:
             # Disarmed inline: the signal could arrive between a body and a context manager's exit.
             try:
-                armed = True
-                signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-4), _REPEAT)
+                self._alarm = alarm
+                timer = signals.setitimer(signals.ITIMER_REAL, max(alarm.seconds, 1e-4), _REPEAT)
                 result = action()
             finally:
-                armed = False
+                self._alarm = None
         except BaseException as error:
-            if not fired or isinstance(error, KeyboardInterrupt):
+            if not alarm.fired or isinstance(error, KeyboardInterrupt):
                 raise
         finally:
-            armed = False
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            if signal.SIGALRM in signal.sigpending():  # The action blocked it. This discards it.
-                signal.signal(signal.SIGALRM, signal.SIG_IGN)
-            signal.signal(signal.SIGALRM, previous or signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            if outer[0]:
-                signal.setitimer(signal.ITIMER_REAL, *outer)
-        if fired:
+            self._alarm = None
+            signals.setitimer(signals.ITIMER_REAL, 0)
+            if previous is not handler or signals.getsignal(signals.SIGALRM) is not handler:
+                self._restore_handler(previous)
+            signals.pthread_sigmask(signals.SIG_SETMASK, mask)
+            self._alarm = outer
+            if timer[0]:
+                signals.setitimer(signals.ITIMER_REAL, *timer)
+        if alarm.fired:
             self._note_interruption()
-            raise fired[0]
+            raise alarm.fired
         return result
+
+    def _restore_handler(self, previous: raw_signals.Handler) -> None:
+        """Put back the app's or the host's handler. If there is none, ours stays for next time."""
+        unused = self._handler if self.owns_process else raw_signals.SIG_DFL
+        raw_signals.signal(raw_signals.SIGALRM, raw_signals.SIG_IGN)  # Discards a blocked one.
+        raw_signals.signal(raw_signals.SIGALRM, previous or unused)
+
+    def _interrupt(self, number: int, frame: FrameType | None) -> None:
+        if (alarm := self._alarm) is None:
+            return
+        timeout, is_first = JobTimeout(f"stopped after {alarm.seconds:.3g} s"), not alarm.fired
+        alarm.fired = alarm.fired or timeout
+        if alarm.before_interrupt and is_first:
+            alarm.before_interrupt()
+        # The action has until the second signal to stop its processes gracefully.
+        if (processes := self._guard.processes()) and is_first:
+            processes.find()
+        elif processes:
+            processes.kill()
+        raise timeout
 
     def _note_interruption(self) -> None:
         """Code that stopped at an arbitrary point can leave a reply unread, or a lock held."""
-        self._interrupted = self._guarding
+        self._guard.was_interrupted = self._guard.is_active
         self.request_replacement("A timeout interrupted the app's code.")
 
-    def _track_processes(self) -> None:
-        # Off the main thread, a new process may belong to a job on another thread.
-        if threading.current_thread() is threading.main_thread():
-            self._processes = StartedProcesses(current_position(), marker_of(os.getpid()))
-            if self._watchdog:
-                self._watchdog(self._processes.since)
 
-    def _clean_up(self, threads_before: list[threading.Thread]) -> None:
-        if self._processes and self._processes.kill():
+class _Guard:
+    """The context manager of `Timeouts.hard_kill`. One serves every attempt of a process."""
+
+    def __init__(
+        self, timeouts: Timeouts, watchdog: Watchdog | None, kill_timer: KillTimer | None
+    ) -> None:
+        self._timeouts, self._watchdog, self._kill_timer = timeouts, watchdog, kill_timer
+        self.seconds = 0.0
+        self.is_active = self.was_interrupted = False
+        self._threads: list[threading.Thread] = []
+        self._since: Position | None = None
+        self._marker = ""
+        self._processes: StartedProcesses | None = None
+
+    def __enter__(self) -> None:
+        self.is_active, self._threads = True, threading.enumerate()
+        if self._kill_timer:
+            self._kill_timer(max(self.seconds, 0) + HARD_KILL)
+        # Off the main thread, a new process may belong to a job on another thread.
+        if threading.get_ident() == threading.main_thread().ident:
+            self._marker, self._since = marker_of(os.getpid()), current_position()
+            if self._watchdog:
+                self._watchdog(self._since)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self.was_interrupted or isinstance(error, JobTimeout):
+            self._clean_up()
+        if self._watchdog:
+            self._watchdog(None)
+        if self._kill_timer:
+            self._kill_timer(None)
+        self._since = self._processes = None
+        self.is_active = self.was_interrupted = False
+
+    def processes(self) -> StartedProcesses | None:
+        """The processes that the guarded code has started, if they are being tracked."""
+        if self._since and not self._processes:
+            self._processes = StartedProcesses(self._since, self._marker)
+        return self._processes
+
+    def _clean_up(self) -> None:
+        timeouts, processes = self._timeouts, self.processes()
+        if processes and processes.kill():
             # The app may have meant to keep one, such as a browser that it starts on first use.
-            self.request_replacement("A job timed out, and its child processes were killed.")
-        if self.owns_process and has_working_threads(threads_before):
-            self.left_threads = True
-            self.request_replacement("A job timed out and left threads running.")
+            timeouts.request_replacement("A job timed out, and its child processes were killed.")
+        if timeouts.owns_process and has_working_threads(self._threads):
+            timeouts.left_threads = True
+            timeouts.request_replacement("A job timed out and left threads running.")

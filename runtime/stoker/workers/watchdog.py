@@ -3,6 +3,7 @@
 The worker cannot do that itself after a hard kill, an out-of-memory kill or SIGKILL.
 """
 
+import mmap
 import os
 import subprocess
 import sys
@@ -19,6 +20,7 @@ _SCRIPT = """
 exec 9<"$1" 8<&0; shift
 (read _ <&8; read position <&9; [ -z "$position" ] || exec "$@" $position) &
 """
+_LINE, _NEWLINE = 64, ord("\n")
 
 
 def start_watchdog(backend: Backend) -> Watchdog | None:
@@ -27,6 +29,9 @@ def start_watchdog(backend: Backend) -> Watchdog | None:
     if sys.platform != "linux" or os.getpid() == 1:
         return None
     state = os.memfd_create("stoker-watchdog")
+    os.ftruncate(state, _LINE)
+    line = mmap.mmap(state, _LINE)
+    line[0] = _NEWLINE
     reader, writer = os.pipe()
     kill = [sys.executable, "-I", "-S", children.__file__, children.marker_of(os.getpid())]
     try:
@@ -50,7 +55,11 @@ def start_watchdog(backend: Backend) -> Watchdog | None:
             os.close(unclosed.pop())
 
     def tell(position: Position | None) -> None:
-        os.pwrite(state, b"%d %d\n" % position if position else b"\n", 0)
+        if position:
+            text = b"%d %d\n" % position
+            line[: len(text)] = text
+        else:
+            line[0] = _NEWLINE
 
     os.register_at_fork(after_in_child=close_in_fork)
     return tell
