@@ -56,12 +56,12 @@ class Claims(Component):
                 case claim:
                     return claim
 
-    def propose(self, incoming: IncomingJob) -> ClaimedJob | None:
+    def propose(self, incoming: IncomingJob, deadline: Deadline = UNLIMITED) -> ClaimedJob | None:
         """Prepare a claim without writing it. None unless a new row is all that the job needs."""
         definition = incoming.decoded.definition
         if incoming.is_unopened or not (definition and definition.track):
             return None
-        claim = self._decide(incoming, None, self.rows.new_token(), UNLIMITED)
+        claim = self._decide(incoming, None, self.rows.new_token(), deadline)
         return claim.job if isinstance(claim, Claimed) and claim.job.row.tries else None
 
     def _take_lease(self, incoming: IncomingJob, deadline: Deadline) -> _Decision:

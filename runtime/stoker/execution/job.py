@@ -171,20 +171,33 @@ class ClaimedJob:
     ) -> None:
         self.incoming = incoming
         self.row = replace(row, lease=lease)
-        self.seen = Versioned[JobRow](JobRow.key(row.id))
+        self.seen: Versioned[JobRow] = Versioned(JobRow.key(row.id))
         self.lease = lease
         self.deadline = deadline
         self.permits: list[Permit] = []
         self.retry_until = owner.clock.now() + BRIEFLY
         """Until when a write that fails is repeated."""
         self._backend, self._rows = owner.backend, owner.rows
+        self._expiring: tuple[str, ...] = ()
+        self._granted = lease
 
     def confirm(self, seen: Versioned[JobRow]) -> bool:
         """Adopt a newer version of the row. False if it does not have this worker's lease."""
         if seen.row is None or seen.row.lease is None or seen.row.lease.token != self.lease.token:
             return False
-        self.seen, self.row = seen, seen.row
+        self.seen, self.row, self.lease = seen, seen.row, seen.row.lease
+        self.report_lease()
         return True
+
+    def report_lease(self) -> None:
+        """Tell whoever renews the lease what there is to renew, and when the first of it ends."""
+        lease = self._granted if self._expiring else self.lease
+        self.deadline.hold(self.row.id, lease if self.row.lease else None, self._expiring)
+
+    def renew_with_lease(self, permits: tuple[str, ...]) -> None:
+        """Name the permits that end with the lease as it is now, unless they are renewed too."""
+        self._expiring, self._granted = permits, self.lease
+        self.report_lease()
 
     def release_lease(self) -> None:
         """Let another delivery take the job."""
@@ -205,10 +218,13 @@ class ClaimedJob:
         """
         for _ in range(RACES):
             row = self.persist(lambda: change(self.row))  # It may upload a payload.
+            if row.lease and self.row.lease and row.lease.until < self.row.lease.until:
+                row = replace(row, lease=self.row.lease)  # It has been renewed meanwhile.
             put = self.incoming.put_last if row.finalized and not self.permits else None
             swap = partial(self._rows.swap, self.seen, row, retry_until=self.retry_until, put=put)
             if written := self.seen if row == self.row else swap():
                 self.seen, self.row, self.lease = written, row, row.lease or self.lease
+                self.report_lease()
                 return row
             if not self.confirm(self.persist(partial(self._rows.get, JobRow, row.id))):
                 raise LeaseLost("The job's lease has ended, and its row has moved on.")

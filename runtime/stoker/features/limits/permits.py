@@ -1,14 +1,16 @@
-"""Taking a permit from each of a job's limits, and giving them back."""
+"""Taking a permit from each of a job's limits, renewing them, and giving them back."""
 
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stoker.backends.base import Backend
 from stoker.execution.job import ClaimedJob
 from stoker.features.limits.rules import ConcurrencyLimit, Limit, LimitRow, RateLimit, Result
 from stoker.features.limits.waitlists import Waitlists
 from stoker.model.errors import Contended, StackError
+from stoker.model.job import Lease
 from stoker.model.outcome import Outcome
 from stoker.storage.rows import Rows, Versioned, persist
 from stoker.telemetry.bus import EventBus
@@ -49,6 +51,7 @@ class Permits(Struct):
             clock.sleep(max(opening - clock.now(), 0))
         if any(isinstance(limit, RateLimit) for limit in self.limits.values()):
             self.claimed.retry_until = 0  # The start is counted, so it happens now or not at all.
+        self.claimed.renew_with_lease(tuple(self._concurrency_limits()))
         return None
 
     def release(self, outcome: Outcome | None, *, is_still_working: bool = False) -> None:
@@ -56,6 +59,8 @@ class Permits(Struct):
         if is_still_working:  # Its threads keep their permits until the lease ends.
             for name in self._concurrency_limits():
                 del self.limits[name]
+        else:
+            self.claimed.renew_with_lease(())
         result = _result(outcome)
         for name, seen in self.entered.items():
             if (limit := self.limits.get(name)) and limit.minds(result):
@@ -145,6 +150,22 @@ class Permits(Struct):
         for name in names:
             with self.bus.tolerating("waking the jobs that wait for a limit"):  # A tick will.
                 self.waitlists.advance(name, self.limits[name])
+
+
+def renew_permit(rows: Rows, name: str, lease: Lease) -> bool:
+    """Make a lease's permit last as long as the lease. False if the limit's row has lost it."""
+
+    def extend(row: LimitRow | None) -> LimitRow | None:
+        if row is None:
+            return None
+        holders = (
+            replace(it, until=max(it.until, lease.until)) if it.token == lease.token else it
+            for it in row.holders
+        )
+        return replace(row, holders=tuple(holders))
+
+    row = rows.update(LimitRow, name, extend).row
+    return row is not None and any(holder.token == lease.token for holder in row.holders)
 
 
 def _result(outcome: Outcome | None) -> Result:
