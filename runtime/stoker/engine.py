@@ -10,6 +10,7 @@ from stoker.admin.cancellation import Cancellation
 from stoker.admin.jobs import JobAdmin
 from stoker.admin.queues import QueueAdmin
 from stoker.admin.schedules import ScheduleAdmin
+from stoker.admin.workers import WorkerAdmin
 from stoker.backends.base import Backend
 from stoker.dispatch.bulk import Bulk
 from stoker.dispatch.dispatcher import Dispatcher
@@ -38,7 +39,7 @@ from stoker.features.workflows.feature import WorkflowsFeature
 from stoker.features.workflows.ids import WorkflowIds
 from stoker.features.workflows.workflows import Workflows
 from stoker.model.retry import Policy
-from stoker.process.timeouts import Timeouts, Watchdog
+from stoker.process.timeouts import KillTimer, Timeouts, Watchdog
 from stoker.registry import FeatureSet, Registry
 from stoker.scheduling.dead_letters import DeadLetters
 from stoker.scheduling.maintenance import Maintenance
@@ -63,6 +64,8 @@ class EngineOptions(Struct, frozen=True, kw_only=True):
     hard_kill: bool = True
     """End the process if a job ignores its timeout. Off inside a host, such as a test runner."""
     watchdog: Watchdog | None = None
+    kill_timer: KillTimer | None = None
+    """Leaves the hard kill to a supervisor. Otherwise each attempt starts a thread for it."""
     is_stopping: Callable[[], object] = bool
     """True once the worker has been asked to stop. A resumable job then suspends itself."""
 
@@ -80,7 +83,9 @@ class Engine:
         options = options or EngineOptions()
         self.registry = registry = registry.with_defaults(options.defaults)
         self._backend, self.clock, clock = backend, backend.clock, backend.clock
-        timeouts = Timeouts(hard_kill=options.hard_kill, watchdog=options.watchdog)
+        timeouts = Timeouts(
+            hard_kill=options.hard_kill, watchdog=options.watchdog, kill_timer=options.kill_timer
+        )
         self._timeouts = timeouts
         around = partial(with_clean_connections, owns_process=timeouts.owns_process)
         bus = EventBus(registry, backend.telemetry, timeouts, around)
@@ -137,4 +142,4 @@ class Engine:
         self.dispatcher = entry_points.Dispatcher(backend, bulk, ids)
         self.executor = entry_points.Executor(backend, executor, timeouts)
         self.scheduler = entry_points.Scheduler(scheduler)
-        self.admin = entry_points.Admin(jobs, queues, schedules, batches)
+        self.admin = entry_points.Admin(jobs, queues, schedules, batches, WorkerAdmin(*shared))

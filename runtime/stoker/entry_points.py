@@ -1,11 +1,13 @@
 """The four entry points to the engine. Each lists what callers may do, and hides its parts."""
 
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import TYPE_CHECKING
 
 from stoker.admin.jobs import JobAdmin
 from stoker.admin.queues import QueueAdmin
 from stoker.admin.schedules import ScheduleAdmin
+from stoker.admin.workers import WorkerAdmin
 from stoker.backends.base import Backend, Delivery
 from stoker.dispatch.bulk import Bulk
 from stoker.execution import executor
@@ -80,19 +82,25 @@ class Scheduler:
         self._maintenance = parts.maintenance
         self.tick = parts.tick
 
-    def maintain(self) -> None:
-        """Do a tick's maintenance to the end, without sending any schedule's job."""
-        self._maintenance.tasks().work()
+    def maintain(self, until: float = inf) -> None:
+        """Do a tick's maintenance to the end or until a time, and send no schedule's job."""
+        self._maintenance.tasks().work(until)
 
 
 class Admin:
     """Everything that the command line, the dashboard and upkeep jobs can see and do."""
 
     def __init__(
-        self, jobs: JobAdmin, queues: QueueAdmin, schedules: ScheduleAdmin, batches: Batches
+        self,
+        jobs: JobAdmin,
+        queues: QueueAdmin,
+        schedules: ScheduleAdmin,
+        batches: Batches,
+        workers: WorkerAdmin,
     ) -> None:
         self.jobs, self.queues, self.schedules, self.batches = jobs, queues, schedules, batches
         self.stored_schedules = schedules.stored
+        self.workers = workers
         self.now = jobs.backend.clock.now
         self.synchronize_clock = jobs.backend.clock.synchronize
         self.metrics = jobs.backend.metrics

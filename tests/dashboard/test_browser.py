@@ -11,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from stoker.dashboard import listen
 from tests.dashboard.support import HOSTILE, ODD_IDS, TOKEN, fail, failed_ids
+from tests.dashboard.test_workers import supervise
 from tests.support.meddling import outage
 
 expect.set_options(timeout=30_000)
@@ -71,7 +72,9 @@ def addresses(shop, jobs):
     jobs.send({"job": long[:200], "id": HOSTILE})
     jobs.finish()
     jobs.engine.admin.queues.pause("mail", 600)
+    supervise(jobs, host=long[:253], job=long[:200])
     lists = ["?last=7d", "queues", "jobs", "failed", "batches", "schedules", "failed/forget/all"]
+    lists.append("workers")
     return [*lists, f"batch?id={batch_id}", f"job?id={'W' * 1_000}", f"find?id={'W' * 999}"]
 
 

@@ -7,7 +7,7 @@ from werkzeug.exceptions import HTTPException
 from stoker.dashboard import formats
 from stoker.dashboard.access import Access, is_admitted
 from stoker.dashboard.metrics import MetricsCache
-from stoker.dashboard.pages import batches, failed, jobs, overview, queues, schedules
+from stoker.dashboard.pages import batches, failed, jobs, overview, queues, schedules, workers
 from stoker.dashboard.site import back
 from stoker.engine import Engine
 from stoker.model.errors import ConfigError, Refused, StokerError
@@ -33,7 +33,7 @@ def create(engine: Engine, stack: str, token: str) -> Flask:
     access = Access(token)
     access.guard(web)
     web.before_request(engine.admin.synchronize_clock)
-    for page in (overview, queues, jobs, failed, batches, schedules):
+    for page in (overview, queues, jobs, failed, batches, schedules, workers):
         web.register_blueprint(page.routes, url_prefix=access.path)
     web.register_error_handler(HTTPException, _http_error)
     web.register_error_handler(StokerError, _stoker_error)
