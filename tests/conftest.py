@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from stoker import App
+from stoker.backends.location import Location
 
 # Whatever the shell holds, no test can reach AWS.
 for name in list(os.environ):
@@ -39,6 +40,41 @@ def postgres_server():
 def postgres(postgres_server):
     """An empty database on a real PostgreSQL."""
     return postgres_server.sibling()
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    from tests.support.servers import running_redis
+
+    with running_redis() as server:
+        yield server
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return _migrated(f"sqlite:///{tmp_path}/jobs.db")
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    return _migrated(postgres.url())
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    redis_server.client().flushall()
+    return _migrated(redis_server.url)
+
+
+@pytest.fixture(params=["sqlite", "postgres", "redis"])
+def backend_url(request):
+    """An empty, migrated database of each kind."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+def _migrated(url):
+    Location.choose(url).connect().schema.migrate()
+    return url
 
 
 @pytest.fixture

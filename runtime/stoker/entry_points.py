@@ -104,6 +104,8 @@ class Admin:
         self.now = jobs.backend.clock.now
         self.synchronize_clock = jobs.backend.clock.synchronize
         self.metrics = jobs.backend.metrics
+        self.schema = jobs.backend.schema
+        """A database's tables. None on AWS."""
         self.retention = jobs.backend.limits.retention
         """How long a finished job is remembered, in seconds."""
         self.controls = queues.pauses.current

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from stoker.model.callables import innermost
 from stoker.model.errors import ConfigError, InvalidMessage, UnknownName
 from stoker.model.events import Event
-from stoker.model.names import match, quote, suggest
+from stoker.model.names import check_queue_name, match, quote, suggest
 from stoker.model.plans import NO_WORKFLOW, ExclusiveSlot, WorkflowMetadata, restore_slot
 from stoker.model.retry import Policy, Retry
 from stoker.model.row import digest
@@ -84,13 +84,12 @@ class Registry:
         routes: Mapping[str, str],
         defaults: Policy,
         max_depth: int,
-        check_name: Callable[[str], None],
     ) -> None:
         self.queues = tuple(dict.fromkeys(queues))
         if isinstance(queues, str) or not self.queues:
             raise ConfigError(f"queues must be a list, such as ['default'], not {queues!r}.")
         for name in self.queues:
-            check_name(name)
+            check_queue_name(name)
         resident = [resident] if isinstance(resident, str) else resident
         self.resident = tuple(map(self.check_queue, resident))
         """The queues that only `stoker work` serves."""

@@ -80,7 +80,9 @@ def test_a_message_received_too_often_is_a_dead_letter_that_names_its_queue(worl
     assert (letter.body, letter.dead_letter_of) == ("x", "default")
 
 
-def test_a_missing_queue_is_named(queues):
+def test_a_missing_queue_is_named(world, queues):
+    if world.backend.schema:
+        pytest.skip("A database has every queue.")
     with pytest.raises(StackError, match="'nowhere'"):
         queues.send("nowhere", [Outgoing(body="x")])
 

@@ -136,6 +136,8 @@ def test_purging_removes_nothing_but_expired_records(world, store):
 
 
 def test_a_record_made_in_a_transaction_exists_once_that_commits(world, store):
+    if world.commit is None:
+        pytest.skip("It cannot join a transaction.")
     transaction = world.begin()
     store.create_in(transaction, record(listing=Listing("parked", 1)))
     assert store.get("k") is None

@@ -10,7 +10,8 @@ from stoker.admin.jobs import Filter
 from stoker.backends.aws.consumer import SqsConsumer
 from stoker.backends.aws.sharding import ShardedStore
 from stoker.backends.base import Backend
-from stoker.backends.memory import MemoryTelemetry, in_turn
+from stoker.backends.memory import MemoryTelemetry
+from stoker.backends.system import in_turn
 from stoker.engine import Engine, EngineOptions
 from stoker.execution.job import HOOK_STARTS
 from stoker.features.limits.rules import LimitRow

@@ -79,7 +79,7 @@ def stoker(app, jobs, monkeypatch):
     module = ModuleType("operated")
     module.app = app
     monkeypatch.setitem(sys.modules, "operated", module)
-    monkeypatch.setattr(aws, "connect", lambda stack: jobs.stack.backend)
+    monkeypatch.setattr(aws, "connect", lambda *_: jobs.stack.backend)
     # The command runs inside pytest, whose process it must neither watch nor end.
     connect = Session.connect
 

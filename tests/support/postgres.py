@@ -1,8 +1,6 @@
 """A throw-away PostgreSQL on loopback, from the binaries on this machine."""
 
-import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -11,9 +9,10 @@ from pathlib import Path
 from uuid import uuid4
 
 import psycopg
-import pytest
 
-HOST, USER = "127.0.0.1", "postgres"
+from tests.support.servers import HOST, UNPRIVILEGED, free_port, missing_tool
+
+USER = "postgres"
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,7 @@ class Database:
 @contextmanager
 def running_postgres():
     binaries = _find_binaries()
-    # PostgreSQL refuses to run as root.
-    owner = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
+    owner = UNPRIVILEGED
     with tempfile.TemporaryDirectory(prefix="stoker-postgres-") as folder:
         if owner:
             shutil.chown(folder, owner["user"])
@@ -58,7 +56,7 @@ def running_postgres():
             command = [binaries / program, "--pgdata", f"{folder}/data", *arguments]
             subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL, **owner)
 
-        port = _free_port()
+        port = free_port()
         options = f"-h {HOST} -p {port} -k '' -F"
         run("initdb", "--auth=trust", f"--username={USER}", "--encoding=UTF8", "--no-sync")
         run("pg_ctl", "start", "--wait", "--log", f"{folder}/log", "--options", options)
@@ -72,11 +70,5 @@ def _find_binaries():
     on_path = shutil.which("initdb")
     found = [Path(on_path)] if on_path else sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     if not found:
-        give_up = pytest.fail if os.environ.get("STOKER_REQUIRE_TOOLS") else pytest.skip
-        give_up("PostgreSQL is not installed: initdb was not found.")
+        missing_tool("PostgreSQL")
     return found[-1].parent
-
-
-def _free_port():
-    with socket.create_server((HOST, 0)) as server:
-        return server.getsockname()[1]

@@ -15,7 +15,6 @@ from stoker.api.options import Id, Options, plain_text
 from stoker.api.resources import Lifetime, Resource
 from stoker.api.transactions import AfterCommit
 from stoker.api.workflows import Batch, Chain
-from stoker.backends.aws.queue_names import check_queue_name
 from stoker.model import callables
 from stoker.model.errors import ConfigError, InvalidCall, InvalidMessage
 from stoker.model.events import Event
@@ -48,7 +47,7 @@ class _ResourceDecorator(Protocol):
 class App:
     """A set of jobs, with their queues, schedules, resources, middleware and listeners.
 
-    Creating an app makes no network call. It connects to its stack on first use.
+    Creating an app makes no network call. It connects to its back end on first use.
 
     Args:
         queues: The names of the app's queues. A name that ends in `.fifo` is a FIFO queue.
@@ -58,6 +57,9 @@ class App:
             loop.
         timeout: The default timeout of a job, in seconds or as a `timedelta`.
         retry: The default retry settings of a job.
+        backend: The URL of a PostgreSQL, SQLite or Redis back end. `STOKER_BACKEND` overrides it,
+            and with neither the back end is AWS.
+        retention: How long a finished job is kept, and so how long its duplicates are recognized.
     """
 
     def __init__(
@@ -69,6 +71,8 @@ class App:
         max_depth: int = 10_000,
         timeout: Duration | None = None,
         retry: Retry | None = None,
+        backend: str | None = None,
+        retention: Duration | None = None,
     ) -> None:
         self._registry = Registry(
             queues,
@@ -76,9 +80,8 @@ class App:
             routes=routes or {},
             defaults=Policy().overridden(timeout, retry),
             max_depth=count(max_depth, "max_depth"),
-            check_name=check_queue_name,
         )
-        self._connection = Connection(self._registry)
+        self._connection = Connection(self._registry, backend, retention)
 
     @overload
     def job(self, function: Callable[P, R], /, **options: Unpack[JobOptions]) -> Job[P, R]: ...

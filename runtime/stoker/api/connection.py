@@ -4,10 +4,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from stoker.api.transactions import Held, Send, Transaction, TransactionStack
-from stoker.backends import aws
 from stoker.backends.base import Backend
+from stoker.backends.location import Location, configured_url
 from stoker.engine import Engine, EngineOptions
+from stoker.model.errors import ConfigError
+from stoker.model.times import MINUTE, Duration, seconds
 from stoker.registry import Registry
+
+SHORTEST_RETENTION = 30 * MINUTE
+"""Twice the longest time for which a duplicate's message can be delayed."""
 
 Deferrer = Callable[[], Iterable[Transaction]]
 """Gives the transactions of one database library that the running code is in."""
@@ -16,18 +21,29 @@ Deferrer = Callable[[], Iterable[Transaction]]
 class Connection:
     """Gives an app's registry and engine to Stoker's own packages."""
 
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, url: str | None, retention: Duration | None) -> None:
+        if not isinstance(url, str | None):
+            raise ConfigError(f"backend must be a URL as text, not {type(url).__name__}.")
         self.registry = registry
+        self.url = url
+        self.retention = None if retention is None else seconds(retention, "retention")
+        if self.retention is not None and self.retention < SHORTEST_RETENTION:
+            raise ConfigError("retention must be at least 30 minutes.")
         self.deferrers: list[Deferrer] = []
         self.blocks = TransactionStack[Transaction]()
         """The open `after_commit` blocks."""
         self._engine: Engine | None = None
 
     @property
+    def location(self) -> Location:
+        """The back end that the environment or the app names."""
+        return Location.choose(configured_url(self.url), retention=self.retention)
+
+    @property
     def engine(self) -> Engine:
         """The engine, which connects to the default back end on first use."""
         if self._engine is None:
-            engine = Engine(self.registry, aws.connect(aws.Stack.from_environment()))
+            engine = Engine(self.registry, self.location.connect())
             self._engine = self._engine or engine
         return self._engine
 

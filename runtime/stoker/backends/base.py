@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
-from stoker.backends.limits import Limits
+from stoker.backends.limits import ANY_NUMBER, Limits
 from stoker.model.errors import StackError
 from stoker.model.row import Listing, Position
 from stoker.telemetry.bus import Telemetry
@@ -17,7 +17,7 @@ from stoker.telemetry.bus import Telemetry
 T = TypeVar("T")
 R = TypeVar("R")
 
-FETCH_HIDE = 60
+FETCH_HIDE = 45
 """For how many seconds a fetched message is hidden. `renew` then hides it for its job's lease."""
 LONGEST_WAIT = 3
 """How many seconds a consumer may block before it checks whether its worker is stopping."""
@@ -73,8 +73,8 @@ class Queues(Protocol):
     def delete(self, delivery: Delivery) -> None:
         """Acknowledge a delivery, so that its message is not delivered again."""
 
-    def depth(self, queue: str) -> Depth:
-        """Count a queue's messages."""
+    def depth(self, queue: str, *, most: int = ANY_NUMBER) -> Depth:
+        """Count a queue's messages. Each count may stop at `most`, if that is cheaper."""
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -135,7 +135,7 @@ class Store(Records, Protocol):
     def create_in(self, transaction: Any, record: Record) -> None:
         """Create a record as part of the caller's own transaction, if and when that commits.
 
-        Each back end says what a transaction is: a connection, or a list of pending writes.
+        The transaction is a list, to which this adds a write for the caller to make.
         """
 
     def list(self, query: Query, *, page_size: int) -> Iterator[Position]:
@@ -260,9 +260,13 @@ class Consumer(Protocol):
     """Whether messages are to be fetched before the worker is ready for them."""
 
     def exchange(
-        self, finished: Sequence[Finished], claim: Renewal | None, queues: Sequence[str]
+        self,
+        finished: Sequence[Finished],
+        claim: Renewal | None,
+        queues: Sequence[str],
+        most: int = 1,
     ) -> Exchanged:
-        """Record and acknowledge finished jobs, claim one, and fetch from these queues, if any.
+        """Record and acknowledge finished jobs, claim one, and fetch up to `most` from `queues`.
 
         The claim is applied as by `renew`, and fails if its receipt is stale. Each part succeeds
         or is refused by itself. After an error, repeating the exchange is safe.
@@ -279,6 +283,56 @@ class Consumer(Protocol):
 
         Raises `StaleReceipt`, and writes nothing, if the message is known to be someone else's.
         """
+
+    def release(self, deliveries: Sequence[Delivery]) -> None:
+        """Hand back messages that were fetched and not run. Stale receipts are ignored.
+
+        If the back end can, they regain their places, and the receive is not counted.
+        """
+
+    def close(self) -> None:
+        """Store whatever is still in memory, as the process is about to end."""
+
+
+class Schema(Protocol):
+    """The tables or keys of a database. AWS has a template instead."""
+
+    def migrate(self) -> tuple[int, int]:
+        """Create or upgrade them, and return the versions before and after. Safe to repeat."""
+
+    def script(self) -> str:
+        """The SQL that creates them."""
+
+    def queue_names(self) -> list[str]:
+        """The queues that have messages. This may read every message."""
+
+
+Statement = tuple[str, Sequence[object]]
+"""SQL with `%s` for each value, and the values."""
+
+
+class CallerSql(Protocol):
+    """Statements that enqueue jobs on a caller's own connection, and so in its transaction."""
+
+    vendor: str
+    """Either "postgresql" or "sqlite"."""
+    probe: Statement
+    """A query that any database of the same vendor can answer."""
+
+    def is_same_database(self, rows: Sequence[Sequence[Any]]) -> bool:
+        """Whether the caller that got these rows from `probe` can run the statements below."""
+
+    def insert(self, queue: str, entries: Sequence[Outgoing]) -> Statement:
+        """Add messages to a queue."""
+
+    def create(self, record: Record) -> Statement:
+        """Create a record, unless its key has one."""
+
+    def notifications(self, queue: str) -> list[Statement]:
+        """Wake a queue's workers at the commit, for a caller that cannot `notify` after it."""
+
+    def notify(self, queue: str) -> None:
+        """Wake a queue's workers now, on the back end's own connection. It never raises."""
 
 
 class Backend(Struct, frozen=True, kw_only=True):
@@ -299,6 +353,10 @@ class Backend(Struct, frozen=True, kw_only=True):
     `give_up()` is true once the worker wants nothing more. With `thorough`, an exchange that
     fetches nothing must mean that the queues are empty.
     """
+    identity: str = ""
+    """As `Location.identity`. Empty for a back end that does not outlive its process."""
+    schema: Schema | None = None
+    caller_sql: CallerSql | None = None
 
     def token(self) -> str:
         """A random identifier of 32 hexadecimal digits."""

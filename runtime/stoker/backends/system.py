@@ -23,6 +23,22 @@ class SystemClock:
         time.sleep(seconds)
 
 
+class LocalClock(SystemClock):
+    """The clock of a back end that is on this machine."""
+
+    def synchronize(self) -> None:
+        """There is no other clock to compare with."""
+
+    def bounds(self) -> tuple[float, float]:
+        """The time, which is known exactly."""
+        return self.now(), self.now()
+
+
+def in_turn(action: Callable[[T], R], items: Sequence[T], /) -> list[R]:
+    """Act on one item after another."""
+    return [action(item) for item in items]
+
+
 def in_threads(action: Callable[[T], R], items: Sequence[T], /) -> list[R]:
     """Act on several items at once, and return the results in order."""
     # A pool for each call, so that no thread is alive across a fork or a frozen container.

@@ -19,7 +19,7 @@ yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 def confirm(session: Session, question: str) -> None:
     """Ask a yes-or-no question, and end the command unless the answer is yes."""
     with suppress(click.Abort):  # There is no one to ask.
-        if click.confirm(plain(f"On the stack {session.stack.name}: {question}"), err=True):
+        if click.confirm(plain(f"On {session.location}: {question}"), err=True):
             return
     raise click.ClickException("Nothing was changed. Pass --yes to go ahead without a question.")
 

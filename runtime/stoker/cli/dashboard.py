@@ -22,7 +22,7 @@ from stoker.dashboard import create, listen
 def dashboard(session: Session, port: int) -> None:
     """Serve a web dashboard for the stack, on this machine only."""
     token = os.environ.get("STOKER_DASHBOARD_TOKEN", "").strip() or secrets.token_urlsafe(24)
-    web = create(session.engine, session.stack.name, token)
+    web = create(session.engine, session.location.stack or session.location.public_url, token)
     session.admin.schedules.last_tick()  # A missing stack or credentials end the command here.
     server = listen(web, port)
     say(f"Dashboard: http://{server.host}:{server.port}/?{urlencode({'token': token})}")

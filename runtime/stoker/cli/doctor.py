@@ -25,6 +25,8 @@ from stoker.deploy.imports import ImportGraph
 from stoker.deploy.outdated import examine_alarms, examine_policies
 from stoker.deploy.template import Template
 from stoker.model.errors import ConfigError
+from stoker.model.names import quote
+from stoker.registry import Registry
 
 
 @click.command(cls=SessionCommand)
@@ -37,14 +39,14 @@ from stoker.model.errors import ConfigError
 )
 @json_option
 def doctor(session: Session, stack: str | None, path: Path | None, as_json: bool) -> None:
-    """Check the app against the template, and against a stack. Exits 1 on any finding."""
-    stack = stack or session.given_stack
+    """Check the app against the template, and against a back end. Exits 1 on any finding."""
+    stack = session.given_stack = stack or session.given_stack
     own = project()[0] / "template.yaml"
     reports: dict[str, list[Finding]] = {}
-    if path or not stack or own.exists():
+    is_aws = session.location.is_aws
+    if path or (is_aws and (not stack or own.exists())):
         reports |= _check_template(session, Template(path or own))
-    if stack:
-        session.stack = Stack(stack.strip())
+    if stack or not is_aws:
         reports |= _check_stack(session)
     if hints := list(examine_hints(session.registry)):
         reports["the app"] = hints
@@ -89,10 +91,20 @@ def _omitted(template: Template) -> Iterator[Finding]:
 def _check_stack(session: Session) -> dict[str, list[Finding]]:
     registry, engine = session.registry, session.engine
     ticks = list(examine_ticks(engine.admin.schedules.last_tick(), engine.clock.now()))
-    if session.stack.name == LOCAL:  # `stoker dev` makes its queues from the app.
+    if schema := engine.admin.schema:
+        return {str(session.location): [*_unknown_queues(registry, schema.queue_names()), *ticks]}
+    if session.location.stack == LOCAL:  # `stoker dev` makes its queues from the app.
         return {"the local stack": ticks}
-    deployment = Deployed(session.stack).deployment([*registry.queues, *dead_queues(registry)])
+    deployed = Deployed(Stack(session.location.stack))
+    deployment = deployed.deployment([*registry.queues, *dead_queues(registry)])
     return {deployment.where: [*examine(registry, deployment), *ticks]}
+
+
+def _unknown_queues(registry: Registry, used: list[str]) -> Iterator[Finding]:
+    for queue in used:
+        if queue not in registry.queues:
+            problem = f"The queue {quote(queue)} has messages, but the app has no such queue."
+            yield Finding("queue", problem, "Add it to App(queues=[...]) until they have run.")
 
 
 def _report(where: str, findings: list[Finding]) -> str:

@@ -111,7 +111,7 @@ def monitor(session: Session, names: tuple[str, ...], most: int, as_json: bool) 
 def down(session: Session, duration: float | None) -> None:
     """Begin maintenance, which pauses every queue and schedule."""
     until = session.admin.queues.down(duration)
-    say(f"The stack {session.stack.name} is down until {_end(until) or '`stoker up`'}.")
+    say(f"{_subject(session)} is down until {_end(until) or '`stoker up`'}.")
     _name_untracked(session, session.registry.queues)
 
 
@@ -119,7 +119,7 @@ def down(session: Session, duration: float | None) -> None:
 def up(session: Session) -> None:
     """End maintenance, and enqueue the jobs that were held."""
     session.admin.queues.up()
-    say(f"The stack {session.stack.name} is up.")
+    say(f"{_subject(session)} is up.")
     if paused := session.admin.queues.paused():
         note(f"Still paused: {', '.join(paused)}. See `stoker queues resume`.")
     _release_held(session, [queue for queue in session.registry.queues if queue not in paused])
@@ -141,6 +141,10 @@ def _name_untracked(session: Session, names: Sequence[str]) -> None:
 def _note_maintenance(session: Session) -> None:
     if session.admin.controls().is_down(session.admin.now()):
         note("The stack is down for maintenance, so no queue runs. See `stoker up`.")
+
+
+def _subject(session: Session) -> str:
+    return str(session.location).replace("the stack", "The stack", 1)
 
 
 def _end(until: float | None) -> str | None:

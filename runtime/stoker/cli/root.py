@@ -9,7 +9,9 @@ from stoker.cli.output import plain
 from stoker.cli.session import Session
 from stoker.model.errors import StokerError
 
-_OWN = "batches build dashboard dev doctor failed init jobs queues run schedule schema send work"
+_OWN = """
+    batches build dashboard dev doctor failed init jobs migrate queues run schedule schema send work
+"""
 _SHARED = {"down": "queues", "up": "queues", "listen": "work", "restart": "work"}
 MODULES = {name: name for name in _OWN.split()} | _SHARED
 """The module that defines each subcommand."""
@@ -39,9 +41,10 @@ class Root(click.Group):
 
 @click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--app", metavar="MODULE:ATTR", help="Defaults to STOKER_APP, or [tool.stoker].")
+@click.option("--backend", metavar="URL", help="Defaults to STOKER_BACKEND, the app's, or aws.")
 @click.option("--stack", metavar="NAME", help="Defaults to STOKER_STACK, or the local stack.")
 @click.version_option(package_name="stoker")
 @click.pass_context
-def stoker(ctx: click.Context, app: str | None, stack: str | None) -> None:
+def stoker(ctx: click.Context, app: str | None, backend: str | None, stack: str | None) -> None:
     """Background jobs and scheduled tasks for Python."""
-    ctx.obj = Session(app, stack, ctx)
+    ctx.obj = Session(app, stack, ctx, backend)

@@ -7,7 +7,6 @@ import click
 from msgspec.structs import replace
 
 from stoker.admin.schedules import ScheduleStatus
-from stoker.backends import aws
 from stoker.backends.base import Backend, Delivery
 from stoker.cli.output import json_option, listing, note, say, timestamp
 from stoker.cli.params import Seconds, complete_schedule
@@ -65,7 +64,7 @@ def list_(session: Session, as_json: bool) -> None:
 )
 def run(session: Session, max_sleep: float) -> None:
     """Run one tick. Have cron run this every minute."""
-    backend, troubles = aws.connect(session.stack), list[Trouble]()
+    backend, troubles = session.location.connect(), list[Trouble]()
 
     def record(event: Event) -> None:
         backend.telemetry.record(event)
@@ -83,7 +82,7 @@ def work(session: Session) -> None:
     launch = Launch()
     with handling_signals(launch.progress.signals):
         engine = _connect(session, session.backend)
-        note(f"Running the schedules of the stack {session.stack.name}.")
+        note(f"Running the schedules of {session.location}.")
         exit_or_replace(engine, launch, tick_each_minute(engine, launch.progress))
 
 

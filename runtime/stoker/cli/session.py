@@ -1,4 +1,4 @@
-"""The app and the stack that a command works on."""
+"""The app and the back end that a command works on."""
 
 import os
 import sys
@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from stoker.api.app import App, connection_of
 from stoker.api.loading import app_reference, load_app, project
-from stoker.backends import aws
-from stoker.backends.aws.stack import LOCAL
+from stoker.backends.aws.stack import LOCAL, Stack
 from stoker.backends.base import Backend
+from stoker.backends.location import Location, configured_url
 from stoker.cli.output import note
 from stoker.engine import Engine, EngineOptions
 from stoker.entry_points import Admin
@@ -24,14 +24,23 @@ from stoker.model.events import Event, Trouble
 from stoker.registry import Registry
 
 
-class Session:
-    """Loads the app and connects to its stack, each when a command first needs it."""
+class StartAgain(Exception):
+    """The command must be run again, with `STOKER_BACKEND` set to this exception's argument."""
 
-    def __init__(self, app: str | None, stack: str | None, context: click.Context) -> None:
+
+class Session:
+    """Loads the app and connects to its back end, each when a command first needs it."""
+
+    def __init__(
+        self, app: str | None, stack: str | None, context: click.Context, backend: str | None = None
+    ) -> None:
         self.given_stack = stack
         """The value of --stack, if it was given."""
         self._given_app = app
         self._context = context
+        # Read now, since isolating the app changes the environment.
+        self._url = backend or configured_url(None)
+        self._is_isolated = False
 
     @cached_property
     def app_reference(self) -> str:
@@ -40,17 +49,29 @@ class Session:
 
     @cached_property
     def app(self) -> App:
-        """The imported app."""
-        if self.stack.name == LOCAL and self.stack.endpoint:
-            self._context.with_resource(isolating(self.stack.endpoint))
+        """The imported app. On the local stack, it is imported with no way to reach AWS."""
+        if Location.choose(self._url).is_aws and self._aws_stack == LOCAL:
+            self._context.with_resource(isolating(Stack(LOCAL).endpoint or ""))
+            self._is_isolated = True
         with redirect_stdout(sys.stderr):  # What an import prints must not spoil --json.
             return load_app(self._given_app)
 
     @cached_property
-    def stack(self) -> aws.Stack:
-        """The stack from --stack, the environment or the project, or else the local one."""
+    def location(self) -> Location:
+        """The back end from --backend, the environment or the app, and the stack on it."""
+        connection = connection_of(self.app)
+        location = Location.choose(self._url or connection.url, self.given_stack)
+        if location.is_aws:
+            location = replace(location, stack=self._aws_stack)
+        elif self._is_isolated:  # Its modules may have read the local stack's fake credentials.
+            raise StartAgain(location.url)
+        return replace(location, retention=connection.retention)
+
+    @property
+    def _aws_stack(self) -> str:
+        """Only on AWS, the project can name the stack, and the default is the local one."""
         name = self.given_stack or os.environ.get("STOKER_STACK") or project()[1].get("stack")
-        return aws.Stack(str(name or LOCAL).strip())
+        return str(name or LOCAL).strip()
 
     @property
     def registry(self) -> Registry:
@@ -69,8 +90,8 @@ class Session:
 
     @cached_property
     def backend(self) -> Backend:
-        """The stack's back end, which logs as it does in production."""
-        backend = aws.connect(self.stack)
+        """The back end, which logs as it does in production."""
+        backend = self.location.connect()
         backend.clock.synchronize()
         return backend
 

@@ -84,7 +84,7 @@ def listen(session: Session, /, **options: Any) -> None:
         backend, settings = session.backend, _settings(session, **options)
         engine = session.connect(backend, settings.engine_options(session.registry.defaults))
         runner = partial(
-            run_in_fresh_process, engine, session.app_reference, session.stack.name, settings
+            run_in_fresh_process, engine, session.app_reference, session.location, settings
         )
         worker = ResidentWorker(engine, settings, launch.progress, runner)
         exit_or_replace(engine, launch, worker.run())
@@ -94,7 +94,7 @@ def listen(session: Session, /, **options: Any) -> None:
 def restart(session: Session) -> None:
     """Ask every resident worker to finish its job and exit."""
     session.admin.queues.restart_workers()
-    say(f"Each resident worker of the stack {session.stack.name} will finish its job and exit.")
+    say(f"Each resident worker of {session.location} will finish its job and exit.")
 
 
 def exit_or_replace(engine: Engine, launch: Launch, stop: WorkerStopping) -> NoReturn:
@@ -115,5 +115,5 @@ def _settings(session: Session, queues: tuple[str, ...], once: bool, **options: 
     names = tuple(queues_named(registry, queues) or resident or registry.queues)
     if once:
         options |= {"max_jobs": 1, "stop_when_empty": True}
-    note(f"Working on {', '.join(names)} of the stack {session.stack.name}.")
+    note(f"Working on {', '.join(names)} of {session.location}.")
     return Settings(queues=names, **options)

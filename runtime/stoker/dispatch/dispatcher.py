@@ -1,5 +1,6 @@
 """Dispatching one call: as a message, or as a parked row that is sent later."""
 
+from math import inf
 from typing import Any
 
 from msgspec import Struct
@@ -76,9 +77,13 @@ class Dispatcher(Component):
         now = self.clock.now()
         message, queue = outgoing.message(now), outgoing.call.queue
         body = _encode(message)
-        if self.needs_row(outgoing) and (prepared := self._park(outgoing, body, now)):
+        is_large = wire.size(body) > self.limits.message_bytes
+        # A payload is swept unless a row owns it, or its message may not have expired yet.
+        needs_owner = is_large and self.limits.message_retention == inf
+        needs_row = needs_owner or self.needs_row(outgoing)
+        if needs_row and (prepared := self._park(outgoing, body, now)):
             return prepared
-        if wire.size(body) > self.limits.message_bytes:
+        if is_large:
             token = self.payloads.upload(JobRow.key(outgoing.id), body)
             body = summarize(message, fingerprint(message.job, message.args), token)
         due = max(message.at, now + outgoing.linger)

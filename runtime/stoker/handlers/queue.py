@@ -12,7 +12,7 @@ from stoker.execution.job import Reply
 from stoker.handlers.invocation import Handler, MemoryWatch, deadline_of, recycle
 from stoker.handlers.records import deliveries
 from stoker.handlers.sam_local import with_sam_local_hints
-from stoker.model.errors import StackError
+from stoker.model.errors import ConfigError, StackError
 from stoker.model.names import is_fifo
 from stoker.model.times import count
 from stoker.process.timeouts import Deadline
@@ -28,6 +28,8 @@ def queue_handler(app: App, *, max_jobs: int | None = None) -> Handler:
 
     def handle(event: Any, context: Any) -> dict[str, Any]:
         engine = connection_of(app).engine
+        if engine.admin.schema:
+            raise ConfigError("The back end is a database: set STOKER_BACKEND=aws to use SQS.")
         executor = engine.executor
         stack = os.environ.get("STOKER_STACK", "")
         began = engine.clock.now()

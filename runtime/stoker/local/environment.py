@@ -23,6 +23,7 @@ def isolated(endpoint: str) -> dict[str, str]:
     return {
         **kept,
         **settings(endpoint),
+        "STOKER_BACKEND": "aws",
         "AWS_DEFAULT_REGION": LOCAL_REGION,
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,

@@ -3,6 +3,11 @@
 import re
 from collections.abc import Collection
 
+from stoker.model.errors import ConfigError
+
+RESERVED_QUEUES = ("dead", "dead.fifo")
+
+_QUEUE_NAME = re.compile(r"[A-Za-z0-9_-]{1,70}(\.fifo)?")
 # Control characters, and those that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -49,6 +54,17 @@ def plain(value: object, *, lines: bool = False) -> str:
 def quote(name: str) -> str:
     """A name in quotes, shortened to fit in an error message."""
     return repr(clip(name, 100))
+
+
+def check_queue_name(name: str) -> None:
+    """Raise `ConfigError` unless an app can have a queue of this name, on every back end."""
+    if name in RESERVED_QUEUES:
+        raise ConfigError(f"The queue name {name!r} is reserved for a dead-letter queue.")
+    if not isinstance(name, str) or not _QUEUE_NAME.fullmatch(name):
+        raise ConfigError(
+            f"{name!r} is not a valid queue name. Use up to 70 letters, digits, hyphens and "
+            "underscores, and end a FIFO queue's name with .fifo."
+        )
 
 
 def is_fifo(queue: str) -> bool:

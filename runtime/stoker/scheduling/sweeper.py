@@ -11,6 +11,8 @@ from stoker.storage.payloads import PREFIX, owner_and_token
 from stoker.storage.rows import Versioned
 
 _PAGE = 1_000
+_ORPHAN_AGE = 15 * DAY
+"""How long a payload with no row is kept, where messages never expire."""
 _OWNERS: tuple[type[Row], ...] = (JobRow, BatchRow)
 
 
@@ -37,7 +39,7 @@ class Sweeper(Component):
         while (state := seen.row or SweepRow()).not_before <= now:
             page = self.backend.blobs.listing(after=state.after, most=_PAGE)
             ours = [(key, written) for key, written in page if key.startswith(PREFIX)]
-            oldest = now - self.limits.message_lifetime
+            oldest = now - min(self.limits.message_lifetime, _ORPHAN_AGE)
             removed = self._remove_orphans([key for key, at in ours if at < oldest])
             more = len(ours) == _PAGE
             onward = SweepRow(ours[-1][0]) if more else SweepRow(not_before=now + DAY)

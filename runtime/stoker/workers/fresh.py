@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from stoker.api.app import connection_of
 from stoker.api.loading import load_app
-from stoker.backends import aws
 from stoker.backends.base import Delivery
+from stoker.backends.location import Location
 from stoker.engine import Engine
 from stoker.model.errors import StackError, StokerError
 from stoker.workers.shutdown import exit_if_replacement_due, limit_shutdown
@@ -27,17 +27,17 @@ class SubprocessRequest(Struct, frozen=True):
     """What a new process needs in order to execute one delivery."""
 
     app: str
-    stack: str
+    location: Location
     settings: Settings
     delivery: Delivery
 
 
 def run_in_fresh_process(
-    engine: Engine, app: str, stack: str, settings: Settings, delivery: Delivery
+    engine: Engine, app: str, location: Location, settings: Settings, delivery: Delivery
 ) -> bool:
     """Execute a delivery in a new process. Returns whether an attempt started."""
     # Sent on standard input, since other users can read a command line and a body holds arguments.
-    request = msgspec.json.encode(SubprocessRequest(app, stack, settings, delivery))
+    request = msgspec.json.encode(SubprocessRequest(app, location, settings, delivery))
     status = subprocess.run([sys.executable, "-m", __name__], input=request).returncode
     if status == NO_APP:
         engine.executor.release(delivery)
@@ -58,7 +58,7 @@ def main() -> int:
         except Exception:
             traceback.print_exc()
             return NO_APP
-        backend, connection = aws.connect(aws.Stack(request.stack)), connection_of(app)
+        backend, connection = request.location.connect(), connection_of(app)
         watchdog = start_watchdog(backend)
         options = request.settings.engine_options(connection.registry.defaults, watchdog)
         with connection.connected(backend, options) as engine:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from random import SystemRandom
 
+from msgspec.structs import replace
+
 from stoker.backends.aws.blobs import S3Blobs
 from stoker.backends.aws.clock import AwsClock
 from stoker.backends.aws.limits import LIMITS
@@ -18,11 +20,13 @@ from stoker.backends.system import in_threads
 __all__ = ["Stack", "connect"]
 
 
-def connect(stack: Stack) -> Backend:
+def connect(stack: Stack, retention: float | None = None) -> Backend:
     """The back end of a stack. No request is made until it is used."""
     queues = SqsQueues(stack)
+    # Never shorter, or SQS could deliver a duplicate of a job that has been forgotten.
+    limits = replace(LIMITS, retention=max(retention or 0, LIMITS.retention))
     return Backend(
-        limits=LIMITS,
+        limits=limits,
         queues=queues,
         store=ShardedStore(DynamoTable(stack), in_threads),
         blobs=S3Blobs(stack, queues.find_bucket),
@@ -32,6 +36,7 @@ def connect(stack: Stack) -> Backend:
         random=SystemRandom(),  # A seeded generator would be cloned by a fork or a snapshot.
         parallel=in_threads,
         consumer=_consumer,
+        identity=f"aws::{stack.name}",
     )
 
 

@@ -38,7 +38,11 @@ class SqsConsumer:
         self._idle_since = 0.0
 
     def exchange(
-        self, finished: Sequence[Finished], claim: Renewal | None, queues: Sequence[str]
+        self,
+        finished: Sequence[Finished],
+        claim: Renewal | None,
+        queues: Sequence[str],
+        most: int = 1,
     ) -> Exchanged:
         """Make each write, deletion and poll in turn."""
         recorded, errors, claimed = [], [], False
@@ -63,6 +67,15 @@ class SqsConsumer:
         """Change the message's visibility, and then write."""
         self._backend.queues.hide(renewal.delivery, renewal.seconds)
         return self._put(renewal.write)
+
+    def release(self, deliveries: Sequence[Delivery]) -> None:
+        """Make each message visible. SQS still counts its receive."""
+        for delivery in deliveries:
+            with suppress(StaleReceipt):
+                self._backend.queues.hide(delivery, 0)
+
+    def close(self) -> None:
+        """There is nothing to store, because metrics travel in log lines."""
 
     def _put(self, write: Write | None) -> bool:
         return write is None or self._backend.store.put(write.record, write.replacing)

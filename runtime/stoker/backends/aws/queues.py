@@ -6,6 +6,7 @@ from typing import Any
 
 from stoker.backends.aws.stack import READ_TIMEOUT, Stack
 from stoker.backends.base import Delivery, Depth, Outgoing
+from stoker.backends.limits import ANY_NUMBER
 from stoker.model.errors import StackError
 
 BUCKET_TAG = "stoker:bucket"
@@ -50,7 +51,7 @@ class SqsQueues:
         with self._stack.calling(f"the queue {delivery.queue!r}"):
             self._sqs.delete_message(**self._handle(delivery))
 
-    def depth(self, queue: str) -> Depth:
+    def depth(self, queue: str, *, most: int = ANY_NUMBER) -> Depth:
         """Read a queue's approximate counts."""
         names = [f"ApproximateNumberOfMessages{kind}" for kind in ("", "NotVisible", "Delayed")]
         with self._stack.calling(f"the queue {queue!r}"):

@@ -52,15 +52,6 @@ class Stack:
         self.endpoint = _local_endpoint(endpoint) if name == LOCAL else endpoint
         self._reset()
 
-    @classmethod
-    def from_environment(cls) -> "Stack":
-        """The stack that `STOKER_STACK` names."""
-        if not (name := os.environ.get("STOKER_STACK", "").strip()):
-            raise ConfigError(
-                "Set STOKER_STACK to the name of your stack, or to 'local' for `stoker dev`."
-            )
-        return cls(name)
-
     def queue_name(self, queue: str) -> str:
         """SQS's name for one of the app's queues."""
         return f"{self.name}-{queue}"

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from random import Random
-from typing import Any, TypeVar
+from typing import Any
 
 from stoker.backends.aws.consumer import SqsConsumer
 from stoker.backends.aws.limits import LIMITS
@@ -12,17 +12,15 @@ from stoker.backends.base import Backend, Clock, Measure, Points
 from stoker.backends.limits import Limits
 from stoker.backends.memory.queues import MemoryQueues
 from stoker.backends.memory.storage import MemoryBlobs, MemoryStore
+from stoker.backends.system import LocalClock, in_turn
 from stoker.model.events import Event
 from stoker.telemetry.isolation import Isolation
 from stoker.telemetry.log import line_for
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 _STATISTICS: dict[str, Callable[[list[float]], float]] = {"sum": sum, "count": len, "max": max}
 
 
-class VirtualClock:
+class VirtualClock(LocalClock):
     """A clock that moves only when it is told to."""
 
     def __init__(self, now: float) -> None:
@@ -35,13 +33,6 @@ class VirtualClock:
     def sleep(self, seconds: float) -> None:
         """Move the clock forward."""
         self.time += seconds
-
-    def synchronize(self) -> None:
-        """There is no other clock to compare with."""
-
-    def bounds(self) -> tuple[float, float]:
-        """The time, which is known exactly."""
-        return self.now(), self.now()
 
 
 class MemoryTelemetry:
@@ -71,11 +62,6 @@ class MemoryTelemetry:
                 for measure in (measure for measure in measures if measure[0] in line.metrics):
                     samples[queue, measure, start].append(line.metrics[measure[0]][0])
         return {key: _STATISTICS[key[1][1]](values) for key, values in samples.items()}
-
-
-def in_turn(action: Callable[[T], R], items: Sequence[T], /) -> list[R]:
-    """Act on one item after another, so that a test is repeatable."""
-    return [action(item) for item in items]
 
 
 class MemoryStack:

@@ -8,7 +8,7 @@ from itertools import count
 from stoker.backends.aws.limits import LIMITS
 from stoker.backends.aws.queue_names import DEAD_QUEUES
 from stoker.backends.base import Clock, Delivery, Depth, Outgoing
-from stoker.backends.limits import Limits
+from stoker.backends.limits import ANY_NUMBER, Limits
 from stoker.backends.memory.queue_model import MemoryQueue, QueuedMessage
 from stoker.model.errors import StackError, StaleReceipt
 from stoker.model.names import is_fifo
@@ -88,7 +88,7 @@ class MemoryQueues:
         if message := self._held(delivery):  # With a stale handle, SQS says yes and does nothing.
             self._queue(delivery.queue).remove(message)
 
-    def depth(self, queue: str) -> Depth:
+    def depth(self, queue: str, *, most: int = ANY_NUMBER) -> Depth:
         """Count a queue's messages."""
         return self._queue(queue).depth(self._clock.now())
 

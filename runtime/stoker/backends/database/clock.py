@@ -1,0 +1,44 @@
+"""A database server's time, which every machine that uses the server agrees on."""
+
+import time
+from collections.abc import Callable
+from math import inf
+
+from stoker.backends.system import SystemClock
+from stoker.model.errors import StackError
+
+RECHECK = 60
+
+
+class ServerClock(SystemClock):
+    """The system's clock, plus its difference from the server's."""
+
+    def __init__(self, server_time: Callable[[], float]) -> None:
+        self._server_time = server_time
+        self._offset = 0.0
+        self._checked = -inf
+
+    def now(self) -> float:
+        """The server's time. This makes no request."""
+        return time.time() + self._offset
+
+    def synchronize(self) -> None:
+        """Measure the difference again, at most once a minute."""
+        if abs(time.time() - self._checked) >= RECHECK:
+            try:
+                self.bounds()
+            except StackError:  # The request that needs the time will report the outage.
+                return
+
+    def bounds(self) -> tuple[float, float]:
+        """Measure the difference now. The round trip is the margin of error."""
+        # The quicker of two, since the first may have had to connect.
+        round_trip, self._offset = min(self._measure(), self._measure())
+        self._checked = time.time()
+        return self.now() - round_trip, self.now() + round_trip
+
+    def _measure(self) -> tuple[float, float]:
+        began = time.time()
+        answer = self._server_time()
+        ended = time.time()
+        return ended - began, answer - (began + ended) / 2
