@@ -20,7 +20,7 @@ from tests.simulation import app
 from tests.simulation.model import GOES_ON, Call
 from tests.simulation.patches import LIMITS
 
-PERMANENT = ("controls:", "scheduler:", "sweep:", "held-queues:", "scan:")
+PERMANENT = ("controls:", "scheduler:", "sweep:", "held-queues:", "scan:", "schedules-in-use:")
 LONGEST_RETENTION = 200 * DAY
 """A chain's progress is kept for 90 days after its last link is due, and links are delayed here."""
 

@@ -42,6 +42,8 @@ class Producers:
                 self.run.faults.left = 0
         if not self.oracle.slots.schedules and not self.run.faults.send_time and world.chance(0.12):
             self.run.operator.schedule = self.workload.schedule().tag
+        if not self.run.faults.send_time and world.chance(0.03):
+            self.run.operator.schedule = self.workload.stored_schedule().call.tag
         span = pick(0.1, 5, 40)
         for number, act in enumerate(acts):
             world.after(world.random.uniform(0, span), partial(act, {"request": number}))

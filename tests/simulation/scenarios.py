@@ -189,6 +189,28 @@ def long_catch_up(run):
     run.world.saw("more slots than one function can send")
 
 
+@scenario({"crash before": None, "crash after": None, "stall before": None, "stall after": None})
+def edits_amid_crashes(run):
+    """Stored schedules are edited while ticks stall, or die between fixing and clearing a slot."""
+    for _ in range(2):
+        run.producers.workload.stored_schedule()
+
+
+@scenario({"lost tick": 0.5, "rejected entry": 0.6})
+def edits_without_ticks(run):
+    """A stored schedule is edited while its slots are overdue, or cannot be sent."""
+    run.operator.schedule = run.producers.workload.stored_schedule().call.tag
+
+
+@scenario()
+def stored_through_a_deploy(run):
+    """A deploy renames the queue and the job of a stored schedule whose runs are slow."""
+    schedule = run.producers.workload.stored_schedule()
+    schedule.overlap, call = False, schedule.call
+    call.queue, call.group, call.script = "mail", None, ["raise", "crash"] * 2
+    run.world.after(run.world.random.uniform(20, 200), run.deploy)
+
+
 def _send(run, kind, script=(), *, after=0, duration=0.01, delay=0):
     call = run.producers.workload.trivial({}, kind)
     call.queue, call.key = "default", "a"

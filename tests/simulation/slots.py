@@ -27,6 +27,7 @@ class Slots:
 
     def __init__(self, oracle):
         self.schedules = FIRST.registry.schedules = SECOND.registry.schedules = {}
+        self.stored_schedules = {}
         self._oracle, self._world = oracle, oracle.world
         self._state = None
         self._first_minute = None
@@ -43,10 +44,14 @@ class Slots:
 
     def are_pending(self):
         """Whether any slot has yet to be sent or skipped."""
-        return any(
+        return any(one.is_pending() for one in self.stored_schedules.values()) or any(
             self._state is None or any(schedule.timetable.slots(self._state.watermark_of(name)))
             for name, schedule in self.schedules.items()
         )
+
+    def allows_overlap(self, name):
+        """Whether a schedule's jobs may be under way together."""
+        return (self.schedules | self.stored_schedules)[name].overlap
 
     def stored(self, record):
         """Note a write to the scheduler's row."""
@@ -58,9 +63,14 @@ class Slots:
         slot = (job.call.tag, job.slot)
         self._world.require(slot not in self._made, "a slot made two jobs", job)
         self._made.add(slot)
+        if stored := self.stored_schedules.get(job.call.tag):
+            stored.made(job)
 
     def skipped(self, event):
         """Check that slots were skipped only for being late."""
+        if stored := self.stored_schedules.get(event.schedule):
+            stored.skipped(event)
+            return
         schedule, last = self.schedules[event.schedule], int(event.slot.timestamp())
         is_late = last < self._world.time - GRACE + self._oracle.tolerance
         is_allowed = is_late and schedule.missed != "all"
@@ -71,6 +81,8 @@ class Slots:
 
     def audit(self):
         """Check that every slot has ended or was skipped."""
+        for stored in self.stored_schedules.values():
+            stored.audit()
         for name, schedule in self.schedules.items():
             ended = {job.slot for job in self._oracle.calls[name].jobs if job.outcomes}
             for slot in schedule.timetable.slots(self._first_minute):

@@ -117,7 +117,7 @@ def _not_beside_an_idle_limit(oracle, job, attempt):
 def _alone_with_its_key(oracle, job, attempt):
     if job.call.kind == "unique":
         rivals = oracle.like(job)
-    elif job.slot and not oracle.slots.schedules[job.call.tag].overlap:
+    elif job.slot and not oracle.slots.allows_overlap(job.call.tag):
         rivals = [other for other in job.call.jobs if other is not job]
     else:
         return None

@@ -28,6 +28,8 @@ FEATURES = [
     *("chain link", "chain catch", "added member", "relayed report", "failure hook"),
     *(f"batch {end}" for end in ("then", "catch", "finally_", "succeeded", "failed", "cancelled")),
     *("slot", "missed slot", "inline run", "schedule pause", "pause", "maintenance"),
+    *("stored schedule", "stored slot", "missed stored slot"),
+    *("edited call", "edited timetable", "deleted schedule"),
     *("same workflow id again", "chain cancelled", "cancelled: with its chain"),
     *("deploy", "woken from a waitlist", "poisonous payload", "failed: of its payload"),
     *(f"more {things} than one function can send" for things in ("members", "slots")),

@@ -6,6 +6,7 @@ from itertools import pairwise
 from stoker.model.times import DAY, HOUR
 from tests.simulation.app import OPTIONS
 from tests.simulation.model import GOES_ON, POISON, Batch, Call, Chain
+from tests.simulation.stored import StoredSchedule
 
 KINDS = [kind for kind in (*OPTIONS, "consumer") if kind != "untracked"]
 UNSUCCESSFUL_STEPS = (
@@ -20,7 +21,7 @@ class Workload:
     """A run uses only a few kinds of job, so that they compete for keys and limits."""
 
     def __init__(self, run):
-        self.world, self.oracle = run.world, run.oracle
+        self.run, self.world, self.oracle = run, run.world, run.oracle
         pick = run.world.pick
         self.kinds = [pick(*KINDS) for _ in range(pick(1, 1, 2, 3))]
         self._failure_rate = pick(0.1, 0.3, 0.6)
@@ -147,6 +148,13 @@ class Workload:
             inline=call.queue == "default" and world.chance(0.5),
         )
         return call
+
+    def stored_schedule(self):
+        """Have a customer put a random schedule, and later edit and delete it."""
+        call = self.call({}, self.world.pick("plain", "hooked", "exclusive"), may_wait=False)
+        call.key = call.tag
+        call.script = [step for step in call.script if step != "release for long"]
+        return StoredSchedule(self.run, call)
 
     def _link(self, links, catch):
         chain = Chain(links, catch)

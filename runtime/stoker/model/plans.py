@@ -101,6 +101,11 @@ class WorkflowMetadata(_Value, frozen=True):
 NO_WORKFLOW = WorkflowMetadata()
 
 
+def mark_of(slot: Slot | None) -> Context:
+    """What a slot adds to the context of its message."""
+    return {EXCLUSIVE: True} if isinstance(slot, ExclusiveSlot) else {}
+
+
 def restore_slot(workflow: WorkflowMetadata, context: Context) -> tuple[WorkflowMetadata, Context]:
     """The parts of a received message, with `EXCLUSIVE` moved from its context to its slot."""
     if workflow.slot is None or EXCLUSIVE not in context:

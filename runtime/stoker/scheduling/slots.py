@@ -10,7 +10,7 @@ from stoker.dispatch.bulk import Bulk
 from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.model.events import SlotSent, SlotSkipped
 from stoker.model.names import is_fifo
-from stoker.model.plans import EXCLUSIVE, ExclusiveSlot, Slot, WorkflowMetadata
+from stoker.model.plans import ExclusiveSlot, Slot, WorkflowMetadata, mark_of
 from stoker.model.schedule import Missed, Schedule
 from stoker.model.times import to_datetime
 from stoker.registry import Registry
@@ -159,10 +159,9 @@ def call_for_slot(schedule: Schedule, at: int, *, inline: bool = False) -> Outgo
     """The call that a schedule makes for its slot at this time."""
     call = replace(schedule.call, at=at + schedule.call.delay, delay=0)
     linger = INLINE_LINGER if inline and schedule.inline else 0
-    slot, context = Slot(schedule.name, at), {}
-    if schedule.is_stored and not schedule.overlap:
-        slot, context = ExclusiveSlot(schedule.name, at), {EXCLUSIVE: True}
-    return OutgoingCall(schedule.job_id(at), call, WorkflowMetadata(slot=slot), context, linger)
+    kind = ExclusiveSlot if schedule.is_stored and not schedule.overlap else Slot
+    workflow = WorkflowMetadata(slot=kind(schedule.name, at))
+    return OutgoingCall(schedule.job_id(at), call, workflow, mark_of(workflow.slot), linger)
 
 
 def rerouted(schedule: Schedule, registry: Registry) -> Schedule:

@@ -7,6 +7,7 @@ payload crashes every worker can still be failed, and its chain or batch notifie
 from msgspec.structs import replace
 
 from stoker.model.errors import InvalidMessage, UnknownName
+from stoker.model.plans import mark_of, restore_slot
 from stoker.model.quotas import CONTEXT_BYTES
 from stoker.registry import DecodedMessage, Registry
 from stoker.serialization import message as messages
@@ -29,7 +30,8 @@ def summarize(message: Message, fingerprint: str, payload: str | None = None) ->
     if len(wire.canonical(workflow.catch)) > CONTEXT_BYTES:
         workflow, args = replace(workflow, catch=None), args | {_FINGERPRINT: ""}
     given = {name: value for name, value in args.items() if value}
-    return replace(message, args=given, workflow=workflow).encode()
+    context = message.context | mark_of(workflow.slot)
+    return replace(message, args=given, context=context, workflow=workflow).encode()
 
 
 def read_summary(registry: Registry, summary: str, job: str) -> DecodedMessage:
@@ -39,9 +41,10 @@ def read_summary(registry: Registry, summary: str, job: str) -> DecodedMessage:
         workflow = replace(check_workflow(message.workflow, registry.home), payload=None)
     except InvalidMessage:
         message, workflow = Message(job), Message(job).workflow
+    workflow, context = restore_slot(workflow, message.context)
     fingerprint = message.args.get(_FINGERPRINT) if isinstance(message.args, dict) else None
     return DecodedMessage(
-        replace(message, workflow=workflow),
+        replace(message, workflow=workflow, context=context),
         digests=(fingerprint[:20],) if isinstance(fingerprint, str) else (),
         definition=registry.find(message.job),
         problem=UnknownName("The job's payload could not be opened."),
