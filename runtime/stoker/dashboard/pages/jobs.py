@@ -7,11 +7,11 @@ from flask import Blueprint, abort, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from stoker.admin.jobs import Filter
+from stoker.dashboard.formats import duration
 from stoker.dashboard.site import admin, cursor, done, engine, given
 from stoker.model.errors import Refused
 from stoker.model.job import State
 from stoker.model.names import quote
-from stoker.model.times import DAY
 
 routes = Blueprint("jobs", __name__)
 
@@ -73,7 +73,7 @@ def find() -> ResponseReturnValue:
             return redirect(url_for("batches.show", id=admin().batches.glance(name).id), 303)
     raise Refused(
         f"There is no job or batch {quote(typed)}. A job is known from its first delivery, "
-        f"until {admin().retention // DAY:.0f} days after it finishes."
+        f"until {duration(admin().retention)} after it finishes."
     )
 
 
