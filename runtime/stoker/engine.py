@@ -1,6 +1,6 @@
 """Wires the engine together. Handlers, resident workers and the test harness all run this one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from msgspec import Struct
@@ -13,6 +13,7 @@ from stoker.admin.schedules import ScheduleAdmin
 from stoker.admin.workers import WorkerAdmin
 from stoker.backends.base import Backend
 from stoker.dispatch.bulk import Bulk
+from stoker.dispatch.caller import CallerWrites
 from stoker.dispatch.dispatcher import Dispatcher
 from stoker.dispatch.held_queues import HeldQueues
 from stoker.dispatch.parking import Parking
@@ -37,6 +38,7 @@ from stoker.features.workflows.chains import Chains
 from stoker.features.workflows.fan_out import FanOut
 from stoker.features.workflows.feature import WorkflowsFeature
 from stoker.features.workflows.ids import WorkflowIds
+from stoker.features.workflows.in_order import InOrder
 from stoker.features.workflows.workflows import Workflows
 from stoker.model.retry import Policy
 from stoker.process.timeouts import KillTimer, Timeouts, Watchdog
@@ -78,8 +80,13 @@ class Engine:
     """
 
     def __init__(
-        self, registry: Registry, backend: Backend, options: EngineOptions | None = None
+        self,
+        registry: Registry,
+        backend: Backend,
+        options: EngineOptions | None = None,
+        tasks: Mapping[str, Callable[[], Iterator[int]]] | None = None,
     ) -> None:
+        """`tasks` are added to each tick's maintenance. Each yields after every short step."""
         options = options or EngineOptions()
         self.registry = registry = registry.with_defaults(options.defaults)
         self._backend, self.clock, clock = backend, backend.clock, backend.clock
@@ -130,7 +137,7 @@ class Engine:
 
         # Scheduling
         dead = DeadLetters(*shared, decoder, finalizer, parking)
-        maintenance = Maintenance(*shared, parking, dead, Sweeper(*shared), features)
+        maintenance = Maintenance(*shared, parking, dead, Sweeper(*shared), features, tasks or {})
         scheduler = Scheduler(*shared, Slots(*shared, bulk), maintenance, executor)
 
         # Administration
@@ -138,8 +145,9 @@ class Engine:
         queues = QueueAdmin(*shared, jobs, dead)
         schedules = ScheduleAdmin(*shared, StoredSchedules(*shared))
 
-        ids = WorkflowIds(*shared, chains, workflows)
-        self.dispatcher = entry_points.Dispatcher(backend, bulk, ids)
+        in_order = InOrder(*shared, bulk, WorkflowIds(*shared, chains, workflows))
+        caller = CallerWrites(*shared, dispatcher)
+        self.dispatcher = entry_points.Dispatcher(backend, in_order, caller)
         self.executor = entry_points.Executor(backend, executor, timeouts)
         self.scheduler = entry_points.Scheduler(scheduler)
         self.admin = entry_points.Admin(jobs, queues, schedules, batches, WorkerAdmin(*shared))

@@ -9,10 +9,10 @@ from stoker.admin.queues import QueueAdmin
 from stoker.admin.schedules import ScheduleAdmin
 from stoker.admin.workers import WorkerAdmin
 from stoker.backends.base import Backend, Delivery
-from stoker.dispatch.bulk import Bulk
+from stoker.dispatch.caller import CallerWrites
 from stoker.execution import executor
 from stoker.features.workflows.batches import Batches
-from stoker.features.workflows.ids import WorkflowIds
+from stoker.features.workflows.in_order import InOrder
 from stoker.model.errors import Refused
 from stoker.model.job import JobRow
 from stoker.process.timeouts import Timeouts
@@ -25,14 +25,15 @@ if TYPE_CHECKING:
 class Dispatcher:
     """Sends calls, chains and batches."""
 
-    def __init__(self, backend: Backend, bulk: Bulk, ids: WorkflowIds) -> None:
+    def __init__(self, backend: Backend, in_order: InOrder, caller: CallerWrites) -> None:
         self.new_id = backend.token
-        self.send = bulk.dispatcher.send
-        self.send_many = bulk.send
-        self.send_in = bulk.dispatcher.send_in
-        self.start_workflow = ids.workflows.start
-        self.start_workflow_once = ids.start
-        """For a workflow whose id the user chose, so that dispatching it again is harmless."""
+        self.send = caller.dispatcher.send
+        self.send_workflow = in_order.send_workflow
+        self.send_in_order = in_order.send
+        self.send_in = caller.dispatcher.send_in
+        self.target = backend.identity
+        """Names the back end in an outbox. Empty for one that does not outlive its process."""
+        self.caller_sql, self.caller = backend.caller_sql, caller
 
 
 class Executor:

@@ -28,3 +28,11 @@ def run(app, jobs):
             jobs.drain()
 
     return run
+
+
+@pytest.fixture(params=["postgres", "sqlite"])
+def database_url(request, tmp_path):
+    """An empty database for the app's own data."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/shop.db"
+    return request.getfixturevalue("postgres").url("postgresql+psycopg")

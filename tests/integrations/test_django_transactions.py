@@ -2,21 +2,17 @@ import threading
 import unittest
 from contextlib import suppress
 
-import django
 import pytest
 from asgiref.sync import async_to_sync
-from django.conf import settings
 from django.db import IntegrityError, connection, connections, transaction
 from django.db.transaction import atomic
 
 from stoker import App, ConfigError, DispatchError, InvalidCall
 from stoker.integrations.django import install
+from tests.integrations.support import configure_django
 from tests.support.dispatching import examples, requests_to
 
-if not settings.configured:
-    sqlite = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
-    settings.configure(DATABASES={"default": dict(sqlite), "audit": dict(sqlite)})
-    django.setup()
+configure_django()
 
 
 @pytest.fixture

@@ -1,13 +1,13 @@
 """A job with its arguments, ready to be sent."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, Unpack
 
 from stoker.api.connection import Connection
+from stoker.api.dispatch_in import dispatch_in, dispatch_in_async
 from stoker.api.dispatchable import Dispatchable, DispatchError
 from stoker.api.options import Options, Using
 from stoker.dispatch.dispatcher import OutgoingCall
+from stoker.execution.child_ids import child_id
 from stoker.execution.claims import NO_FIFO_DELAY
 from stoker.execution.scope import current_context, current_scope
 from stoker.features.unique.rules import Debounce
@@ -47,11 +47,33 @@ class Call(Dispatchable):
             require_tracked(self._connection, self.job, "an id")
         return Call(self._connection, self.job, self.args, self._options.using(options))
 
+    def dispatch_in(self, connection: object) -> str:
+        """Enqueue this call in a psycopg or sqlite3 connection's transaction, and return its id.
+
+        The job runs if and only if the transaction commits.
+
+        Raises:
+            ConfigError: The back end is not the connection's own database.
+        """
+        return dispatch_in(self._connection.engine, connection, self.outgoing())
+
+    async def dispatch_in_async(self, connection: object) -> str:
+        """Do the same as `dispatch_in`, on psycopg's `AsyncConnection`."""
+        return await dispatch_in_async(self._connection.engine, connection, self.outgoing())
+
     def transaction_item(self) -> dict[str, Any]:
         """Return this call as one item for DynamoDB's `transact_write_items`.
 
         If the transaction commits, the next tick sends the job. Otherwise no job exists.
+
+        Raises:
+            ConfigError: The back end is not AWS.
         """
+        if self._connection.engine.admin.schema is not None:
+            raise ConfigError(
+                "transaction_item is for DynamoDB, and this app's back end is not AWS. Use "
+                "dispatch_in, or the Django or SQLAlchemy integration."
+            )
         require_tracked(self._connection, self.job, "a transaction item")
         items: list[dict[str, Any]] = []
         self._connection.engine.dispatcher.send_in(items, self.outgoing())
@@ -68,9 +90,10 @@ class Call(Dispatchable):
         """Fix the id, context and depth that this call is sent with. For Stoker's own use."""
         engine, options = self._connection.engine, self._options
         wait = max(options.delay, options.at and options.at - engine.clock.now())
-        name = options.id or engine.dispatcher.new_id()
+        plan = self._plan()
+        name = options.id or child_id(plan) or engine.dispatcher.new_id()
         context = current_context() if options.context is None else options.context
-        return OutgoingCall(name, self._plan(), workflow_from_here(wait), context)
+        return OutgoingCall(name, plan, workflow_from_here(wait), context)
 
     def __eq__(self, other: object) -> bool:
         """Calls are equal if they name the same job with the same arguments."""
@@ -101,10 +124,6 @@ class Call(Dispatchable):
         self._check_queue()
         options = self._options
         return CallPlan(self.job, self.args, self.queue, options.group, options.delay, options.at)
-
-    def _prepare(self) -> tuple[str, Callable[[], str]]:
-        outgoing = self.outgoing()
-        return outgoing.id, partial(self._send, outgoing)
 
     def _send(self, outgoing: OutgoingCall) -> str:
         try:

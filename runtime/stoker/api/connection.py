@@ -1,14 +1,18 @@
 """An app's connection to its back end, and the transactions that hold back its dispatches."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from stoker.api.dispatchable import DispatchError
 from stoker.api.transactions import Held, Send, Transaction, TransactionStack
 from stoker.backends.base import Backend
 from stoker.backends.location import Location, configured_url
+from stoker.dispatch.dispatcher import Dispatch
 from stoker.engine import Engine, EngineOptions
 from stoker.model.errors import ConfigError
 from stoker.model.times import MINUTE, Duration, seconds
+from stoker.outbox.database import Committing
+from stoker.outbox.outbox import Outbox
 from stoker.registry import Registry
 
 SHORTEST_RETENTION = 30 * MINUTE
@@ -32,6 +36,7 @@ class Connection:
         self.deferrers: list[Deferrer] = []
         self.blocks = TransactionStack[Transaction]()
         """The open `after_commit` blocks."""
+        self.outbox = Outbox()
         self._engine: Engine | None = None
 
     @property
@@ -43,14 +48,14 @@ class Connection:
     def engine(self) -> Engine:
         """The engine, which connects to the default back end on first use."""
         if self._engine is None:
-            engine = Engine(self.registry, self.location.connect())
+            engine = self._make_engine(self.location.connect())
             self._engine = self._engine or engine
         return self._engine
 
     @contextmanager
     def connected(self, backend: Backend, options: EngineOptions | None = None) -> Iterator[Engine]:
         """Connect the app to this back end for the length of a `with` block."""
-        previous, self._engine = self._engine, Engine(self.registry, backend, options)
+        previous, self._engine = self._engine, self._make_engine(backend, options)
         try:
             yield self._engine
         finally:
@@ -60,9 +65,37 @@ class Connection:
         """The open transactions that a dispatch made here would wait for."""
         return [*self.blocks.open(), *(one for deferrer in self.deferrers for one in deferrer())]
 
-    def defer(self, send: Send) -> bool:
-        """Hand a send to the open transactions. Returns False if there is none."""
-        held = Held(send)
+    def defer(self, send: Send, dispatches: Sequence[Dispatch] = ()) -> bool:
+        """Hand a send to the open transactions. Returns False if there is none.
+
+        `dispatches` are what it would send, for an outbox to store instead.
+        """
+        held = Held(self, dispatches, send)
         for transaction in self.transactions():
             transaction.hold(held)
         return not held.let_go()
+
+    def save(self, transaction: Transaction, describe: Callable[[], Committing | None]) -> bool:
+        """Write the dispatches that a transaction's commit decides, just before that commit.
+
+        Returns False if they stay in memory. If this raises, the transaction must roll back.
+        """
+        held = transaction.deciding(self)
+        committing = describe() if held and self.engine.dispatcher.target else None
+        if committing is None or not committing.has_written():
+            return False
+        dispatches = [dispatch for one in held for dispatch in one.unsaved]
+        after_commit = self.outbox.save(self.engine, committing, dispatches)
+
+        def send() -> None:
+            if refusals := after_commit():
+                raise DispatchError(f"{refusals[0]} The outbox has kept it.") from refusals[0]
+
+        for one in held:
+            one.saved(send if one is held[0] else lambda: None)
+        return True
+
+    def _make_engine(self, backend: Backend, options: EngineOptions | None = None) -> Engine:
+        tasks = {"outboxes": lambda: self.outbox.sweep(engine)}
+        engine: Engine = Engine(self.registry, backend, options, tasks)
+        return engine

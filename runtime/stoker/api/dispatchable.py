@@ -2,7 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
+from stoker.dispatch.dispatcher import Dispatch
 from stoker.model.errors import StackError
 from stoker.model.plans import Plan
 
@@ -10,7 +13,7 @@ from stoker.model.plans import Plan
 class Dispatchable(ABC):
     """Something that can be dispatched: a `Call`, a `Chain` or a `Batch`."""
 
-    _defer: Callable[[Callable[[], str]], bool]
+    _defer: Callable[[Callable[[], str], Sequence[Dispatch]], bool]
     """Hands a send to the open transactions. Returns False if there is none."""
 
     def dispatch(self) -> str:
@@ -19,23 +22,29 @@ class Dispatchable(ABC):
         Raises:
             DispatchError: It could not be sent, or was sent only in part.
         """
-        name, send = self._prepare()
-        return name if self._defer(send) else send()
+        outgoing = self.outgoing()
+        send = partial(self._send, outgoing)
+        return outgoing.id if self._defer(send, [outgoing]) else send()
 
     async def dispatch_async(self) -> str:
         """Do the same as `dispatch`, without blocking the event loop."""
         import asyncio
 
-        name, send = self._prepare()
-        return name if self._defer(send) else await asyncio.to_thread(send)
+        outgoing = self.outgoing()
+        send = partial(self._send, outgoing)
+        return outgoing.id if self._defer(send, [outgoing]) else await asyncio.to_thread(send)
 
     @abstractmethod
     def plan(self) -> Plan:
         """Describe it as a part of a workflow or a schedule. For Stoker's own use."""
 
     @abstractmethod
-    def _prepare(self) -> tuple[str, Callable[[], str]]:
-        """Fix the id, the context and the depth now, for a send that may come later."""
+    def outgoing(self) -> Dispatch:
+        """Fix the id, the context and the depth, so that resending is safe. For Stoker's use."""
+
+    @abstractmethod
+    def _send(self, outgoing: Any) -> str:
+        """Send what `outgoing` gave, ignoring open transactions, and return its id."""
 
 
 class DispatchError(StackError):

@@ -7,11 +7,12 @@ them commits, and dropped if any does not.
 import logging
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Generic, TypeVar
 
 from stoker.api.dispatchable import DispatchError
+from stoker.dispatch.dispatcher import Dispatch
 
 Send = Callable[[], object]
 
@@ -19,31 +20,46 @@ _log = logging.getLogger("stoker.transactions")
 
 
 class Held:
-    """A dispatch that is held back, with a count of its holders. Its creator is the first."""
+    """A dispatch that is held back, with its holders. Its creator, as None, is the first."""
 
-    def __init__(self, send: Send) -> None:
+    def __init__(self, owner: object, dispatches: Sequence[Dispatch], send: Send) -> None:
+        self.owner = owner
+        """The connection of the app that made it."""
+        self.unsaved = dispatches
+        """What exists only in memory."""
         self.send = send
         self.is_dropped = False
         self.follows_a_commit = False
-        self._holders = 1
+        self._holders: list[Hashable] = [None]
         self._lock = threading.Lock()
 
-    def take(self) -> None:
+    def take(self, holder: Hashable) -> None:
         """Add a holder."""
         with self._lock:
-            self._holders += 1
+            self._holders.append(holder)
 
-    def let_go(self) -> bool:
+    def let_go(self, holder: Hashable = None) -> bool:
         """Remove a holder. Returns True for the last one, which must send the dispatch."""
         with self._lock:
-            self._holders -= 1
-            return self._holders == 0
+            self._holders.remove(holder)
+            return not self._holders
+
+    def waits_only_for(self, holder: Hashable) -> bool:
+        """Whether this holder's commit decides that the dispatch is sent."""
+        with self._lock:
+            return not self.is_dropped and set(self._holders) == {holder}
+
+    def saved(self, send: Send) -> None:
+        """Note that a transaction has stored the dispatch, and what is to follow its commit."""
+        self.unsaved, self.send = (), send
 
 
 class Transaction:
     """The dispatches of one transaction, and of each savepoint that is open in it."""
 
-    def __init__(self) -> None:
+    def __init__(self, key: Hashable = None) -> None:
+        """Objects that follow the same database transaction have the same `key`."""
+        self._key = key or object()
         self._levels: list[list[Held]] = [[]]
         self._lock = threading.Lock()
         self._pid = os.getpid()
@@ -63,13 +79,23 @@ class Transaction:
         """Hold a dispatch back until this transaction commits."""
         with self._lock:
             if self._levels:
-                held.take()
+                held.take(self._key)
                 self._levels[-1].append(held)
 
     def begin_level(self) -> None:
         """Begin a savepoint."""
         with self._lock:
             self._levels.append([])
+
+    def at_checkpoint(self) -> bool:
+        """Prepare for a resumable job's checkpoint. False if that could outlive a rollback."""
+        return False
+
+    def deciding(self, owner: object) -> list[Held]:
+        """An app's unsaved dispatches that wait for nothing but the innermost level's commit."""
+        with self._lock:
+            held = [one for one in self._levels[-1] if one.owner is owner]
+        return [one for one in held if one.unsaved and one.waits_only_for(self._key)]
 
     def commit(self, *, stored: bool = True) -> list[Send]:
         """Commit the innermost level, and return the dispatches that can now be sent.
@@ -84,7 +110,7 @@ class Transaction:
                 return []
         for held in level:
             held.follows_a_commit |= stored
-        return [held.send for held in level if held.let_go()]
+        return [held.send for held in level if held.let_go(self._key)]
 
     def roll_back(self, surprise: str | None = None) -> None:
         """Drop the innermost level. `surprise` is the reason, if the user did not ask for it."""

@@ -1,19 +1,19 @@
 """Chains and batches."""
 
-from collections.abc import Callable, Iterable, Iterator
-from copy import copy
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Self
 
 from stoker.api.call import Call, workflow_from_here
 from stoker.api.connection import Connection
 from stoker.api.dispatchable import Dispatchable, DispatchError
 from stoker.api.options import Id, as_text
+from stoker.dispatch.dispatcher import OutgoingWorkflow
+from stoker.execution.child_ids import child_id
 from stoker.execution.scope import current_context
 from stoker.features.workflows.workflows import relay_call
-from stoker.model.errors import Contended, InvalidCall, StackError
-from stoker.model.names import clip, quote
-from stoker.model.plans import BatchPlan, CallPlan, ChainPlan, Context, Plan, WorkflowMetadata
+from stoker.model.errors import InvalidCall, StackError
+from stoker.model.names import clip
+from stoker.model.plans import BatchPlan, CallPlan, ChainPlan, Plan
 from stoker.model.quotas import BATCH_MEMBERS, CHAIN_LINKS, WORKFLOW_NESTING
 
 EMPTY_LINKS = 10
@@ -29,44 +29,29 @@ class Workflow(Dispatchable):
         self._connection, self._defer = connection, connection.defer
         self._plan = plan
         self._chosen_id = as_text("id", id)
-        self._dispatch: tuple[str, WorkflowMetadata, Context] | None = None
-        """The id, the depth and the context of a dispatch that is held, or was not sent whole."""
+        self._fixed: OutgoingWorkflow | None = None
+        """Set in the copy that stands for a dispatch which was not sent whole."""
 
     def plan(self) -> Plan:
         """Describe it as a part of another workflow. For Stoker's own use."""
-        if self._chosen_id or self._dispatch:
+        if self._chosen_id or self._fixed:
             raise InvalidCall("A chain or a batch within another takes no id.")
         return self._plan
 
-    def outgoing(self) -> Self:
-        """Copy it with its id and context fixed, so that resending is safe. For Stoker's use."""
-        fixed = copy(self)
-        fixed._dispatch = self._dispatch or (
-            self._chosen_id or self._connection.engine.dispatcher.new_id(),
-            workflow_from_here(),
-            current_context(),
-        )
-        return fixed
+    def outgoing(self) -> OutgoingWorkflow:
+        """Fix the id, context and depth that it is sent with. For Stoker's own use."""
+        if self._fixed:
+            return self._fixed
+        chosen = self._chosen_id or child_id(self._plan)
+        name = chosen or self._connection.engine.dispatcher.new_id()
+        workflow, context = workflow_from_here(), current_context()
+        return OutgoingWorkflow(name, self._plan, workflow, context, is_chosen=bool(chosen))
 
-    def send(self) -> str:
-        """Send it now, ignoring open transactions, and return its id. For Stoker's own use."""
-        return self._prepare()[1]()
-
-    def _prepare(self) -> tuple[str, Callable[[], str]]:
-        fixed, dispatcher = self.outgoing(), self._connection.engine.dispatcher
-        assert fixed._dispatch is not None
-        name, workflow, context = fixed._dispatch
-        start = dispatcher.start_workflow_once if self._chosen_id else dispatcher.start_workflow
-
-        def send() -> str:
-            try:
-                start(self._plan, name, workflow, context)
-            except (StackError, Contended) as error:
-                summary = f"The workflow {quote(name)} was not sent whole. {error}"
-                raise DispatchError(summary, [fixed]) from error
-            return name
-
-        return name, send
+    def _send(self, outgoing: OutgoingWorkflow) -> str:
+        try:
+            return self._connection.engine.dispatcher.send_workflow(outgoing)
+        except StackError as error:
+            raise DispatchError(str(error), [workflow_of(self._connection, outgoing)]) from error
 
 
 class Chain(Workflow):
@@ -118,6 +103,14 @@ class Batch(Workflow):
         )
         plan = BatchPlan(plans, clip(str(name), 200), bool(allow_failures), *callbacks)
         super().__init__(connection, plan, id)
+
+
+def workflow_of(connection: Connection, outgoing: OutgoingWorkflow) -> Workflow:
+    """Rebuild a chain or a batch that was not sent whole, keeping its id and context."""
+    workflow = Workflow.__new__(Chain if isinstance(outgoing.plan, ChainPlan) else Batch)
+    Workflow.__init__(workflow, connection, outgoing.plan, None)
+    workflow._fixed = outgoing
+    return workflow
 
 
 def plan_of(step: Dispatchable) -> Plan:

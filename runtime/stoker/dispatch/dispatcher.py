@@ -14,7 +14,7 @@ from stoker.model.events import JobDispatched, JobSkipped
 from stoker.model.job import JobRow
 from stoker.model.names import is_fifo, quote
 from stoker.model.outcome import Outcome
-from stoker.model.plans import CallPlan, Context, WorkflowMetadata
+from stoker.model.plans import CallPlan, Context, Plan, WorkflowMetadata
 from stoker.model.quotas import PAYLOAD_BYTES
 from stoker.model.times import to_datetime
 from stoker.registry import DecodedMessage, FeatureSet, read
@@ -38,6 +38,20 @@ class OutgoingCall(Struct, frozen=True):
         """The call's message, with any delay counted from `now`."""
         at = max(self.call.at, now + self.call.delay if self.call.delay else 0)
         return Message(self.call.job, self.call.args, self.id, at, self.context, self.workflow)
+
+
+class OutgoingWorkflow(Struct, frozen=True):
+    """A chain or a batch, with everything that it is sent with."""
+
+    id: str
+    plan: Plan
+    workflow: WorkflowMetadata
+    context: Context
+    is_chosen: bool = False
+    """Whether the user chose the id, which must then be checked against earlier uses."""
+
+
+Dispatch = OutgoingCall | OutgoingWorkflow
 
 
 class Prepared(Struct, frozen=True):
@@ -90,13 +104,14 @@ class Dispatcher(Component):
         entry = self.publisher.address(queue, body, due, message_group(outgoing.call.group), {})
         return Prepared(outgoing.id, entry, _dispatched(outgoing, message.at))
 
-    def send_in(self, transaction: object, outgoing: OutgoingCall) -> None:
+    def send_in(self, transaction: object, outgoing: OutgoingCall) -> JobRow:
         """Dispatch in the caller's own transaction, by writing a parked row for a tick to send."""
         self.clock.synchronize()
         now = self.clock.now()
         body = _encode(outgoing.message(now))
         row = self._parked_row(outgoing, read(self.registry, body), body, now)
         self.backend.store.create_in(transaction, self.rows.record(JobRow.key(row.id), row))
+        return row
 
     def features_of(self, outgoing: OutgoingCall) -> list[DispatchFeature]:
         """The features that need the job's row before it is sent. A plain job has none."""
@@ -192,9 +207,14 @@ class Dispatcher(Component):
 
 def _encode(message: Message) -> str:
     body = message.encode()
-    if (size := wire.size(body)) > PAYLOAD_BYTES:
-        raise InvalidCall(f"{message.job} got {size:,} bytes. The limit is {PAYLOAD_BYTES:,}.")
+    check_size(message.job, body)
     return body
+
+
+def check_size(job: str, encoded: str) -> None:
+    """Raise `InvalidCall` if a call is too large to send."""
+    if (size := wire.size(encoded)) > PAYLOAD_BYTES:
+        raise InvalidCall(f"{job} got {size:,} bytes. The limit is {PAYLOAD_BYTES:,}.")
 
 
 def _facts(outgoing: OutgoingCall) -> dict[str, Any]:

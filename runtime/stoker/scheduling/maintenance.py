@@ -1,7 +1,7 @@
 """A tick's maintenance, done in small steps so that it can pause when the minute begins."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from math import inf
 
 from stoker.backends.base import Clock
@@ -53,6 +53,7 @@ class Maintenance(Component):
     dead_letters: DeadLetters
     sweeper: Sweeper
     features: Features
+    app_tasks: Mapping[str, Callable[[], Iterator[int]]]
 
     def tasks(self) -> MaintenanceRun:
         """Prepare one tick's tasks. Nothing happens until `work` is called."""
@@ -62,6 +63,7 @@ class Maintenance(Component):
             "dead letters": self.dead_letters.collect(),
             "payloads": self.sweeper.sweep(),
             "expired rows": self.sweeper.purge(),
+            **{name: task() for name, task in self.app_tasks.items()},
         }
         return MaintenanceRun(tasks, self.clock, self.bus)
 

@@ -20,7 +20,7 @@ class DjangoIntegration(Integration):
     def __init__(self, *, owns_process: bool) -> None:
         super().__init__(owns_process=owns_process)
         # A transaction that is already open belongs to the test that is running the job.
-        self._borrowed = [one for one in _connections() if one.in_atomic_block]
+        self._borrowed = {c: len(c.atomic_blocks) for c in _connections() if c.in_atomic_block}
 
     @staticmethod
     def is_configured() -> bool:
@@ -30,6 +30,16 @@ class DjangoIntegration(Integration):
     def prepare(self) -> None:
         """Close stale connections, and have the others checked on first use."""
         self._in_both_threads(self._prepare)
+
+    def has_uncommitted_work(self) -> bool:
+        """Whether this thread is in an `atomic` block of the job's, or has autocommit off."""
+        return any(map(self._is_in_transaction, _connections()))
+
+    def _is_in_transaction(self, connection: BaseDatabaseWrapper) -> bool:
+        if connection in self._borrowed:
+            return len(connection.atomic_blocks) > self._borrowed[connection]
+        is_open = connection.connection is not None
+        return connection.in_atomic_block or (is_open and not connection.autocommit)
 
     def clean_up(self, *, timed_out: bool) -> None:
         """Close the connections that cannot be reused, or all of them after a timeout."""

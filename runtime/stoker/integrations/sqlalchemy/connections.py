@@ -1,6 +1,7 @@
 """Gives each attempt working SQLAlchemy connections, and ends the transactions that it leaves."""
 
 import sys
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from sqlalchemy.pool import ConnectionPoolEntry
 from sqlalchemy.util import greenlet_spawn
 
 from stoker.execution.libraries import Integration
+from stoker.integrations.statements import is_write
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -29,10 +31,17 @@ class SQLAlchemyIntegration(Integration):
         # Weak, so that a session that the job drops still returns its connection to the pool.
         self.sessions: WeakSet[Session] = WeakSet()
         self.connections: WeakSet[Connection] = WeakSet()
+        self.writers: WeakSet[Connection] = WeakSet()
+        """The connections that have written since their transactions began."""
         _listen_to_engines()
         if "sqlalchemy.orm" in sys.modules:
             _listen_to_sessions()
         _current.set(self)
+
+    def has_uncommitted_work(self) -> bool:
+        """Whether the attempt is in an explicit transaction, or has changes still to commit."""
+        has_written = any(connection.in_transaction() for connection in list(self.writers))
+        return has_written or any(map(_has_pending_work, list(self.sessions)))
 
     def clean_up(self, *, timed_out: bool) -> None:
         """Roll back the transactions that the attempt left open."""
@@ -74,6 +83,21 @@ def _listen_to_sessions() -> None:
     event.listen(Session, "do_orm_execute", lambda state: _session_used(state.session))
 
 
+def autocommits(connection: Connection) -> bool:
+    """Whether the database commits each of the connection's statements by itself."""
+    with suppress(NotImplementedError):
+        driver = connection.connection.dbapi_connection
+        return driver is not None and connection.dialect.detect_autocommit_setting(driver)
+    return False
+
+
+def _has_pending_work(session: "Session") -> bool:
+    root = session.get_transaction()
+    is_explicit = root is not None and root.origin.name != "AUTOBEGIN"
+    has_changes = session.new or session.deleted or any(map(session.is_modified, session.dirty))
+    return is_explicit or session.in_nested_transaction() or bool(has_changes)
+
+
 def _roll_back_or_invalidate(target: "Session | Connection") -> None:
     try:
         target.rollback()
@@ -102,6 +126,7 @@ def _check(driver_connection: Any, entry: ConnectionPoolEntry, proxy: Any) -> No
 def _connection_began(connection: Connection) -> None:
     if current := _current.get():
         current.connections.add(connection)
+        current.writers.discard(connection)
 
 
 def _session_began(session: "Session", transaction: Any) -> None:
@@ -110,9 +135,13 @@ def _session_began(session: "Session", transaction: Any) -> None:
 
 
 # A transaction that is older than the attempt is the test's own, or else dates from an import.
-def _connection_used(connection: Connection, *_: object) -> None:
-    if (current := _current.get()) and current.owns_process:
+def _connection_used(connection: Connection, cursor: object, statement: str, *_: object) -> None:
+    if (current := _current.get()) is None:
+        return
+    if current.owns_process:
         current.connections.add(connection)
+    if connection in current.connections and is_write(statement) and not autocommits(connection):
+        current.writers.add(connection)
 
 
 def _session_used(session: "Session", *_: object) -> None:

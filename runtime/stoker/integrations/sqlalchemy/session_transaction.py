@@ -5,33 +5,29 @@ So what is done in such a transaction decides whether it holds a dispatch, and w
 """
 
 import concurrent.futures.thread  # noqa: F401  A send needs it, and at exit it is too late.
-import re
 import sys
 import threading
 import weakref
-from contextlib import suppress
 
 from sqlalchemy import Connection
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
 from stoker.api.transactions import Held, Send, Transaction, send_each
-
-_READS = re.compile(
-    r"(?:[\s(]|/\*.*?\*/|--[^\n]*)*+"
-    r"(?:select|values|show|set|begin|pragma|with\b(?!.*\b(?:insert|update|delete|merge)\b))\b",
-    re.IGNORECASE | re.DOTALL,
-)
+from stoker.integrations.sqlalchemy.connections import autocommits
+from stoker.integrations.statements import is_read, is_write
 
 
 class SessionTransactionState(Transaction):
     """The dispatches that wait for a session's transaction, and whether it has written."""
 
     def __init__(self, session: Session, root: SessionTransaction) -> None:
-        super().__init__()
+        super().__init__(key=weakref.ref(root))
         self.is_explicit = root.origin is not SessionTransactionOrigin.AUTOBEGIN
         self.is_used = self.is_explicit
         """False while it has only reloaded attributes, such as `order.id` after a commit."""
         self.has_changes = False
+        self.writers: weakref.WeakSet[Connection] = weakref.WeakSet()
+        """The connections that have written, and have not begun to commit."""
         self._session = weakref.ref(session)
         # Closing forgets unflushed deletions with no event, but leaves this mapping as it was.
         self._deletions = session._deleted
@@ -56,9 +52,11 @@ class SessionTransactionState(Transaction):
 
     def note_statement(self, connection: Connection, statement: str) -> None:
         """Record whether a statement may have written to the database."""
-        if not self.has_changes and not _READS.match(statement):
+        if connection not in self.writers and is_write(statement) and not autocommits(connection):
+            self.writers.add(connection)
+        if not self.has_changes and not is_read(statement):
             self.is_used = True
-            self.has_changes = not _autocommits(connection)
+            self.has_changes = not autocommits(connection)
 
     def rolled_back(self) -> None:
         """Drop the innermost level's dispatches, with a warning if that is probably unintended."""
@@ -79,6 +77,13 @@ class SessionTransactionState(Transaction):
         for _ in range(depth):
             self.begin_level()
         return sends
+
+    def at_checkpoint(self) -> bool:
+        """If it has only read, send its dispatches: a replay would skip the code that made them."""
+        if not self.only_read:
+            return False
+        send_each(self.stop_waiting())
+        return True
 
     def forget_session(self) -> None:
         """Stop watching for the session to be garbage collected."""
@@ -104,10 +109,3 @@ class SessionTransactionState(Transaction):
             finish()
         else:  # The collector can interrupt code that holds a lock which a send needs.
             threading.Thread(target=finish, name="stoker-abandoned", daemon=False).start()
-
-
-def _autocommits(connection: Connection) -> bool:
-    with suppress(NotImplementedError):
-        driver = connection.connection.dbapi_connection
-        return driver is not None and connection.dialect.detect_autocommit_setting(driver)
-    return False

@@ -1,23 +1,27 @@
 """Dispatches inside a SQLAlchemy session's transaction wait for its commit."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from sqlalchemy import Connection, event
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import InvalidRequestError
 from sqlalchemy.orm import InstanceState, ORMExecuteState, Session, SessionTransaction
 from sqlalchemy.util import concurrency
 
 from stoker.api.app import App, connection_of
 from stoker.api.transactions import Send, TransactionStack, send_each
+from stoker.integrations import alembic
+from stoker.integrations.sqlalchemy import databases
 from stoker.integrations.sqlalchemy.session_transaction import SessionTransactionState
 from stoker.model.errors import ConfigError
+from stoker.outbox.database import Database
 
 if TYPE_CHECKING:
-    from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker
+    from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, async_sessionmaker
     from sqlalchemy.orm import scoped_session, sessionmaker
 
     Sessions = (
@@ -30,9 +34,24 @@ if TYPE_CHECKING:
     )
 
 
-def install(app: App, sessions: "Sessions" = Session) -> None:
-    """Hold the app's dispatches in these sessions' transactions: by default, in every session's."""
-    watcher = _Watcher()
+def install(
+    app: App,
+    sessions: "Sessions" = Session,
+    *,
+    outbox: bool = True,
+    engines: "Iterable[Engine | AsyncEngine]" = (),
+) -> None:
+    """Hold the app's dispatches in these sessions' transactions: by default, in every session's.
+
+    Args:
+        app: The app whose dispatches are held.
+        sessions: A session, or a factory of sessions.
+        outbox: Write dispatches in the transaction, so that a crash at the commit loses none.
+        engines: The engines whose outboxes the scheduler sweeps. The default is those that
+            `sessions` is bound to, or without it, those in the globals of any module.
+    """
+    sources = _checked(engines) or [sessions]
+    watcher = _Watcher(app if outbox else None)
     try:
         watcher.listen(_event_target(sessions))
     except (InvalidRequestError, AttributeError):
@@ -40,12 +59,18 @@ def install(app: App, sessions: "Sessions" = Session) -> None:
         raise ConfigError(f"install needs a sessionmaker or a session, not {kind}.") from None
     connection_of(app).deferrers.append(watcher.holding)
     connection_of(app).registry.middleware.insert(0, watcher.around_attempt)
+    if outbox:
+        connection_of(app).outbox.sources.append(partial(watcher.databases, sources))
+    if "alembic" in sys.modules:
+        alembic.hide_tables()
 
 
 class _Watcher:
     """Follows sessions' transactions through SQLAlchemy's events."""
 
-    def __init__(self) -> None:
+    def __init__(self, saving: App | None) -> None:
+        self._saving = saving
+        self._engines: WeakSet[Engine] = WeakSet()
         self._transaction_stack = TransactionStack[SessionTransactionState]()
         # A mutable collection, since an async job runs in a copy of the middleware's context.
         self._joined: ContextVar[dict[SessionTransactionState, None]] = ContextVar("stoker.joined")
@@ -72,6 +97,10 @@ class _Watcher:
     def holding(self) -> list[SessionTransactionState]:
         return [state for state in self._transaction_stack.open() if state.holds_dispatches]
 
+    def databases(self, sources: Sequence[object]) -> Iterator[Database]:
+        engines = [engine for source in sources for engine in databases.engines_of(source)]
+        return databases.databases([*engines, *self._engines])
+
     def around_attempt(self, attempt: object) -> Iterator[None]:
         """A session may outlive an attempt, but the process may be frozen and never run again."""
         self._transaction_stack.leave_all()
@@ -95,6 +124,20 @@ class _Watcher:
         if state := self._join(session, using=False):
             self._states[connection] = state
             event.listen(connection, "before_cursor_execute", self._running)
+            # These come after the last flush, whose hooks may dispatch.
+            event.listen(connection, "commit", self._save)
+            event.listen(connection, "prepare_twophase", self._save)
+
+    def _save(self, connection: Connection, *_: object) -> None:
+        state = self._states[connection]
+        ran_a_write = connection in state.writers
+        state.writers.discard(connection)
+        # A session commits its databases one by one, and the last to have written decides.
+        if self._saving and state.is_open and not state.writers:
+            describe = partial(databases.committing, connection, ran_a_write=ran_a_write)
+            with databases.failing_the_commit(connection):
+                if connection_of(self._saving).save(state, describe):
+                    self._engines.add(connection.engine)
 
     def _running(self, connection: Connection, cursor: object, statement: str, *_: object) -> None:
         if (state := self._states[connection]).is_open:
@@ -153,6 +196,13 @@ class _Watcher:
             for ended in [other for other in list(joined) if not other.is_open]:
                 joined.pop(ended, None)
             joined[state] = None
+
+
+def _checked(engines: object) -> list[object]:
+    listed = list(engines) if isinstance(engines, Iterable) else None
+    if listed is None or not all(map(databases.engines_of, listed)):
+        raise ConfigError("engines must be a list of SQLAlchemy engines, such as [engine].")
+    return listed
 
 
 def _innermost(session: Session) -> SessionTransaction | None:
