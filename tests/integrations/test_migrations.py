@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from sqlalchemy import NullPool, create_engine, inspect, text
 
 from stoker.backends.location import Location
+from tests.support.dispatching import ROOT
 
 SHOP = """
 from sqlalchemy import create_engine
@@ -60,11 +62,28 @@ def test_migrate_prints_or_creates_the_table_on_aws_too(python, database_url):
     assert "CREATE TABLE" in script
 
 
-def test_alembic_drops_none_of_stokers_tables(python, database_url):
+def declare_the_plugin(folder):
+    """Write the entry point as installing Stoker does."""
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
+    [(name, module)] = declared["alembic.plugins"].items()
+    (info := folder / "stoker-0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: stoker\nVersion: 0\n")
+    (info / "entry_points.txt").write_text(f"[alembic.plugins]\n{name} = {module}\n")
+
+
+@pytest.mark.parametrize(
+    ("database_url", "through"),
+    [("postgres", "the plugin"), ("sqlite", "install")],
+    indirect=["database_url"],
+)
+def test_alembic_drops_none_of_stokers_tables(python, database_url, tmp_path, through):
+    if through == "the plugin":
+        pytest.importorskip("alembic", minversion="1.18")
+        declare_the_plugin(tmp_path)
     for stack in (None, "my-shop"):
         Location.choose(database_url, stack).connect().schema.migrate()
     python("-m", "stoker", "migrate")
     with create_engine(database_url, poolclass=NullPool).begin() as connection:
         connection.execute(text("create table stoker_fans (id integer)"))
-    script = AUTOGENERATE.format(url=database_url, imports="import shop")
+    script = AUTOGENERATE.format(url=database_url, imports="import shop" * (through == "install"))
     assert python("-c", script) == "[('remove_table', 'stoker_fans')]\n"

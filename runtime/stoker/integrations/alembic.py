@@ -11,9 +11,12 @@ _TABLES = re.compile(r"stoker(?:_\w+)?[._](?:outbox|migrations|messages|records|
 """The outbox and a back end's tables, after their schema or their prefix."""
 
 
-def setup(plugin: object) -> None:
-    """The entry point that Alembic calls."""
-    hide_tables()
+def setup(plugin: Any) -> None:
+    """Hide the tables when a comparison begins. Alembic calls this while it is half imported."""
+    from alembic.util import DispatchPriority
+
+    first = DispatchPriority.FIRST
+    plugin.add_autogenerate_comparator(lambda *_: hide_tables(), "autogenerate", priority=first)
 
 
 @cache
