@@ -8,6 +8,7 @@ with gc_paused():
     from stoker.api.dispatchable import DispatchError
     from stoker.api.job import Job
     from stoker.api.resources import Resource
+    from stoker.api.schedules import Schedules, StoredSchedule
     from stoker.api.workflows import Batch, Chain
     from stoker.execution.runner import Failure
     from stoker.execution.scope import Attempt, context, current_attempt
@@ -49,9 +50,11 @@ __all__ = [
     "Release",
     "Resource",
     "Retry",
+    "Schedules",
     "Skip",
     "StackError",
     "StokerError",
+    "StoredSchedule",
     "Unique",
     "concurrency_limit",
     "context",

@@ -24,6 +24,11 @@ async def use() -> None:
     send.using(dely=5)  # call-arg
     send.using(delay="5")  # arg-type
     app.dispatch_many([send])  # list-item
+    app.schedules.put("a", send.bind(7), cron="@daily", tz="Asia/Tokyo", missed="all")
+    app.schedules.put("a", send, every=60)  # arg-type
+    app.schedules.put("a", send.bind(7), every=60, missed="some")  # arg-type
+    names: list[str] = [found.name for found in app.schedules.list()]
+    app.schedules.get("a").name  # union-attr
 """
 
 

@@ -8,7 +8,7 @@ from stoker.model.times import HOUR, MINUTE
 from stoker.workers.replacement import Progress
 from stoker.workers.ticker import tick_each_minute
 from tests.support.engines import admin_of
-from tests.support.meddling import outage
+from tests.support.meddling import counting, outage
 
 
 def test_the_list_gives_last_and_next_runs(stoker, app, jobs, note):
@@ -114,3 +114,48 @@ def test_the_last_run_is_never_a_slot_that_was_only_sent_early(stoker, app, jobs
     jobs.advance(25)
     [row] = [row for row in stoker.json("schedule", "list") if row["name"] == "often"]
     assert (row["last_run"][-6:], row["last_state"]) == ("01:20Z", "succeeded")
+
+
+def test_stored_schedules_are_listed_beside_the_others_a_page_at_a_time(stoker, app, jobs, note):
+    app.schedule("nightly", note.bind("nightly"), cron="30 2 * * *")
+    for number in range(500):
+        app.schedules.put(f"[b]{number}", note.bind("stored"), every=60 * (number + 1))
+    jobs.advance(MINUTE, ticks=True)
+    with counting(jobs) as calls:
+        table = stoker("schedule", "list")
+    assert calls["store.get_many"] <= 5
+    assert (table.stdout.count("stored"), table.stdout.count("[b]")) == (50, 50)
+    assert "the 50 stored schedules that are due first" in table.stderr
+
+    rows = stoker.json("schedule", "list")
+    assert [row["source"] for row in rows] == ["code"] + ["stored"] * 500
+    assert stoker.json("schedule", "list", "--limit", "2") == rows[:3]
+    [row] = stoker.json("schedule", "list", "[b]0")
+    assert (row["last_run"], row["last_state"]) == ("2030-01-01T00:01:00Z", "succeeded")
+
+
+def test_an_app_without_schedules_lists_none(stoker):
+    assert stoker.json("schedule", "list") == []
+    assert stoker("schedule", "list").output == "The app has no schedules.\n"
+
+
+def test_a_stored_schedule_is_tested_paused_resumed_and_deleted(stoker, app, jobs, note, ran):
+    app.schedule("a_b", note.bind("code"), cron="@yearly")
+    for name in ("a-b", "other"):
+        app.schedules.put(name, note.bind(name), every=60, missed="skip", overlap=False)
+    assert "succeeded" in stoker("schedule", "test", "a-b").stdout
+    stoker("schedule", "pause", "other")
+    jobs.advance(MINUTE, ticks=True)
+    assert ran == ["a-b"] * 2
+
+    assert stoker("schedule", "pause").stdout == "Paused a_b.\nPaused 1 stored schedule.\n"
+    jobs.advance(5 * MINUTE, ticks=True)
+    assert ran == ["a-b"] * 2
+    assert "Resumed 2 stored schedules." in stoker("schedule", "resume").stdout
+    assert not any(row["paused"] for row in stoker.json("schedule", "list"))
+
+    assert "only be paused" in stoker("schedule", "delete", "other", "a_b", status=1).stderr
+    stoker("schedule", "delete", "other", typed="n\n", status=1)
+    assert app.schedules.get("other")
+    stoker("schedule", "delete", "other", "--yes")
+    assert [found.name for found in app.schedules.list()] == ["a-b"]

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from math import inf
 
-from stoker.api.schedules import Schedules
 from stoker.model.times import MINUTE
 from stoker.scheduling.state import GRACE
 from stoker.scheduling.stored.rows import SCHEDULES
@@ -116,7 +115,7 @@ class StoredSchedule:
 
         def act(process, deadline):
             process.note(f"{feature}: {self.call.tag} every {interval}")
-            action(Schedules(version().connection))
+            action(version().app.schedules)
 
         def done(invocation):
             if not invocation.completed:

@@ -13,6 +13,7 @@ from stoker.api.dispatchable import Dispatchable
 from stoker.api.job import Job
 from stoker.api.options import Id, Options, plain_text
 from stoker.api.resources import Lifetime, Resource
+from stoker.api.schedules import Schedules
 from stoker.api.transactions import AfterCommit
 from stoker.api.workflows import Batch, Chain
 from stoker.model import callables
@@ -160,14 +161,16 @@ class App:
             even_in_maintenance: Run the schedule while the app is down for maintenance too.
         """
         with definitions.naming(f"The schedule {name!r}"):
-            if not isinstance(call, Call):
-                kind = type(call).__name__
-                raise ConfigError(f"it takes a call, such as job.bind(), not {kind}.")
-            timetable = definitions.timetable_of(cron, tz, every)
+            plan, timetable = definitions.plan_of(call), definitions.timetable_of(cron, tz, every)
             schedule = Schedule(
-                name, call.plan(), timetable, missed, overlap, inline, when, even_in_maintenance
+                name, plan, timetable, missed, overlap, inline, when, even_in_maintenance
             )
             definitions.add_schedule(self._registry, schedule)
+
+    @property
+    def schedules(self) -> Schedules:
+        """The schedules that are made at run time, with `put`, `get`, `list` and `delete`."""
+        return Schedules(self._connection)
 
     def call(self, job: str, /, **arguments: Any) -> Call:
         """Make a call by the job's name, for a producer that does not import the job.
