@@ -23,3 +23,9 @@ def test_keys_are_listed_in_order_from_a_cursor(world):
     listed = world.backend.blobs.listing(after="a", most=2)
     assert [key for key, _ in listed] == ["b", "c"]
     assert all(abs(world.backend.clock.now() - written) < 30 for _, written in listed)
+
+
+def test_an_object_is_replaced_by_another_with_its_key(world):
+    for data in (b"old", b"new"):
+        world.backend.blobs.put("key", data)
+    assert world.backend.blobs.get("key", most=10) == b"new"

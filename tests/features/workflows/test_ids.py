@@ -132,10 +132,10 @@ def test_a_dispatch_that_dies_at_any_request_is_completed_by_the_next(jobs, make
             break
 
 
-def test_an_id_is_free_again_fifteen_days_after_the_end(jobs, make, ran):
-    for days in (14, 2, 16, 200, 0):
+def test_an_id_is_free_again_once_the_retention_has_passed(jobs, make, ran):
+    for share in (0.9, 0.2, 1.1, 15, 0):
         make("a", id="x").dispatch()
-        jobs.advance(timedelta(days=days))
+        jobs.advance(share * jobs.stack.backend.limits.retention)
     assert ran == ["a", "end"] * 4
 
 

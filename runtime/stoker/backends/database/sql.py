@@ -146,8 +146,11 @@ class SqlBlobs:
         self._driver, self._query = driver, driver.query
 
     def put(self, key: str, data: bytes) -> None:
-        """Store an object. A key is never used for other data."""
-        sql = "insert into {prefix}blobs values (%s, %s, %s) on conflict do nothing"
+        """Store an object."""
+        sql = """
+            insert into {prefix}blobs values (%s, %s, %s)
+            on conflict (key) do update set written = excluded.written, data = excluded.data
+        """
         self._query(sql, key, self._driver.clock.now(), data)
 
     def get(self, key: str, *, most: int) -> bytes | None:

@@ -34,7 +34,7 @@ class WorkflowIds(Component):
         )
 
         def reserve(found: WorkflowIdRow | None) -> WorkflowIdRow:
-            if found and (now < found.created + self.limits.retention or self.chains.reached(name)):
+            if found and (now < found.created + self.limits.retention or self._is_known(name)):
                 _require_same(name, found, wanted)
                 return found
             self._require_unused(name, plan)
@@ -44,6 +44,13 @@ class WorkflowIds(Component):
         if reserved and not reserved.sent:
             self.workflows.start(plan, name, workflow, context, chosen=reserved)
             self.rows.update(WorkflowIdRow, name, lambda found: found and replace(found, sent=True))
+
+    def _is_known(self, name: str) -> bool:
+        """Whether a link has a row, or was sent too recently for its row to have expired."""
+        link = self.chains.reached(name)
+        if link and link.row is None and link.sent is not None:
+            return self.clock.now() < link.sent + self.limits.retention
+        return link is not None
 
     def _require_unused(self, name: str, plan: Plan) -> None:
         # A chain shares its id with its first link, which would be dropped as a duplicate.
