@@ -4,13 +4,20 @@ BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: run test test-versions lint bench simulate install pins
+ENGINE_TESTS := $(addprefix tests/,admin cli dashboard dispatch execution features scheduling storage)
+
+.PHONY: run test test-backends test-versions lint bench simulate install pins
 
 run: install
 	@$(BIN)/stoker run events/
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-backends: install
+	for backend in sqlite postgres redis; do \
+		$(BIN)/pytest -n 2 --backend $$backend $(ENGINE_TESTS) $(ARGS) || exit; \
+	done
 
 test-versions: install
 	.ci/test-versions lowest

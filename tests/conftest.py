@@ -6,6 +6,8 @@ from hypothesis import settings
 from stoker import App
 from stoker.backends.location import Location
 
+pytest_plugins = ["tests.support.mirror_plugin"]
+
 # Whatever the shell holds, no test can reach AWS.
 for name in list(os.environ):
     if name.startswith(("AWS_", "STOKER_")) and name not in (

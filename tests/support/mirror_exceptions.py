@@ -1,0 +1,63 @@
+"""The tests that `--backend` skips, or runs with other limits than the database's own.
+
+A name stands for every test whose name, with its parameters, contains it.
+"""
+
+from msgspec.structs import replace
+
+from stoker.backends.aws.limits import LIMITS as AWS
+
+SKIPPED = {
+    "A database has no dead letters.": [
+        "a_dead_letter",
+        "unless_a_duplicate[duplicate-a tick]",
+        "unless_a_duplicate[another call-a tick]",
+    ],
+    "A database has every queue that is named.": [
+        "a_schedule_that_cannot_be_sent_catches_up_alone",
+    ],
+    "On a database a large call has a row, so a failed send leaves no orphan.": [
+        "an_orphan_is_swept_only_once_no_message_can_point_to_it",
+    ],
+    "It makes too many requests for a real server.": [
+        "a_member_costs_at_most_three_more_calls_and_no_race",
+        "a_page_makes_no_more_calls_however_full_the_table_is",
+        "an_interrupted_retry_of_ten_thousand_loses_none",
+    ],
+}
+
+WITH_SMALL_REQUESTS = [
+    "a_batch_sent_by_half_never_fires_then",
+    "a_long_catch_up_resumes_while_current_slots_go_out_on_time",
+    "a_short_backlog_and_parked_jobs_wait_for_no_long_backlog",
+    "a_tick_that_is_killed_has_saved_its_position",
+    "an_interruption_repeats_little",
+    "members_are_sent_once_across_invocations[plain",
+    "only_the_missing_members_are_sent_again",
+    "since_stops_reading_the_index",
+    "ten_thousand_are_listed_by_pages_newest_first",
+    "ten_thousand_small_calls_take_a_thousand_requests",
+    "when_sqs_is_down_it_stops_asking_and_reports_every_call",
+]
+"""They count requests, or interrupt the nth, and so need requests as small as those of AWS."""
+
+WITH_LONG_RETENTION = [
+    "one_id_makes_one_job",
+]
+"""They look at a job days after it has finished, and so set the retention to that of AWS."""
+
+
+def reason_to_skip(test):
+    return next((reason for reason, names in SKIPPED.items() if _is_among(test, names)), None)
+
+
+def limits_for(test, limits):
+    if _is_among(test, WITH_SMALL_REQUESTS):
+        limits = replace(limits, batch_entries=AWS.batch_entries, keys_per_read=AWS.keys_per_read)
+    if _is_among(test, WITH_LONG_RETENTION):
+        limits = replace(limits, retention=AWS.retention)
+    return limits
+
+
+def _is_among(test, names):
+    return any(name in test for name in names)
