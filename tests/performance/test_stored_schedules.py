@@ -82,7 +82,7 @@ def test_a_tick_that_starts_at_the_last_moment_still_sends_within_two_seconds():
     timed.stack.clock.time = SECOND_ZERO - 0.01
     timed.tick()
     assert timed.stack.queues.depth("default").waiting == 1_000
-    assert max(timed.sends) < SECOND_ZERO + 2
+    assert max(timed.sends) < SECOND_ZERO + 1
 
 
 def test_a_backlog_spans_ticks_and_delays_no_other_schedule():

@@ -33,12 +33,16 @@ class _Worklist:
 
     def __init__(self, listed: Iterable[str] = ()) -> None:
         self._listed = iter(listed)
-        self.again: deque[str] = deque()
+        self._again: deque[str] = deque()
+        self.is_done = False
+
+    def revisit(self, key: str) -> None:
+        self._again.append(key)
         self.is_done = False
 
     def take(self) -> list[str]:
         keys = list(islice(self._listed, ROUND))
-        keys += [self.again.popleft() for _ in range(min(ROUND - len(keys), len(self.again)))]
+        keys += [self._again.popleft() for _ in range(min(ROUND - len(keys), len(self._again)))]
         self.is_done = not keys
         return list(dict.fromkeys(keys))
 
@@ -81,9 +85,18 @@ class StoredTick:
 
     def send_minute(self, until: float) -> None:
         """Send what `open_minute` has fixed, and the minute's other slots while there is time."""
-        with self._bus.tolerating("sending the slots of stored schedules"):
-            self._send(self._prepared, self._current)
-        self._prepared, self._current.is_done = [], False
+        halfway, taken = (self._slots.clock.now() + until) / 2, self._prepared
+        unsent = self._publish(taken)
+
+        def send_without_clearing(worklist: _Worklist) -> None:
+            more = self._take(worklist)
+            unsent.update(self._publish(more))
+            taken.extend(more)
+
+        # Clearing takes as long as fixing, so it waits until more slots are on their way.
+        self._repeat(self._current, send_without_clearing, halfway)
+        self._clear_all(taken, unsent, self._current)
+        self._prepared = []
         self._repeat(self._current, self._send_round, until)
 
     def _repeat(self, worklist: _Worklist, step: Callable[[_Worklist], None], until: float) -> None:
@@ -115,7 +128,8 @@ class StoredTick:
             yield position.key
 
     def _send_round(self, worklist: _Worklist) -> None:
-        self._send(self._take(worklist), worklist)
+        taken = self._take(worklist)
+        self._clear_all(taken, self._publish(taken), worklist)
 
     def _take(self, worklist: _Worklist) -> list[Taken]:
         """Fix the slots of the next rows. The rows decide what is due, since the index can lag."""
@@ -150,7 +164,7 @@ class StoredTick:
         with self._bus.tolerating(f"fixing the slots of the schedule {row.name}"):
             if written := seen if row == seen.row else self._rows.swap(seen, row):
                 return written
-            worklist.again.append(seen.key)  # It was edited meanwhile.
+            worklist.revisit(seen.key)  # It was edited meanwhile.
         return None
 
     def _calls(self, row: ScheduleRow) -> Iterator[OutgoingCall]:
@@ -158,17 +172,20 @@ class StoredTick:
             schedule = rerouted(fixed.definition.as_schedule(row.name), self._slots.registry)
             yield from (call_for_slot(schedule, at) for at in fixed.slots if at < self._until)
 
-    def _send(self, taken: list[Taken], worklist: _Worklist) -> None:
+    def _publish(self, taken: list[Taken]) -> set[str]:
+        """Send these rows' calls. Returns the ids of those that were not sent."""
         # A job that needs a row takes several requests, and must not delay the others.
         needs_row = self._slots.bulk.dispatcher.needs_row
-        taken = sorted(taken, key=lambda one: any(map(needs_row, one[1])))
-        calls = [call for _, own in taken for call in own]
+        ordered = sorted((own for _, own in taken), key=lambda own: any(map(needs_row, own)))
+        calls = [call for own in ordered for call in own]
         unsent = self._slots.publish(calls)
         self.sent += len(calls) - len(unsent)
-        cleared = self._slots.backend.parallel(lambda one: self._clear(*one, unsent), taken)
-        worklist.again.extend(
-            seen.key for seen in cleared if seen and seen.row and self._is_due(seen.row)
-        )
+        return unsent
+
+    def _clear_all(self, taken: list[Taken], unsent: set[str], worklist: _Worklist) -> None:
+        for seen in self._slots.backend.parallel(lambda one: self._clear(*one, unsent), taken):
+            if seen and seen.row and self._is_due(seen.row):
+                worklist.revisit(seen.key)
 
     def _clear(self, seen: Seen, calls: list[OutgoingCall], unsent: set[str]) -> Seen | None:
         """Take the sent slots off a row. None if any remains, which the next tick sends."""
