@@ -4,6 +4,7 @@ from math import inf
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stoker.component import Component
 from stoker.dispatch.feature import DispatchFeature, Verdict
@@ -174,6 +175,11 @@ class Dispatcher(Component):
             # A worker has to report the skip to the chain or the batch.
             keyed = keyed if outgoing.workflow.is_linked else keyed.finalize()
         written = seen if keyed == row else self.rows.swap(seen, keyed)
+        if written is None and refusal:
+            # A tick may only have sent it. Behind a pause, its key would be free by its turn.
+            seen = self.rows.get(JobRow, row.id)
+            is_untouched = seen.row == replace(row, parked=None)
+            written = self.rows.swap(seen, keyed) if is_untouched else None
         if written is None:  # A tick was quicker, and a worker has the job.
             return Prepared(row.id, event=_dispatched(outgoing, row.not_before))
         if refusal and refusal.fault:
