@@ -97,6 +97,9 @@ class Waitlists(Component):
         for (seen, waiter), job in zip(waiters, jobs, strict=True):
             if not (job.row and job.row.is_waitlisted):
                 gone.append(seen)
+                # It may have been woken as it rejoined, with the receipt of its last delivery.
+                if job.row and job.row.is_woken and waiter.receipt:
+                    self._show(waiter.receipt, self.clock.now())
             # A duplicate delivery may have claimed it. The entry stays, in case that worker dies.
             elif not job.row.is_leased(self.clock.now()):
                 entries.append(_Entry(waiter, job.row, seen, job))
