@@ -15,9 +15,10 @@ OF_DELIVERY = (
     "fetched ahead",
 )
 OF_TICKS = ("lost tick", "doubled tick")
+OF_OUTBOXES = ("death at the commit", "doubled sweep")
 AT_BAD_MOMENTS = ("brownout", "stall before a start", "stall after a wake-up")
 OTHERS = ("contention", "clock skew", "lagging index", "short function")
-FAULTS = (*OF_WRITES, *OF_DELIVERY, *OF_TICKS, *AT_BAD_MOMENTS, *OTHERS)
+FAULTS = (*OF_WRITES, *OF_DELIVERY, *OF_TICKS, *OF_OUTBOXES, *AT_BAD_MOMENTS, *OTHERS)
 
 SKEW = 2
 FAULTY_CALLS = 800

@@ -22,6 +22,8 @@ SIZES = {
     "stoker.features.workflows.fan_out.NODES_PER_ROUND": 2,
     "stoker.features.workflows.fan_out.WINDOW_CALLS": 2,
     "stoker.features.workflows.workflows.CLIMB": 2,
+    "stoker.outbox.entries.ROW_DISPATCHES": 2,
+    "stoker.outbox.relay.PAGE": 2,
     "stoker.scheduling.catch_up.ROUND": 2,
     "stoker.scheduling.stored.tick.ROUND": 2,
     "stoker.storage.index._STRIDE": 2,

@@ -10,6 +10,7 @@ from functools import partial
 
 from stoker.model.times import DAY
 from tests.simulation.model import POISON
+from tests.simulation.outbox import Outbox
 
 PERIOD = 100
 SCENARIOS = []
@@ -209,6 +210,22 @@ def stored_through_a_deploy(run):
     schedule.overlap, call = False, schedule.call
     call.queue, call.group, call.script = "mail", None, ["raise", "crash"] * 2
     run.world.after(run.world.random.uniform(20, 200), run.deploy)
+
+
+@scenario(
+    {"death at the commit": 0.5, "doubled sweep": 0.6, "rejected entry": 0.3}
+    | dict.fromkeys(["crash before", "crash after", "throttling", "outage"])
+)
+def transactions_with_an_outbox(run):
+    """Producers commit their dispatches to an outbox, and may die before they have sent them."""
+    world, workload, outbox = run.world, run.producers.workload, Outbox(run)
+    context = {"request": "outbox"}
+    for _ in range(2):
+        calls = [workload.call(context) for _ in range(world.pick(1, 2, 3))]
+        workflow = (
+            world.pick(workload.chain, workload.batch)(context) if world.chance(0.3) else None
+        )
+        world.after(world.pick(0, 10, 100), partial(outbox.commit, calls, workflow))
 
 
 def _send(run, kind, script=(), *, after=0, duration=0.01, delay=0):

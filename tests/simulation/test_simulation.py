@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[2]
 FEATURES = [
     *("old receipt honoured", "killed at its time limit", "warm process", "replaced process"),
     *("dispatch", "dispatch_many", "transaction item", "plain JSON", "job from a job"),
+    *("outbox commit", "swept outbox row", "failed sweep of a row"),
     *("same id again", "one id for two calls", "id used again", "unreadable message"),
     *("parked", "held", "large payload", "swept payload", "FIFO order", "max_wait"),
     *(f"wait for a {kind} limit" for kind in ("concurrency", "rate", "throttle")),
