@@ -19,6 +19,7 @@ from stoker.integrations.sqlalchemy import install
 from stoker.outbox import entries, sweeps
 from stoker.testing import harness
 from tests.support.dispatching import work
+from tests.support.servers import running_redis
 
 on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
 on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -403,3 +404,19 @@ def test_installing_every_session_finds_the_engines_of_modules(app, shop, monkey
     assert shop.engine in engines_of(Session)
     with pytest.raises(ConfigError, match="list of SQLAlchemy engines"):
         install(app, shop.Session, engines=shop.engine)
+
+
+@on_sqlite
+def test_a_commit_works_while_the_server_is_dead(database_url, monkeypatch):
+    with running_redis() as server:
+        app, ran = App(backend=server.url), []
+        job = app.job(lambda: ran.append(1), name="job")
+        shop = Shop(app, database_url, monkeypatch)
+        server.kill()
+        shop.commit(job.bind(), app.chain(job.bind()))
+        server.start()
+        shop.skip(60)
+        shop.sweep()
+        assert ran == [1, 1]
+    assert shop.rows() == []
+    shop.engine.dispose()

@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 from contextlib import closing
+from contextvars import Context
 
 import psycopg
 import pytest
@@ -46,9 +47,9 @@ def connection(url):
         yield opened
 
 
-def sessions(app, url):
+def sessions(app, url, **options):
     url = url.replace("postgresql:", "postgresql+psycopg:")
-    install(app, Session := sessionmaker(create_engine(url, poolclass=NullPool)))
+    install(app, Session := sessionmaker(create_engine(url, poolclass=NullPool, **options)))
     return Session
 
 
@@ -177,3 +178,24 @@ def test_the_manuals_example_under_the_harness_and_without(app, connection, note
 def test_a_transaction_item_is_only_for_aws(note):
     with pytest.raises(ConfigError, match="back end is not AWS"):
         note.bind(1).transaction_item()
+
+
+@on_postgres
+def test_two_snapshots_that_dispatch_one_unique_key_both_commit(app, url, connection):
+    @app.job(unique="once")
+    def once():
+        runs.append(1)
+
+    runs, Session = [], sessions(app, url, isolation_level="REPEATABLE READ")
+
+    def begin(session):
+        session.execute(text("insert into orders values (1)"))
+        once.dispatch()
+
+    with Session() as first, Session() as second:
+        for session in (first, second):
+            Context().run(begin, session)
+        first.commit()
+        second.commit()
+    work(app)
+    assert (runs, len(connection.execute("select * from orders").fetchall())) == ([1], 2)

@@ -45,7 +45,10 @@ class Sweep(threading.Thread):
 
     def _sweep(self) -> None:
         with self.database.connect() as sql:
-            if (table := Table(sql, self.database.dialect)).state() == "ready":
+            table = Table(sql, self.database.dialect)
+            if (state := table.state()) == "denied":
+                self._warn("this role may not write to the table.")
+            elif state == "ready":
                 for _ in self._relay.sweep(table):
                     self._progressed = time.monotonic()
 

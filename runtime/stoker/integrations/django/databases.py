@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -11,6 +11,8 @@ from stoker.outbox.database import Committing, Database
 from stoker.outbox.dialects import DIALECTS
 from stoker.outbox.outbox import dialect_of
 from stoker.outbox.sql import Sql
+
+T = TypeVar("T")
 
 
 class DjangoDatabase(Database):
@@ -28,13 +30,18 @@ class DjangoDatabase(Database):
         options = {key: one for key, one in self._settings["OPTIONS"].items() if key != "pool"}
         settings = self._settings | {"OPTIONS": options, "AUTOCOMMIT": True}
         connection = self._kind(settings, self._alias)
-        # Django keeps pools by alias, in an attribute of the class.
-        vars(connection)["_connection_pools"] = {}
         try:
             connection.ensure_connection()
             yield _sql(connection)
         finally:
             connection.close()
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Close whatever connections listeners and signals open in this thread meanwhile."""
+        try:
+            return work()
+        finally:
+            connections.close_all()
 
 
 def databases(aliases: Sequence[str]) -> Iterator[Database]:
