@@ -54,15 +54,9 @@ class Scheduler(Component):
             sleeps = minute - clock.now() <= min(max_sleep, deadline.left(clock.now()) - READY)
             if sleeps:
                 self._share(minute - READY, tasks, stored, catch_up)
-                # A slot that is fixed can no longer be edited, so that is left until the end.
-                self._sleep_until(minute - READY if stored.is_needed else minute)
-            stored.open_minute(until=minute if sleeps else clock.now())
-            if sleeps:
-                self._sleep_until(minute)
-            on_time = []
-            if in_code:
-                inline_at = minute if sleeps else None
-                on_time = self.slots.send(progress, until=minute + MINUTE, inline_at=inline_at)
+            self._await_minute(minute, stored, sleeps=sleeps)
+            inline_at, end = minute if sleeps else None, minute + MINUTE
+            on_time = self.slots.send(progress, end, inline_at=inline_at) if in_code else []
             stored.send_minute(until=self._within(FIRST_CLAIM, deadline))
             self._run_inline([call for call in on_time if call.linger], deadline)
         ends_at = clock.now() + deadline.left(clock.now())
@@ -71,6 +65,16 @@ class Scheduler(Component):
         sent, done = progress.sent + stored.sent, tasks.done
         released, dead = done["parked jobs"], done["dead letters"]
         self.bus.emit(TickFinished(minute=at, sent=sent, released=released, dead_letters=dead))
+
+    def _await_minute(self, minute: int, stored: StoredTick, *, sleeps: bool) -> None:
+        """Sleep until second zero, if the tick may, and fix the stored slots just before it."""
+        if not sleeps:
+            stored.open_minute(until=self.clock.now())
+            return
+        if stored.is_needed:  # As late as possible, since an edit cannot change a fixed slot.
+            self._sleep_until(minute - READY)
+            stored.open_minute(until=minute)
+        self._sleep_until(minute)
 
     def _share(self, until: float, *parts: CatchUp | StoredTick | MaintenanceRun) -> None:
         """Give each part an equal share of the time, and then whatever the others did not need."""
