@@ -25,11 +25,13 @@ from stoker.execution.deferrals import Deferrals
 from stoker.execution.executor import Executor
 from stoker.execution.feature import Feature
 from stoker.execution.finalizer import Finalizer
+from stoker.execution.leases import Leases
 from stoker.execution.libraries import with_clean_connections
 from stoker.execution.loader import Loader
 from stoker.execution.runner import Runner
 from stoker.execution.untracked import Untracked
 from stoker.features.limits.feature import LimitsFeature
+from stoker.features.limits.permits import renew_permit
 from stoker.features.limits.waitlist_timers import WaitlistTimers
 from stoker.features.limits.waitlists import Waitlists
 from stoker.features.unique.feature import UniqueFeature
@@ -148,6 +150,7 @@ class Engine:
         in_order = InOrder(*shared, bulk, WorkflowIds(*shared, chains, workflows))
         caller = CallerWrites(*shared, dispatcher)
         self.dispatcher = entry_points.Dispatcher(backend, in_order, caller)
-        self.executor = entry_points.Executor(backend, executor, timeouts)
+        leases = Leases(*shared, partial(renew_permit, rows))
+        self.executor = entry_points.Executor(backend, executor, timeouts, leases)
         self.scheduler = entry_points.Scheduler(scheduler)
         self.admin = entry_points.Admin(jobs, queues, schedules, batches, WorkerAdmin(*shared))

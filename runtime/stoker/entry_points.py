@@ -11,6 +11,7 @@ from stoker.admin.workers import WorkerAdmin
 from stoker.backends.base import Backend, Delivery
 from stoker.dispatch.caller import CallerWrites
 from stoker.execution import executor
+from stoker.execution.leases import Leases, Supervision
 from stoker.features.workflows.batches import Batches
 from stoker.features.workflows.in_order import InOrder
 from stoker.model.errors import Refused
@@ -39,8 +40,12 @@ class Dispatcher:
 class Executor:
     """Runs deliveries in this process, and reports on the process."""
 
-    def __init__(self, backend: Backend, parts: executor.Executor, timeouts: Timeouts) -> None:
+    def __init__(
+        self, backend: Backend, parts: executor.Executor, timeouts: Timeouts, leases: Leases
+    ) -> None:
         self._backend, self._parts, self._timeouts = backend, parts, timeouts
+        self.leases = leases
+        """The requests that a supervisor makes for its workers."""
         self.execute = parts.execute
         self.decode = parts.decoder.open
         self.guard = timeouts.guard
@@ -60,12 +65,17 @@ class Executor:
         """Why this process must be replaced before it runs another job, if it must."""
         return self._timeouts.replacement
 
-    def pipeline(self, give_up: Callable[[], object] = bool, thorough: bool = False) -> "Pipeline":
+    def pipeline(
+        self,
+        give_up: Callable[[], object] = bool,
+        thorough: bool = False,
+        supervision: Supervision | None = None,
+    ) -> "Pipeline":
         """What a resident worker fetches and runs deliveries with. See `Backend.consumer`."""
         from stoker.execution.pipeline import Pipeline
 
         consumer = self._backend.consumer(self._backend, give_up, thorough)
-        return Pipeline(self._parts, consumer)
+        return Pipeline(self._parts, consumer, supervision)
 
     def acknowledge(self, delivery: Delivery) -> None:
         """Delete a delivery's message from its queue."""

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from stoker.cli.params import Seconds
 from stoker.cli.root import stoker as root
 from tests.support import shop
+from tests.support.operations import InProcess
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "command.md"
 
@@ -60,6 +61,7 @@ def test_no_command_scans_the_table_or_purges_a_queue(site, monkeypatch):
     shop.app.call("unknown").using(id="stray").dispatch()
     batch = shop.app.batch([shop.mark.using(delay=86_400).bind("later")]).dispatch()
     monkeypatch.setattr(BaseClient, "_make_api_call", spy)
+    monkeypatch.setattr("stoker.cli.work.Supervisor", InProcess)
     run("work --once --tries 1")
     assert "stray" in run("failed list")
     assert "There is no job" in run("failed show stray")

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from moto.sqs.models import sqs_backends
 
 from stoker import App, Debounce, Retry, concurrency_limit, current_attempt, rate_limit, upkeep
+from stoker.admin.workers import SupervisorRow
 from stoker.backends import aws
 from stoker.backends.base import Outgoing
 from stoker.cli.root import stoker
@@ -20,6 +21,7 @@ from stoker.model.times import DAY
 from tests.deploy import permissions
 from tests.deploy.permissions import POLICIES, TEMPLATE, denied, grants, recording
 from tests.support.local import local_stack
+from tests.support.operations import InProcess
 
 QUEUES = ("high", "default", "long", "orders.fifo")
 BIG = "x" * 1_050_000
@@ -135,13 +137,18 @@ def test_a_producer(acting_as):
         produce()
 
 
-def test_a_worker(services, acting_as):
+def test_a_worker(services, acting_as, monkeypatch):
+    monkeypatch.setattr("stoker.cli.work.Supervisor", InProcess)
     produce()
     schedule_handler(app, max_sleep=0)({}, None)
     with acting_as("WorkerPolicy"):
         work(services)
         resident = CliRunner().invoke(stoker, ["--app", f"{__name__}:app", "work", "--once"])
         assert resident.exit_code == 0, resident.output
+        admin, now = app._connection.engine.admin, services.clock.now()
+        assert admin.workers.backlog(["high"]) == {"high": 0}  # What only a supervisor asks for.
+        admin.workers.save(SupervisorRow("one", "host", 1, now, now))
+        admin.workers.drop("one")
 
 
 def test_the_scheduler(services, acting_as):

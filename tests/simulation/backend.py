@@ -82,7 +82,7 @@ class Consumer(SqsConsumer):
         super().__init__(*args)
         self._process = process
 
-    def exchange(self, finished, claim, queues):
+    def exchange(self, finished, claim, queues, most=1):
         """Acknowledge and claim as AWS does, and hand over the whole inbox."""
         result = super().exchange(finished, claim, ())
         fetched, self._process.inbox = self._process.inbox, []

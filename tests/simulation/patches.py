@@ -59,8 +59,8 @@ def _observers():
         observe(incoming.id, incoming.message)
         return real_claim(claims, incoming, deadline)
 
-    def propose(claims, incoming):
-        if job := real_propose(claims, incoming):
+    def propose(claims, incoming, deadline):
+        if job := real_propose(claims, incoming, deadline):
             observe(incoming.id, incoming.message)
             Active.run.world.saw("claimed ahead")
         return job

@@ -1,6 +1,7 @@
 """Fixtures for the tests of the command, the admin operations and the workers."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import suppress
@@ -8,15 +9,19 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
+import click
 import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
 from stoker import App, Fail
 from stoker.backends import aws
+from stoker.cli import work
 from stoker.cli.root import stoker as root
 from stoker.cli.session import Session
 from stoker.testing.driver import HOSTED
+from stoker.workers.assignment import Assignment
+from stoker.workers.shared_state import SharedState
 from tests.support import shop as shop_module
 from tests.support.engines import admin_of
 from tests.support.local import eventually, local_stack
@@ -74,6 +79,26 @@ class Command:
         return json.loads(self(*words, "--json", status=status).stdout)
 
 
+def shared_state():
+    descriptor = SharedState.allocate()
+    state = SharedState(descriptor)
+    os.close(descriptor)
+    return state
+
+
+class InProcess:
+    """Stands in for the supervisor, and is its one worker. Nothing renews that worker's leases."""
+
+    def __init__(self, launch, settings, pool, *, with_scheduler):
+        self._launch, self._assignment = launch, Assignment(settings=settings, is_first=True)
+
+    def run(self):
+        state, signals = shared_state(), self._launch.progress.signals
+        state.is_aborting = lambda: signals.stop == "SIGINT"
+        session = click.get_current_context().find_object(Session)
+        work._do_assignment(session, self._launch, self._assignment, state)
+
+
 @pytest.fixture
 def stoker(app, jobs, monkeypatch):
     module = ModuleType("operated")
@@ -87,6 +112,7 @@ def stoker(app, jobs, monkeypatch):
         return connect(session, backend, replace(options, hard_kill=False))
 
     monkeypatch.setattr(Session, "connect", connect_hosted)
+    monkeypatch.setattr(work, "Supervisor", InProcess)
     for command in ("work", "schedule"):
         monkeypatch.setattr(
             import_module(f"stoker.cli.{command}"), "start_watchdog", lambda _: None

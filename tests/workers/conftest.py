@@ -1,3 +1,4 @@
 from tests.support.operations import app, broken, flaky, note, ran, site, stoker
+from tests.workers.supervised import plant
 
-__all__ = ["app", "broken", "flaky", "note", "ran", "site", "stoker"]
+__all__ = ["app", "broken", "flaky", "note", "plant", "ran", "site", "stoker"]

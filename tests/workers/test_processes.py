@@ -107,7 +107,7 @@ def test_the_manuals_supervisor_file_restarts_workers_and_stops_them_gently(site
     before, old = occupy_both_workers("a", "b")
     admin_of(shop.app).queues.restart_workers()
     site.open_gate()
-    eventually(lambda: supervisor.output().count("(exit status 0; expected)") == 2)
+    eventually(lambda: "(exit status 0; expected)" in supervisor.output())
     (site.folder / "gate").unlink()
     after, new = occupy_both_workers("c", "d")
     supervisor.terminate()
@@ -117,7 +117,7 @@ def test_the_manuals_supervisor_file_restarts_workers_and_stops_them_gently(site
     assert supervisor.wait(60) == 0
     assert len(old | new) == 4
     assert {site.state(job_id) for job_id in before + after} == {"succeeded"}
-    assert "It received SIGTERM." in (site.folder / "stoker-0.log").read_text()
+    assert "It received SIGTERM." in (site.folder / "stoker.log").read_text()
 
 
 def test_listen_hands_messages_back_while_the_app_cannot_be_imported(site):

@@ -162,7 +162,7 @@ def test_sigterm_in_the_middle_of_a_replacement_stops_the_worker_gently(site):
     hazards.hang_after.dispatch("slow import")
     worker = site.start("work")
     eventually(lambda: "Carrying on" in worker.output() and any(site.folder.glob("exited-*")))
-    assert int(read(site, "importing")) == worker.pid
+    read(site, "importing")
     worker.terminate()
     (site.folder / "slow-import").unlink()
     assert worker.wait(60) == 0
@@ -188,9 +188,12 @@ def test_a_reason_to_stop_that_arises_during_a_replacement_is_not_lost(site, rea
 def test_the_new_process_starts_as_the_first_did_whatever_a_job_changed(site):
     hazards.hang_after.dispatch("surroundings")
     hazards.mark.dispatch("next")
-    worker = site.start("work")
+    site.start("work")
     read(site, "next")
     if sys.platform == "linux":
+        [[worker]] = eventually(
+            lambda: [row.workers for row in admin_of(hazards.app).workers.live()]
+        )
         assert Path(f"/proc/{worker.pid}/cwd").readlink() == Path.cwd()
 
 
@@ -226,7 +229,9 @@ def test_when_a_worker_is_killed_the_processes_of_its_attempt_die_too(site):
 @on_linux
 def test_the_hard_kill_ends_the_processes_of_the_attempt_too(site):
     hazards.block_sigalrm_and_hang.dispatch()
-    assert site.start("work").wait(90) == 1
+    worker = site.start("work")
+    assert worker.wait(90) == 1
+    assert "in block_sigalrm_and_hang" in worker.output()
     eventually(lambda: not is_alive(read(site, "child")))
 
 

@@ -148,8 +148,8 @@ def test_zero_tries_sets_no_limit(stoker, app, jobs):
     assert len(jobs.events(JobRetrying)) == 9
 
 
-def test_a_long_jobs_message_stays_hidden(stoker, app, jobs):
-    visible = []
+def test_without_a_supervisor_a_message_is_hidden_for_its_jobs_timeout(app, jobs):
+    visible, pipeline = [], jobs.engine.executor.pipeline()
 
     @app.job(timeout=3 * HOUR)
     def transcode() -> None:
@@ -157,7 +157,8 @@ def test_a_long_jobs_message_stays_hidden(stoker, app, jobs):
         visible.append(jobs.stack.queues.depth("default").waiting)
 
     transcode.dispatch()
-    stoker("work", "--once")
+    assert pipeline.peek(app._registry.queues, 0)
+    pipeline.run(pipeline.pop())
     assert visible == [0]
     assert jobs.stack.queues.depth("default") == Depth(0, 0, 0)
 

@@ -75,5 +75,6 @@ class WorkerAdmin(Component):
         """How many jobs could start now on each queue. None can on one that is paused."""
         controls, now, depth = self.pauses.current(), self.clock.now(), self.backend.queues.depth
         return {
-            queue: 0 if controls.holds(queue, now) else depth(queue).waiting for queue in queues
+            queue: 0 if controls.holds(queue, now) else depth(queue, most=DEEPEST).waiting
+            for queue in queues
         }

@@ -1,28 +1,52 @@
 """`stoker work`, `listen` and `restart`: resident workers."""
 
+import os
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
 import click
+from msgspec.structs import replace
 
 from stoker.backends.base import LONGEST_WAIT
 from stoker.cli.output import note, say
 from stoker.cli.params import Seconds, combined, commas, complete_queue, queues_named
 from stoker.cli.session import Session, SessionCommand
-from stoker.engine import Engine
+from stoker.engine import Engine, EngineOptions
 from stoker.model.events import WorkerStopping
+from stoker.workers.assignment import Assignment
 from stoker.workers.fresh import run_in_fresh_process
 from stoker.workers.replacement import Launch
+from stoker.workers.run_loop import AWS_BACK_OFF, DATABASE_BACK_OFF
+from stoker.workers.settings import Settings
+from stoker.workers.shared_state import SharedState, Started
 from stoker.workers.shutdown import exit_if_replacement_due, release_process
 from stoker.workers.signals import handling_signals
+from stoker.workers.supervisor import Pool, Supervisor
+from stoker.workers.ticker import tick_each_minute
 from stoker.workers.watchdog import start_watchdog
-from stoker.workers.worker import ResidentWorker, Settings
+from stoker.workers.worker import ResidentWorker
+
+MOST_PROCESSES = 256
 
 
 def _waits(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[float, ...]:
     parts = [] if text is None else commas([text])
     return tuple(Seconds(zero=True).convert(part, param, ctx) for part in parts)
+
+
+def _pool(ctx: click.Context, param: click.Parameter, text: str | None) -> Pool | None:
+    if text is None:
+        return None
+    if match := re.fullmatch(r"([0-9]{1,9})(?::([0-9]{1,9}))?", text.strip()):
+        pool = Pool(int(match[1]), int(match[2] or match[1]))
+        if 1 <= pool.least <= pool.most <= MOST_PROCESSES:
+            return pool
+    raise click.BadParameter(
+        f"Give a number from 1 to {MOST_PROCESSES}, or a range of them such as 2:16, not {text!r}."
+    )
 
 
 worker_options = combined(
@@ -64,15 +88,26 @@ worker_options = combined(
 @click.option(
     "--memory", type=click.IntRange(1), metavar="MB", help="Exit 12 after a job if using more."
 )
-def work(session: Session, /, **options: Any) -> None:
-    """Run jobs in this process, until it is stopped."""
-    launch = Launch()
-    with handling_signals(launch.progress.signals):
-        backend, settings = session.backend, _settings(session, **options)
-        chosen = settings.engine_options(session.registry.defaults, start_watchdog(backend))
-        engine = session.connect(backend, chosen)
-        worker = ResidentWorker(engine, settings, launch.progress)
-        exit_or_replace(engine, launch, worker.run())
+@click.option(
+    "--processes",
+    "pool",
+    metavar="N|MIN:MAX",
+    callback=_pool,
+    help="Keep N workers running, or from MIN to MAX as the backlog needs.",
+)
+@click.option("--no-scheduler", is_flag=True, help="On a database, do not also run the scheduler.")
+def work(session: Session, /, pool: Pool | None, no_scheduler: bool, **options: Any) -> None:
+    """Run jobs in supervised processes, until stopped."""
+    given = click.get_current_context().find_root().params
+    launch = Launch({f"STOKER_{name.upper()}": value for name, value in given.items() if value})
+    if assignment := launch.progress.assignment:
+        _do_assignment(session, launch, assignment, assignment.attach())
+    if pool and options["once"]:
+        raise click.UsageError("--once runs one job in one process. Leave out --processes.")
+    settings = _settings(**options)
+    with_scheduler = not (no_scheduler or settings.stop_when_empty)
+    supervisor = Supervisor(launch, settings, pool, with_scheduler=with_scheduler)
+    raise click.exceptions.Exit(supervisor.run())
 
 
 @click.command(cls=SessionCommand)
@@ -81,12 +116,15 @@ def listen(session: Session, /, **options: Any) -> None:
     """Like `work`, but run each job in a fresh process, on the latest code."""
     launch = Launch()
     with handling_signals(launch.progress.signals):
-        backend, settings = session.backend, _settings(session, **options)
-        engine = session.connect(backend, settings.engine_options(session.registry.defaults))
+        settings = _with_queues(session, _settings(**options))
+        engine = session.connect(session.backend, _engine_options(session, launch, settings))
+        _announce(session, launch, engine, settings)
         runner = partial(
             run_in_fresh_process, engine, session.app_reference, session.location, settings
         )
-        worker = ResidentWorker(engine, settings, launch.progress, runner)
+        worker = ResidentWorker(
+            engine, settings, launch.progress, runner=runner, back_off=_back_off(session)
+        )
         exit_or_replace(engine, launch, worker.run())
 
 
@@ -109,11 +147,60 @@ def exit_or_replace(engine: Engine, launch: Launch, stop: WorkerStopping) -> NoR
     raise click.exceptions.Exit(stop.status)
 
 
-def _settings(session: Session, queues: tuple[str, ...], once: bool, **options: Any) -> Settings:
+def _do_assignment(
+    session: Session, launch: Launch, assignment: Assignment, state: SharedState
+) -> NoReturn:
+    """Be one of a supervisor's processes."""
+    progress, favourite = launch.progress, assignment.favourite
+    with handling_signals(progress.signals, state.is_aborting):
+        settings, backend = _with_queues(session, assignment.settings), session.backend
+        options = _engine_options(session, launch, settings)
+        if assignment.role == "scheduler":  # The options are the workers'.
+            options = EngineOptions(is_stopping=options.is_stopping)
+        options = replace(options, watchdog=start_watchdog(backend), kill_timer=state.kill_after)
+        engine = session.connect(backend, options)
+        if assignment.is_first:
+            _announce(session, launch, engine, settings)
+        state.started.write(Started(session.location, settings.queues, dict(os.environb)))
+        if assignment.role == "scheduler":
+            stop = tick_each_minute(engine, progress, maintain_first=True)
+        else:
+            queues = tuple(sorted(settings.queues, key=lambda queue: queue != favourite))
+            stop = ResidentWorker(
+                engine,
+                replace(settings, queues=queues),
+                progress,
+                supervision=state,
+                back_off=_back_off(session),
+            ).run()
+        if not progress.continues:
+            state.stopped.write(stop.reason)
+        exit_or_replace(engine, launch, stop)
+
+
+def _settings(once: bool, **options: Any) -> Settings:
+    settings = Settings(**options)
+    return replace(settings, max_jobs=1, stop_when_empty=True) if once else settings
+
+
+def _with_queues(session: Session, settings: Settings) -> Settings:
     registry = session.registry
     resident = [queue for queue in registry.queues if queue in registry.resident]
-    names = tuple(queues_named(registry, queues) or resident or registry.queues)
-    if once:
-        options |= {"max_jobs": 1, "stop_when_empty": True}
-    note(f"Working on {', '.join(names)} of {session.location}.")
-    return Settings(queues=names, **options)
+    names = queues_named(registry, settings.queues) or resident or registry.queues
+    return replace(settings, queues=tuple(names))
+
+
+def _engine_options(session: Session, launch: Launch, settings: Settings) -> EngineOptions:
+    signals = launch.progress.signals
+    return settings.engine_options(session.registry.defaults, lambda: signals.stop)
+
+
+def _announce(session: Session, launch: Launch, engine: Engine, settings: Settings) -> None:
+    """Say what the command works on. A database that cannot be used at the start ends it."""
+    if not session.location.is_aws and launch.progress.restart is None:
+        engine.admin.controls()
+    note(f"Working on {', '.join(settings.queues)} of {session.location}.")
+
+
+def _back_off(session: Session) -> Sequence[float]:
+    return AWS_BACK_OFF if session.location.is_aws else DATABASE_BACK_OFF

@@ -185,7 +185,7 @@ class ClaimedJob:
         """Adopt a newer version of the row. False if it does not have this worker's lease."""
         if seen.row is None or seen.row.lease is None or seen.row.lease.token != self.lease.token:
             return False
-        self.seen, self.row, self.lease = seen, seen.row, seen.row.lease
+        self.seen, self.row = seen, seen.row
         self.report_lease()
         return True
 

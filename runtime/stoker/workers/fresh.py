@@ -4,9 +4,11 @@ import os
 import subprocess
 import sys
 import traceback
+from contextlib import closing
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stoker.api.app import connection_of
 from stoker.api.loading import load_app
@@ -14,10 +16,10 @@ from stoker.backends.base import Delivery
 from stoker.backends.location import Location
 from stoker.engine import Engine
 from stoker.model.errors import StackError, StokerError
+from stoker.workers.settings import Settings
 from stoker.workers.shutdown import exit_if_replacement_due, limit_shutdown
 from stoker.workers.signals import Signals, handling_signals
 from stoker.workers.watchdog import start_watchdog
-from stoker.workers.worker import Settings
 
 NO_JOB_STARTED = 75
 NO_APP = 78
@@ -51,7 +53,7 @@ def run_in_fresh_process(
 def main() -> int:
     """Execute the delivery on standard input, and return the exit status."""
     # Ctrl-C reaches this process too, and its job must still finish.
-    with handling_signals(Signals()):
+    with handling_signals(Signals()) as signals:
         request = msgspec.json.decode(sys.stdin.buffer.read(), type=SubprocessRequest)
         try:
             app = load_app(request.app)
@@ -59,10 +61,13 @@ def main() -> int:
             traceback.print_exc()
             return NO_APP
         backend, connection = request.location.connect(), connection_of(app)
-        watchdog = start_watchdog(backend)
-        options = request.settings.engine_options(connection.registry.defaults, watchdog)
+        options = request.settings.engine_options(
+            connection.registry.defaults, lambda: signals.stop
+        )
+        options = replace(options, watchdog=start_watchdog(backend))
         with connection.connected(backend, options) as engine:
-            started = engine.executor.pipeline().run(request.delivery)
+            with closing(engine.executor.pipeline()) as pipeline:
+                started = pipeline.run(request.delivery)
             status = os.EX_OK if started else NO_JOB_STARTED
             exit_if_replacement_due(engine, status)
             return status

@@ -1,8 +1,9 @@
-"""Replacing a resident process with a new one that has the same pid and continues its work."""
+"""Running a resident command again: in a new process, or in place of this one."""
 
 import os
 import signal
 import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -12,7 +13,8 @@ from msgspec import Struct
 
 from stoker.process.children import child_pids, reap
 from stoker.process.exiting import flush_output
-from stoker.workers.signals import Signals
+from stoker.workers.assignment import Assignment
+from stoker.workers.signals import HANDLED, Signals
 
 _VARIABLE = "STOKER_HANDOVER"
 
@@ -29,6 +31,8 @@ class Progress(Struct):
     """Whether the last process stopped only so that a new one could take over."""
     children: list[int] = []
     """Children of earlier processes, which nothing else in this one knows to wait for."""
+    assignment: Assignment | None = None
+    """None unless the process has a supervisor."""
 
     def reap_children(self) -> None:
         """Collect the inherited children that have exited."""
@@ -38,11 +42,22 @@ class Progress(Struct):
 class Launch:
     """How this process was started. Create it before importing the app, which may change that."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: Mapping[str, str] = {}) -> None:
+        """New processes get these variables, in addition to this one's environment."""
         self.progress = msgspec.json.decode(os.environ.pop(_VARIABLE, "{}"), type=Progress)
-        self._environment = dict(os.environ)
+        self._environment = {**os.environ, **variables}
         self._folder = Path.cwd()
         self._descriptors = _inheritable_descriptors()
+
+    def spawn(self, progress: Progress, descriptors: Sequence[int]) -> int:
+        """Start `stoker work` as a child that inherits these descriptors, and return its id."""
+        # Without the arguments, which can hold a password.
+        stoker = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, True)
+        command = [sys.executable, *stoker, "work"]
+        # Signals stay pending until the child can handle them.
+        return os.posix_spawn(sys.executable, command, self._handing(progress), setsigmask=HANDLED)
 
     def replace_process(self) -> NoReturn:
         """Run the same command in place of this process. A process manager sees no exit."""
@@ -55,9 +70,11 @@ class Launch:
         signal.setitimer(signal.ITIMER_REAL, 0)
         self.progress.children = child_pids()
         self.progress.signals.block()
-        handover = {_VARIABLE: msgspec.json.encode(self.progress).decode()}
         command = [sys.executable, *sys.orig_argv[1:]]
-        os.execve(sys.executable, command, self._environment | handover)
+        os.execve(sys.executable, command, self._handing(self.progress))
+
+    def _handing(self, progress: Progress) -> dict[str, str]:
+        return self._environment | {_VARIABLE: msgspec.json.encode(progress).decode()}
 
 
 def _inheritable_descriptors() -> set[int]:

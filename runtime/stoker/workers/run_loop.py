@@ -1,7 +1,7 @@
 """The main loop of a resident process."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf
 
@@ -13,7 +13,11 @@ from stoker.workers.signals import Handlers, Signals
 
 SIGNAL_CHECK = 0.2
 """How often a sleeping process checks for signals, in seconds."""
-LONGEST_BACK_OFF = 30
+AWS_BACK_OFF = (1, 2, 4, 8, 16, 30)
+DATABASE_BACK_OFF = (0.25, 0.5, 1, 2)
+"""The seconds to wait after each failure in a row. A database's restart is soon over."""
+
+RESTART = "A restart was asked for."
 
 Step = Callable[[], WorkerStopping | None]
 
@@ -32,6 +36,7 @@ class RunLoop:
     ends: float = inf
     must_connect: bool = False
     """Give up if the stack cannot be reached at the start."""
+    back_off: Sequence[float] = AWS_BACK_OFF
 
     @property
     def signals(self) -> Signals:
@@ -40,22 +45,24 @@ class RunLoop:
 
     def run(self, step: Step) -> WorkerStopping:
         """Call `step` until it, a signal, a time limit or a restart stops the loop."""
-        back_off, paused, stop, handlers = 1, False, None, Handlers()
+        failures, paused, stop, handlers = 0, False, None, Handlers()
+        progress, signals = self.progress, self.signals
         while stop is None:
             handlers.restore()
-            self.progress.reap_children()
-            if paused != self.signals.paused:
+            if progress.children:
+                progress.reap_children()
+            if paused != signals.paused:
                 paused = not paused
                 print("Paused until SIGCONT." if paused else "Resumed.", file=sys.stderr)
             try:
                 stop = self.reason_to_stop() or step()
-                back_off = 1
+                failures = 0
             except (StackError, Contended) as error:
                 if self.must_connect and self.progress.restart is None:
                     raise
                 self.engine.executor.trouble("asking for work", error)
-                self.rest(back_off)
-                back_off = min(2 * back_off, LONGEST_BACK_OFF)
+                self.rest(self.back_off[min(failures, len(self.back_off) - 1)])
+                failures += 1
         self.progress.continues = stop.reason == self.engine.executor.replacement
         self.engine.executor.emit(stop)
         return stop
@@ -67,7 +74,7 @@ class RunLoop:
         restart = self.engine.admin.controls().restart
         if self.progress.restart is None:
             self.progress.restart = restart
-        return None if restart == self.progress.restart else stopping("A restart was asked for.")
+        return None if restart == self.progress.restart else stopping(RESTART)
 
     def rest(self, seconds: float) -> None:
         """Sleep for this long, or until the process is paused, resumed or due to stop."""
@@ -79,9 +86,9 @@ class RunLoop:
             clock.sleep(min(left, SIGNAL_CHECK))
 
     def _local_reason_to_stop(self) -> WorkerStopping | None:
-        if self.signals.stop:
-            return stopping(f"It received {self.signals.stop}.")
-        if self.engine.clock.now() >= self.ends:
+        if received := self.progress.signals.stop:
+            return stopping(f"It received {received}.")
+        if self.ends < inf and self.engine.clock.now() >= self.ends:
             return stopping("It reached --max-time.")
         if reason := self.engine.executor.replacement:
             return stopping(reason)

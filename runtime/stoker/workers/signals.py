@@ -2,10 +2,13 @@
 
 import os
 import signal
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
+
+from stoker.process import raw_signals
 
 STOPPING = (signal.SIGTERM, signal.SIGQUIT, signal.SIGINT)
 HANDLED = (*STOPPING, signal.SIGUSR2, signal.SIGCONT)
@@ -19,12 +22,10 @@ class Signals:
     """The name of the signal that asked for a stop."""
     paused: bool = False
 
-    def handle(self, number: int, frame: FrameType | None = None) -> None:
-        """Record a signal. A second SIGINT raises `KeyboardInterrupt`."""
+    def handle(self, number: int) -> None:
+        """Record a signal."""
         if number in (signal.SIGUSR2, signal.SIGCONT):
             self.paused = number == signal.SIGUSR2
-        elif number == signal.SIGINT and self.stop == "SIGINT":
-            raise KeyboardInterrupt
         else:
             self.stop = signal.Signals(number).name
 
@@ -40,20 +41,35 @@ class Handlers:
     """The handlers that the worker's signals have now, so that a job cannot take them over."""
 
     def __init__(self) -> None:
-        self._handlers = {number: signal.getsignal(number) for number in HANDLED}
+        self._handlers = [(int(number), raw_signals.getsignal(number)) for number in HANDLED]
 
     def restore(self) -> None:
         """Put back any that has been replaced."""
-        for number, handler in self._handlers.items():
-            if handler is not None and signal.getsignal(number) is not handler:
+        for number, handler in self._handlers:
+            if raw_signals.getsignal(number) is not handler and handler is not None:
                 signal.signal(number, handler)
                 signal.siginterrupt(number, False)
 
 
 @contextmanager
-def handling_signals(signals: Signals) -> Iterator[Signals]:
-    """Record the signals that stop, pause and resume a process, while in the block."""
-    previous = {number: signal.signal(number, signals.handle) for number in HANDLED}
+def handling_signals(
+    signals: Signals, is_aborting: Callable[[], bool] | None = None
+) -> Iterator[Signals]:
+    """Record the signals that stop, pause and resume a process, while in the block.
+
+    A second SIGINT raises `KeyboardInterrupt`. A supervised process gets each Ctrl-C twice, from
+    the terminal and from its supervisor, so there `is_aborting` says which is the second.
+    """
+    is_second = is_aborting or (lambda: signals.stop == "SIGINT")
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT and is_second():
+            if not (is_aborting and isinstance(sys.exception(), KeyboardInterrupt)):
+                raise KeyboardInterrupt
+        else:
+            signals.handle(number)
+
+    previous = {number: signal.signal(number, handle) for number in HANDLED}
     for number in HANDLED:
         signal.siginterrupt(number, False)  # C code in a job may not expect EINTR.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED)

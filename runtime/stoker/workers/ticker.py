@@ -10,13 +10,22 @@ LEAD = 3
 """A tick begins this long before the minute. Signals cannot interrupt the tick's own sleep."""
 
 
-def tick_each_minute(engine: Engine, progress: Progress) -> WorkerStopping:
-    """Run a tick just before each minute starts, until the process is due to stop."""
+def tick_each_minute(
+    engine: Engine, progress: Progress, *, maintain_first: bool = False
+) -> WorkerStopping:
+    """Run a tick just before each minute starts, until the process is due to stop.
+
+    With `maintain_first`, jobs that became due while no scheduler ran are sent at once.
+    """
     loop, clock = RunLoop(engine, progress), engine.clock
     due = next_minute(clock.now()) - LEAD
 
     def step() -> None:
-        nonlocal due
+        nonlocal due, maintain_first
+        if maintain_first:
+            maintain_first = False
+            engine.scheduler.maintain(until=due)
+            return
         wait = LEAD if progress.signals.paused else due - clock.now()
         if wait > 0:
             loop.rest(min(wait, LEAD))

@@ -1,55 +1,36 @@
 """The resident worker."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import inf
 
-from msgspec import Struct
-
 from stoker.backends.base import LONGEST_WAIT, Delivery
-from stoker.engine import Engine, EngineOptions
+from stoker.engine import Engine
+from stoker.execution.leases import Supervision
 from stoker.model.events import Looping, WorkerStopping
-from stoker.model.retry import Policy, Retry
 from stoker.process.footprint import megabytes_in_use
-from stoker.process.timeouts import Watchdog
 from stoker.workers.replacement import Progress
-from stoker.workers.run_loop import RunLoop, stopping
+from stoker.workers.run_loop import AWS_BACK_OFF, RunLoop, stopping
+from stoker.workers.settings import Settings
 
 OUT_OF_MEMORY = 12
+EMPTY = "Its queues are empty."
 
 Runner = Callable[[Delivery], bool]
 """Executes and acknowledges a delivery, and returns whether an attempt started."""
-
-
-class Settings(Struct, frozen=True, kw_only=True):
-    """The options of `stoker work`."""
-
-    queues: tuple[str, ...]
-    stop_when_empty: bool = False
-    max_jobs: int | None = None
-    max_time: float | None = None
-    memory: int | None = None
-    sleep: float = LONGEST_WAIT
-    force: bool = False
-    timeout: float | None = None
-    tries: int | None = None
-    """0 sets no limit."""
-    backoff: tuple[float, ...] = ()
-
-    def engine_options(self, defaults: Policy, watchdog: Watchdog | None = None) -> EngineOptions:
-        """The options of this worker's engine, given the app's defaults."""
-        defaults = defaults.overridden(self.timeout, None)
-        if self.tries is not None:
-            defaults = defaults.overridden(None, Retry(tries=self.tries or None))
-        if self.backoff:
-            defaults = defaults.overridden(None, Retry(backoff=self.backoff))
-        return EngineOptions(defaults=defaults, ignore_maintenance=self.force, watchdog=watchdog)
 
 
 class ResidentWorker:
     """Runs jobs from some queues until it has a reason to stop."""
 
     def __init__(
-        self, engine: Engine, settings: Settings, progress: Progress, runner: Runner | None = None
+        self,
+        engine: Engine,
+        settings: Settings,
+        progress: Progress,
+        *,
+        runner: Runner | None = None,
+        supervision: Supervision | None = None,
+        back_off: Sequence[float] = AWS_BACK_OFF,
     ) -> None:
         """Jobs run in this process, unless a `runner` is given."""
         self._engine = engine
@@ -58,9 +39,9 @@ class ResidentWorker:
         self._signals = progress.signals
         self._must_release_held = settings.force  # Others may have held jobs during maintenance.
         progress.began = progress.began or engine.clock.now()
-        ends = progress.began + (settings.max_time or inf)
-        self._loop = RunLoop(engine, progress, ends, must_connect=settings.stop_when_empty)
-        self._pipeline = engine.executor.pipeline(self._is_called_off, settings.stop_when_empty)
+        ends, thorough = progress.began + (settings.max_time or inf), settings.stop_when_empty
+        self._loop = RunLoop(engine, progress, ends, must_connect=thorough, back_off=back_off)
+        self._pipeline = engine.executor.pipeline(self._is_called_off, thorough, supervision)
         self._runner = runner or self._pipeline.run
 
     def run(self) -> WorkerStopping:
@@ -68,34 +49,39 @@ class ResidentWorker:
         try:
             return self._loop.run(self._step)
         finally:
-            self._pipeline.release()
+            self._pipeline.close()
 
     def _step(self) -> WorkerStopping | None:
+        pipeline = self._pipeline
         if self._must_release_held:
             sum(self._engine.admin.release_held())
             self._must_release_held = False
         queues = self._by_priority()
-        if self._is_held(queues):
-            self._pipeline.release()
+        has_listeners = self._engine.registry.listeners
+        if self._signals.paused or (has_listeners and self._is_held_by_listener(queues)):
+            pipeline.release()
             self._loop.rest(min(max(self._settings.sleep, 1), LONGEST_WAIT))
             return None
-        is_ready = self._pipeline.peek(queues, self._settings.sleep)
-        if self._is_called_off():
-            self._pipeline.release()
+        is_ready = pipeline.peek(queues, self._settings.sleep)
+        # The loop has just looked for a reason to stop, so only a delay can have brought one.
+        if (pipeline.has_polled or has_listeners) and self._is_called_off():
+            pipeline.release()
             return None
         if not is_ready:
-            return stopping("Its queues are empty.") if self._settings.stop_when_empty else None
-        return self._count_job() if self._runner(self._pipeline.pop()) else None
+            return stopping(EMPTY) if self._settings.stop_when_empty else None
+        return self._count_job() if self._runner(pipeline.pop()) else None
 
     def _by_priority(self) -> tuple[str, ...]:
         """A paused queue comes last, but is polled: a parked job outlasts a message."""
+        if len(queues := self._settings.queues) == 1:
+            return queues
         controls, now = self._engine.admin.controls(), self._engine.clock.now()
-        return tuple(sorted(self._settings.queues, key=lambda queue: controls.holds(queue, now)))
+        if not controls.paused:
+            return queues
+        return tuple(sorted(queues, key=lambda queue: controls.holds(queue, now)))
 
-    def _is_held(self, queues: tuple[str, ...]) -> bool:
-        return self._signals.paused or any(
-            answer is False for answer in self._engine.executor.emit(Looping(queues=queues))
-        )
+    def _is_held_by_listener(self, queues: tuple[str, ...]) -> bool:
+        return any(answer is False for answer in self._engine.executor.emit(Looping(queues=queues)))
 
     def _is_called_off(self) -> bool:
         return self._signals.paused or self._loop.reason_to_stop() is not None
