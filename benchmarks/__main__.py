@@ -19,11 +19,12 @@ SECTIONS: dict[str, Callable[[Tables], str]] = {
     "ratios": lambda tables: tables.ratios(rounds=21, turns=12),
     "profile": lambda tables: tables.profile(jobs=2_000),
     "calls": lambda tables: tables.calls(jobs=100),
-    "payload": lambda tables: tables.load("payload", "Payload, bytes", (10, 10**6, 10**7)),
-    "tick": lambda tables: tables.load("tick", "Schedules", (100, 1_000)),
-    "parked": lambda tables: tables.load("parked", "Parked jobs", (1_000, 10_000)),
-    "bulk": lambda tables: tables.load("bulk", "Calls", (10_000, 100_000)),
-    "batch": lambda tables: tables.load("batch", "Members", (10_000, 100_000)),
+    "payload": lambda tables: tables.load("loads payload", "Payload, bytes", (10, 10**6, 10**7)),
+    "tick": lambda tables: tables.load("loads tick", "Schedules", (100, 1_000)),
+    "parked": lambda tables: tables.load("loads parked", "Parked jobs", (1_000, 10_000)),
+    "stored": lambda tables: tables.load("stored_schedules", "Stored schedules", (10**4, 10**5)),
+    "bulk": lambda tables: tables.load("loads bulk", "Calls", (10_000, 100_000)),
+    "batch": lambda tables: tables.load("loads batch", "Members", (10_000, 100_000)),
     "endurance": lambda tables: tables.endurance(jobs=100_000),
 }
 ALONE = ("ratios", "profile")

@@ -78,11 +78,13 @@ class Tables:
         rows = [[tenth, early.memory], [jobs, late.memory]]
         return table(["Jobs in one process", "Peak memory, MB"], rows)
 
-    def load(self, name: str, heading: str, sizes: Sequence[int]) -> str:
+    def load(self, program: str, heading: str, sizes: Sequence[int]) -> str:
+        """`program` is a module and its first arguments."""
+        module, *arguments = program.split()
         rows = []
         with serving() as stub:
             for size in sizes:
-                figures = self.compiled.run(stub, "loads", name, size)
+                figures = self.compiled.run(stub, module, *arguments, size)
                 if requests := stub.take_calls().total():
                     figures["AWS calls"] = requests
                 rows.append([size, *figures.values()])
