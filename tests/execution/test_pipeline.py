@@ -217,6 +217,15 @@ def test_a_worker_that_stops_hands_back_what_it_claimed_and_fetched(shop):
     assert sorted(shop.ran) == first_tries(*range(5))
 
 
+def test_a_job_that_is_cancelled_after_it_was_claimed_ahead_is_finalized_by_the_next_worker(shop):
+    *_, third = shop.send(3)
+    shop.hooks.extend([bool, lambda: shop.engine.admin.jobs.cancel(third)])
+    shop.work(max_jobs=2)
+    shop.work()
+    row = shop.engine.admin.jobs.require(third)
+    assert (row.state, row.finalized, shop.ran) == ("cancelled", True, first_tries(0, 1))
+
+
 def test_a_duplicate_behind_its_original_does_not_run(shop):
     for n in (0, 1, 1, 2):
         shop.note.using(id=f"job-{n}").dispatch(n)

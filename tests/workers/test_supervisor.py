@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from stoker.backends.base import Depth
+from stoker.backends.location import Location
 from tests.local.helpers import is_alive
 from tests.support.local import eventually
+from tests.support.servers import running_redis
 from tests.workers import factory
 from tests.workers.supervised import on
 from tests.workers.test_replacement import on_linux
@@ -75,6 +77,46 @@ def test_a_database_without_its_tables_ends_the_command_with_one_sentence(plant)
     assert supervisor.wait(60) == 1
     [line] = supervisor.output().splitlines()
     assert "stoker migrate" in line
+
+
+def test_a_worker_and_its_running_job_outlive_a_restart_of_the_server(plant):
+    with running_redis("--appendfsync", "always") as server:
+        backend = Location.choose(server.url).connect()
+        backend.schema.migrate()
+        plant.environment["STOKER_BACKEND"] = server.url
+        with factory.app._connection.connected(backend) as engine:
+            job_id = factory.hold_the_gil.dispatch("during")
+            plant.start("work", "--no-scheduler")
+            worker = plant.started("during")
+            server.kill()
+            plant.open_gate()
+            server.start()
+            eventually(lambda: not server.client().info("persistence")["loading"])
+            factory.quick.dispatch("after")
+            assert plant.started("after") == worker
+            assert engine.admin.jobs.require(job_id).state == "succeeded"
+
+
+def test_the_back_end_can_be_named_in_the_app_alone(plant):
+    url = plant.environment.pop("STOKER_BACKEND")
+    (plant.folder / "named.py").write_text(
+        f"from stoker import App\napp = App(backend={url!r})\napp.job(lambda: None, name='job')"
+    )
+    plant.environment["STOKER_APP"] = "named:app"
+    job_id = factory.app.call("job").dispatch()
+    assert plant.work("--processes", "2", "--stop-when-empty", cwd=plant.folder).wait(60) == 0
+    assert plant.admin.jobs.require(job_id).state == "succeeded"
+
+
+def test_listen_fetches_nothing_ahead_and_leases_a_job_for_its_timeout(plant):
+    factory.quick.dispatch("first")
+    job_id = factory.hold_the_gil.dispatch("second")
+    factory.quick.dispatch("third")
+    plant.start("listen", "--max-jobs", "2")
+    plant.started("second")
+    row = plant.admin.jobs.require(job_id)
+    assert plant.depth("default") == Depth(1, 1, 0)
+    assert row.lease.until - row.started > 6 * 3600
 
 
 def test_a_restart_ends_a_pool(plant):

@@ -108,7 +108,9 @@ class Pipeline:
         self._is_idle = False  # The last poll may have been cut short.
         if job:
             with tolerating("handing a job back", job.row.id):
-                self._executor.finalizer.undo(job)
+                if job.change(JobRow.unstart).is_finished:  # It was cancelled meanwhile.
+                    job.release_lease()
+                unstarted.insert(0, job.incoming.delivery)
         if self._fetched.finished:
             with tolerating("deleting messages"):
                 self._exchange(None, None, (), 1)
@@ -175,7 +177,7 @@ class Pipeline:
 
     def _finish(self, finished: Finished) -> bool:
         # A listener runs after this write. If it ended the process, the next job would lose a try.
-        has_listeners = finished.write and self._executor.registry.listeners
+        has_listeners = self._executor.registry.listeners
         goes_on = not self._executor.timeouts.replacement
         if goes_on and self._fetched.waiting and not (self._next or has_listeners):
             with suppress(Exception):  # It will be reported when that delivery has its turn.
