@@ -2,12 +2,8 @@ AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
 Description: Background jobs and scheduled tasks, run by Stoker.
 
-# To add a queue, name it in App(queues=[...]) and follow the four comments that begin "Each queue".
+# After changing App(queues=[...]), run `stoker template`. It keeps your own resources and edits.
 # `stoker doctor` checks this file against the app.
-
-Metadata:
-  cfn-lint:
-    config: { ignore_checks: [W1054] } # For HasMetricMath.
 
 Parameters:
   AlarmEmail:
@@ -23,12 +19,20 @@ Parameters:
     Type: Number
     Default: 30
     AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653]
+  SubnetIds:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Private subnets to run the functions in, separated by commas.
+  SecurityGroupIds:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: The functions' security groups in those subnets, separated by commas.
 
 Conditions:
   HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
-  IsLocal: !Equals [!Ref AWS::StackName, local]
-  # Always true on AWS. ministack, which refuses metric math, leaves this reference unresolved.
-  HasMetricMath: !Not [!Equals [!Ref AWS::AccountId, "AWS::AccountId"]]
+  InVpc: !Or
+    - !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+    - !Not [!Equals [!Join ["", !Ref SecurityGroupIds], ""]]
 
 Globals:
   Function:
@@ -42,12 +46,16 @@ Globals:
     RecursiveLoop: Allow
     LoggingConfig:
       LogGroup: !Ref Logs
+    VpcConfig: !If
+      - InVpc
+      - { SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds }
+      - !Ref AWS::NoValue
     Environment:
       Variables:
         STOKER_STACK: !Ref AWS::StackName
-        STOKER_BUCKET: !If [IsLocal, "", !Ref Payloads]
+        STOKER_BUCKET: !Ref Payloads
         # `sam local invoke` takes its value from sam-local.json, but only if it is declared here.
-        AWS_ENDPOINT_URL: !If [IsLocal, "", !Ref AWS::NoValue]
+        AWS_ENDPOINT_URL: !Ref AWS::NoValue
 
 Resources:
   # Functions
@@ -59,7 +67,6 @@ Resources:
       Handler: functions.worker.handler
       Timeout: 120
       Role: !GetAtt WorkerRole.Arn
-      # Each queue has an event, with a concurrency of its own so that it cannot starve another.
       Events:
         High:
           Type: SQS
@@ -129,7 +136,6 @@ Resources:
   # count of tries: it is above the receives at which Stoker itself parks a message (20) or fails a
   # FIFO one (950), and low enough that a message no worker can handle is moved before it expires.
 
-  # Each queue is a resource named <stack>-<queue>. A FIFO one's visibility is at most 1200.
   HighQueue:
     Type: AWS::SQS::Queue
     DeletionPolicy: RetainExceptOnCreate
@@ -377,6 +383,14 @@ Resources:
           - Effect: Allow
             Action: [cloudwatch:GetMetricData, lambda:ListEventSourceMappings]
             Resource: "*"
+          # For the doctor's checks of the account's quota and of the network.
+          - Effect: Allow
+            Action:
+              - ec2:DescribeRouteTables
+              - ec2:DescribeSecurityGroups
+              - ec2:DescribeVpcEndpoints
+              - lambda:GetAccountSettings
+            Resource: "*"
 
   # Both roles run jobs, so what your own jobs need goes here.
   JobsPolicy:
@@ -389,6 +403,24 @@ Resources:
             Action: [logs:CreateLogStream, logs:PutLogEvents]
             Resource: !GetAtt Logs.Arn
 
+  # Lambda uses the functions' roles to connect them to the subnets.
+  NetworkPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: InVpc
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action:
+              - ec2:AssignPrivateIpAddresses
+              - ec2:CreateNetworkInterface
+              - ec2:DeleteNetworkInterface
+              - ec2:DescribeNetworkInterfaces
+              - ec2:DescribeSubnets
+              - ec2:UnassignPrivateIpAddresses
+            Resource: "*"
+
   # A role that SAM made would be allowed to read every queue in the account.
   WorkerRole:
     Type: AWS::IAM::Role
@@ -399,13 +431,19 @@ Resources:
           - Effect: Allow
             Action: [sts:AssumeRole]
             Principal: { Service: lambda.amazonaws.com }
-      ManagedPolicyArns: [!Ref WorkerPolicy, !Ref JobsPolicy]
+      ManagedPolicyArns:
+        - !Ref WorkerPolicy
+        - !Ref JobsPolicy
+        - !If [InVpc, !Ref NetworkPolicy, !Ref AWS::NoValue]
 
   SchedulerRole:
     Type: AWS::IAM::Role
     Properties:
       AssumeRolePolicyDocument: *assumed-by-lambda
-      ManagedPolicyArns: [!Ref SchedulerPolicy, !Ref JobsPolicy]
+      ManagedPolicyArns:
+        - !Ref SchedulerPolicy
+        - !Ref JobsPolicy
+        - !If [InVpc, !Ref NetworkPolicy, !Ref AWS::NoValue]
 
   # Alarms
 
@@ -452,7 +490,6 @@ Resources:
   # once it has been received three times, so receiving without deleting rings this alarm too.
   OldDeadLettersAlarm:
     Type: AWS::CloudWatch::Alarm
-    Condition: HasMetricMath
     Properties:
       AlarmDescription: Dead letters are not reaching the failed store, and will expire. See the logs.
       AlarmActions: [!Ref Alarms]
@@ -494,7 +531,7 @@ Resources:
             Metric:
               Namespace: AWS/SQS
               MetricName: ApproximateAgeOfOldestMessage
-              Dimensions: &dead-fifo [{ Name: QueueName, Value: !GetAtt DeadFifoQueue.QueueName }]
+              Dimensions: [{ Name: QueueName, Value: !GetAtt DeadFifoQueue.QueueName }]
             Stat: Maximum
             Period: 300
       EvaluationPeriods: 4
@@ -520,7 +557,6 @@ Resources:
 
   RunawayAlarm:
     Type: AWS::CloudWatch::Alarm
-    Condition: HasMetricMath
     Properties:
       AlarmDescription: The workers are invoked unusually often. `stoker queues pause` stops a loop.
       AlarmActions: [!Ref Alarms]
@@ -532,7 +568,7 @@ Resources:
             Metric:
               Namespace: AWS/Lambda
               MetricName: Invocations
-              Dimensions: &worker [{ Name: FunctionName, Value: !Ref Worker }]
+              Dimensions: [{ Name: FunctionName, Value: !Ref Worker }]
             Stat: Sum
             Period: 3600
         - Id: long
@@ -541,7 +577,7 @@ Resources:
             Metric:
               Namespace: AWS/Lambda
               MetricName: Invocations
-              Dimensions: &long-worker [{ Name: FunctionName, Value: !Ref LongWorker }]
+              Dimensions: [{ Name: FunctionName, Value: !Ref LongWorker }]
             Stat: Sum
             Period: 3600
       EvaluationPeriods: 1
@@ -555,7 +591,6 @@ Resources:
   # is judged when the next is known: x - DIFF(x) is the previous period's x.
   BrokenWorkersAlarm:
     Type: AWS::CloudWatch::Alarm
-    Condition: HasMetricMath
     Properties:
       AlarmDescription: Workers keep crashing, are throttled, or cannot reach the stack. See the logs.
       AlarmActions: [!Ref Alarms]
@@ -574,25 +609,37 @@ Resources:
         - Id: runs
           ReturnData: false
           MetricStat:
-            Metric: { Namespace: AWS/Lambda, MetricName: Invocations, Dimensions: *worker }
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Invocations
+              Dimensions: [{ Name: FunctionName, Value: !Ref Worker }]
             Stat: Sum
             Period: 300
         - Id: long_runs
           ReturnData: false
           MetricStat:
-            Metric: { Namespace: AWS/Lambda, MetricName: Invocations, Dimensions: *long-worker }
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Invocations
+              Dimensions: [{ Name: FunctionName, Value: !Ref LongWorker }]
             Stat: Sum
             Period: 300
         - Id: errors
           ReturnData: false
           MetricStat:
-            Metric: { Namespace: AWS/Lambda, MetricName: Errors, Dimensions: *worker }
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{ Name: FunctionName, Value: !Ref Worker }]
             Stat: Sum
             Period: 300
         - Id: long_errors
           ReturnData: false
           MetricStat:
-            Metric: { Namespace: AWS/Lambda, MetricName: Errors, Dimensions: *long-worker }
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{ Name: FunctionName, Value: !Ref LongWorker }]
             Stat: Sum
             Period: 300
         - Id: replaced
@@ -620,13 +667,19 @@ Resources:
         - Id: throttles
           ReturnData: false
           MetricStat:
-            Metric: { Namespace: AWS/Lambda, MetricName: Throttles, Dimensions: *worker }
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Throttles
+              Dimensions: [{ Name: FunctionName, Value: !Ref Worker }]
             Stat: Sum
             Period: 300
         - Id: long_throttles
           ReturnData: false
           MetricStat:
-            Metric: { Namespace: AWS/Lambda, MetricName: Throttles, Dimensions: *long-worker }
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Throttles
+              Dimensions: [{ Name: FunctionName, Value: !Ref LongWorker }]
             Stat: Sum
             Period: 300
         - Id: trouble
@@ -635,37 +688,34 @@ Resources:
             Metric: { Namespace: Stoker, MetricName: Trouble, Dimensions: *stack }
             Stat: Sum
             Period: 300
-      EvaluationPeriods: 24 # Long enough for two deliveries of one message on the long queue.
+      EvaluationPeriods: 24 # Long enough for two deliveries of one message on the slowest queue.
       DatapointsToAlarm: 2
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
       TreatMissingData: notBreaching
 
   # Each queue has three alarms: for being stuck, a message a week old, and too many in flight.
+
   HighQueueAlarms:
     Type: AWS::CloudFormation::Stack
-    Condition: HasMetricMath
     Properties:
       TemplateURL: queue-alarms.yaml
       Parameters: { Queue: !GetAtt HighQueue.QueueName, Topic: !Ref Alarms }
 
   DefaultQueueAlarms:
     Type: AWS::CloudFormation::Stack
-    Condition: HasMetricMath
     Properties:
       TemplateURL: queue-alarms.yaml
       Parameters: { Queue: !GetAtt DefaultQueue.QueueName, Topic: !Ref Alarms }
 
   LongQueueAlarms:
     Type: AWS::CloudFormation::Stack
-    Condition: HasMetricMath
     Properties:
       TemplateURL: queue-alarms.yaml
       Parameters: { Queue: !GetAtt LongQueue.QueueName, Topic: !Ref Alarms }
 
   OrdersQueueAlarms:
     Type: AWS::CloudFormation::Stack
-    Condition: HasMetricMath
     Properties:
       TemplateURL: queue-alarms.yaml
       Parameters: { Queue: !GetAtt OrdersQueue.QueueName, Topic: !Ref Alarms }

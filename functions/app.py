@@ -5,10 +5,17 @@ from contextlib import closing
 from decimal import Decimal
 
 from functions.services import Bank, CardDeclined, Mailer, Warehouse, customers_to_bill, logger
-from stoker import App, Failure, Retry, current_attempt, rate_limit
+from stoker import App, Failure, Queue, Retry, current_attempt, rate_limit
 from stoker.crontab import monthly
 
-app = App(queues=["high", "default", "long", "orders.fifo"])
+app = App(
+    queues=[
+        "high",
+        "default",
+        Queue("long", concurrency=5, timeout=900),
+        Queue("orders.fifo", concurrency=10),
+    ]
+)
 
 
 @app.resource(scope="job")

@@ -28,6 +28,7 @@ with gc_paused():
         StokerError,
     )
     from stoker.model.progress import Progress
+    from stoker.model.queue import Queue
     from stoker.model.retry import Retry
     from stoker.model.signals import Fail, Release, Skip
 
@@ -46,6 +47,7 @@ __all__ = [
     "Job",
     "JobTimeout",
     "Progress",
+    "Queue",
     "Refused",
     "Release",
     "Resource",

@@ -17,8 +17,9 @@ from msgspec.structs import replace
 from stoker.model.callables import innermost
 from stoker.model.errors import ConfigError, InvalidMessage, UnknownName
 from stoker.model.events import Event
-from stoker.model.names import check_queue_name, match, quote, suggest
+from stoker.model.names import match, quote, suggest
 from stoker.model.plans import NO_WORKFLOW, ExclusiveSlot, WorkflowMetadata, restore_slot
+from stoker.model.queue import Queue, declare
 from stoker.model.retry import Policy, Retry
 from stoker.model.row import digest
 from stoker.model.rule import Rule
@@ -78,18 +79,16 @@ class Registry:
 
     def __init__(
         self,
-        queues: Iterable[str],
+        queues: Iterable[str | Queue],
         *,
         resident: Iterable[str],
         routes: Mapping[str, str],
         defaults: Policy,
         max_depth: int,
     ) -> None:
-        self.queues = tuple(dict.fromkeys(queues))
-        if isinstance(queues, str) or not self.queues:
-            raise ConfigError(f"queues must be a list, such as ['default'], not {queues!r}.")
-        for name in self.queues:
-            check_queue_name(name)
+        self.declared = declare(queues)
+        """Each queue's settings, by its name."""
+        self.queues = tuple(self.declared)
         resident = [resident] if isinstance(resident, str) else resident
         self.resident = tuple(map(self.check_queue, resident))
         """The queues that only `stoker work` serves."""

@@ -19,10 +19,13 @@ QUEUES = {
 ACTIONS = {"SendMessageBatch": "SendMessage", "ListObjectsV2": "ListBucket"}
 DOCTOR = {
     "cloudformation:DescribeStackResource",
+    "lambda:GetAccountSettings",
     "lambda:GetFunctionConfiguration",
     "lambda:GetFunctionRecursionConfig",
     "lambda:ListEventSourceMappings",
 }
+NETWORK = {"ec2:DescribeRouteTables", "ec2:DescribeSecurityGroups", "ec2:DescribeVpcEndpoints"}
+"""What the doctor also calls, for functions in a VPC."""
 
 
 @contextmanager

@@ -14,11 +14,13 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / ".tools"
+RELEASED = ROOT / "tests/deploy/released"
+"""The template of version 0.1.0."""
 IMAGE = "stoker-lambda-stand-in"
 FUNCTIONS = ("Worker", "LongWorker", "Scheduler")
 PROJECT = (
     *("events", "functions", "runtime", "Makefile", "README.md", "pyproject.toml"),
-    *("queue-alarms.yaml", "sam-local.json", "samconfig.toml", "template.yaml"),
+    *("queue-alarms.yaml", "sam-local.json", "samconfig.toml", "template.yaml", "template.lock"),
 )
 
 

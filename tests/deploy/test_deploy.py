@@ -4,9 +4,7 @@ import json
 import re
 import shutil
 import sys
-from functools import partial
 
-import boto3
 import pytest
 from click.testing import CliRunner
 
@@ -14,43 +12,18 @@ from stoker.cli.root import stoker
 from tests.deploy import permissions
 from tests.deploy.support import (
     ROOT,
-    background,
     edit,
-    environment,
-    free_port,
-    is_listening,
     run,
     sam,
-    tool,
 )
+from tests.deploy.tools import for_ministack
 from tests.support.local import eventually
 
 
 @pytest.fixture(scope="module")
-def endpoint(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("ministack"), free_port()
-    endpoint = f"http://127.0.0.1:{port}"
-    variables = environment(
-        BIND_HOST="127.0.0.1",
-        MINISTACK_HOST="127.0.0.1",
-        GATEWAY_PORT=f"{port}",
-        AWS_ENDPOINT_URL=endpoint,
-        IOT_MTLS_ENABLED="0",
-        SFTP_ENABLED="0",
-        TMPDIR=f"{folder}",
-    )
-    with background(tool("ministack", "ministack"), log=folder / "log", cwd=folder, env=variables):
-        eventually(lambda: is_listening(port))
-        yield endpoint
-
-
-@pytest.fixture(scope="module")
-def client(endpoint):
-    return partial(boto3.client, endpoint_url=endpoint)
-
-
-@pytest.fixture(scope="module")
 def deploy(built, endpoint):
+    for_ministack.adapt(built)
+
     def deploy(stack, *words, **options):
         words = ("--stack-name", stack, "--no-confirm-changeset", *words)
         return sam("deploy", *words, cwd=built, AWS_ENDPOINT_URL=endpoint, **options)

@@ -12,7 +12,7 @@ from functions.app import app as sample
 from stoker import App
 from stoker.cli.root import stoker
 from stoker.deploy.doctor import examine_ticks
-from tests.deploy.support import ROOT, edit
+from tests.deploy.support import edit
 from tests.support.local import local_stack
 
 QUIET = "LoggingConfig: { LogFormat: JSON, ApplicationLogLevel: WARN }"
@@ -120,7 +120,7 @@ def test_alarms_copied_from_an_earlier_version_are_findings(doctor, project, tem
     [(_, errors), (_, in_flight)] = findings(doctor("--json"))
 
     assert "does not subtract Replaced" in errors
-    assert "Copy InFlightAlarm" in in_flight
+    assert "copy InFlightAlarm" in in_flight
 
 
 def test_a_package_that_include_omits_is_a_finding_until_it_is_added(doctor, project):
@@ -165,25 +165,6 @@ def test_a_resident_queue_needs_no_mapping(doctor, template):
     edit(template, "Queue: !GetAtt HighQueue.Arn", "Queue: elsewhere")
 
     assert findings(doctor("--json", app=App(["high", "default"], resident=["high"]))) == []
-
-
-def test_a_queue_added_as_the_manual_says_is_sound(doctor, template):
-    manual = (ROOT / "docs/deploying.md").read_text().partition("## Adding a queue")[2]
-    resources, event, arn = re.findall(r"```yaml\n(.*?)```", manual, re.S)[:3]
-    queue, name, alarms = resources.partition("  MailQueueAlarms:\n")
-    steps = [
-        ("queue", queue, "  HighQueue:\n"),
-        ("consumer", event, "        High:\n"),
-        ("permissions", arn, "              - !GetAtt HighQueue.Arn\n"),
-        ("alarms", name + alarms, "  HighQueueAlarms:\n"),
-    ]
-    app = App(["default", "mail"])
-
-    for check, addition, place in steps:
-        assert findings(doctor("--json", app=app))[0][0] == check
-        edit(template, place, addition + place)
-
-    assert findings(doctor("--json", app=app)) == []
 
 
 def test_a_policy_with_a_pattern_is_not_said_to_leave_a_queue_out(doctor, template):
@@ -239,7 +220,7 @@ def test_a_template_reads_the_same_however_it_was_saved_or_spelled(doctor, templ
 
 
 def test_a_value_that_only_a_deploy_knows_is_named_and_not_guessed(doctor, template):
-    edit(template, "Timeout: 120", "Timeout: !If [IsLocal, 1, 120]")
+    edit(template, "Timeout: 120", "Timeout: !If [InVpc, 1, 120]")
 
     result = doctor("--json")
 

@@ -12,9 +12,9 @@ from uv import find_uv_bin
 
 from stoker.cli.root import stoker
 from stoker.deploy import starter
-from tests.deploy.support import FUNCTIONS, ROOT, copy_project, environment, run, sam, tool
+from tests.deploy.support import ROOT, copy_project, environment, run, sam, tool
 
-SHARED = ("template.yaml", "queue-alarms.yaml", "sam-local.json", "functions/requirements.txt")
+SHARED = ("sam-local.json", "functions/requirements.txt")
 
 
 def init(*words):
@@ -53,6 +53,7 @@ def test_a_new_project_runs_tests_and_builds_outside_the_checkout(tmp_path, publ
     assert dependencies(shop) == [f"stoker @ {url}"]
     assert all((shop / name).read_bytes() == (ROOT / name).read_bytes() for name in SHARED)
     run("stoker", "doctor", cwd=shop, **active)
+    run("stoker", "template", "--check", cwd=shop, **active)
     rows = json.loads(run("stoker", "run", "--json", "events", cwd=shop, **active).stdout)
     assert {(row["job"], row["state"]) for row in rows} == {
         ("send_welcome", "succeeded"),
@@ -61,7 +62,7 @@ def test_a_new_project_runs_tests_and_builds_outside_the_checkout(tmp_path, publ
     # The one shell has stoker on its path. For the other, the build must install it first.
     sam("build", cwd=shop, **(active if publish is as_wheel else {}))
     assert "2 passed" in run("make", "test", cwd=shop).stdout
-    for function in FUNCTIONS:
+    for function in ("Worker", "Scheduler"):
         script = "import functions.worker, functions.scheduler"
         run(tool("runtime", "python"), "-Sc", script, cwd=shop / ".aws-sam/build" / function)
     assert not (shop / ".aws-sam/build/Worker/moto").exists()
@@ -115,7 +116,8 @@ def test_any_folder_gives_a_name_fit_for_a_stack(tmp_path, folder, name):
     init(tmp_path / folder)
 
     config = tomllib.loads((tmp_path / folder / "samconfig.toml").read_text())
-    assert config["default"]["deploy"]["parameters"]["stack_name"] == name
+    names = [config[it]["deploy"]["parameters"]["stack_name"] for it in list(config)[1:]]
+    assert names == [name, f"{name}-staging", f"{name}-production"]
 
 
 def test_a_project_never_depends_on_a_bare_name(tmp_path, monkeypatch):

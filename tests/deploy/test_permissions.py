@@ -201,7 +201,7 @@ def test_an_operator(services, acting_as):
         schedule test inline; schedule test unique; schedule run --max-sleep 0
     """
     # The doctor's calls need a deployed stack, and are checked in test_deploy.py.
-    with acting_as("OperatorPolicy", also=permissions.DOCTOR):
+    with acting_as("OperatorPolicy", also=permissions.DOCTOR | permissions.NETWORK):
         for command in commands.strip().replace("\n", ";").split(";"):
             result = CliRunner().invoke(stoker, ["--app", f"{__name__}:app", *command.split()])
             assert result.exit_code == 0, f"{command}: {result.output}"
@@ -227,6 +227,9 @@ def test_no_policy_has_a_wildcard_action_or_a_needless_wildcard_resource():
 
     assert not [action for action, _ in granted if "*" in action]
     assert {action for action, resource in granted if resource == "*"} == {
+        *permissions.NETWORK,
+        *(action for action, _ in grants("NetworkPolicy")),  # Which exists only in a VPC.
+        "lambda:GetAccountSettings",
         "cloudwatch:GetMetricData",
         "lambda:ListEventSourceMappings",
     }
@@ -238,6 +241,7 @@ def test_no_policy_has_a_wildcard_action_or_a_needless_wildcard_resource():
 )
 def test_each_function_runs_under_its_policy(function, policy):
     role = TEMPLATE.value(TEMPLATE.resources("AWS::Serverless::Function")[function]["Role"])
-    attached = TEMPLATE.resources("AWS::IAM::Role")[role]["ManagedPolicyArns"]
+    *attached, network = TEMPLATE.resources("AWS::IAM::Role")[role]["ManagedPolicyArns"]
 
     assert list(map(TEMPLATE.value, attached)) == [policy, "JobsPolicy"]
+    assert network["Fn::If"][:2] == ["InVpc", {"Ref": "NetworkPolicy"}]

@@ -20,6 +20,7 @@ from stoker.model import callables
 from stoker.model.errors import ConfigError, InvalidCall, InvalidMessage
 from stoker.model.events import Event
 from stoker.model.progress import Progress
+from stoker.model.queue import Queue
 from stoker.model.retry import Policy, Retry
 from stoker.model.schedule import Missed, Schedule
 from stoker.model.times import Duration, count
@@ -51,7 +52,7 @@ class App:
     Creating an app makes no network call. It connects to its back end on first use.
 
     Args:
-        queues: The names of the app's queues. A name that ends in `.fifo` is a FIFO queue.
+        queues: The app's queues, each a name or a `Queue`. One that ends in `.fifo` is FIFO.
         resident: The queues that are served by `stoker work` and have no function of their own.
         routes: Maps glob patterns of job names to queues, for jobs that name no queue.
         max_depth: The limit on jobs that dispatch jobs that dispatch jobs, which stops a runaway
@@ -65,7 +66,7 @@ class App:
 
     def __init__(
         self,
-        queues: Iterable[str] = ("default",),
+        queues: Iterable[str | Queue] = ("default",),
         *,
         resident: Iterable[str] = (),
         routes: Mapping[str, str] | None = None,

@@ -10,7 +10,8 @@ from stoker.cli.session import Session
 from stoker.model.errors import StokerError
 
 _OWN = """
-    batches build dashboard dev doctor failed init jobs migrate queues run schedule schema send work
+    batches build dashboard dev doctor failed init jobs migrate queues run schedule schema send
+    template work
 """
 _SHARED = {"down": "queues", "up": "queues", "listen": "work", "restart": "work"}
 MODULES = {name: name for name in _OWN.split()} | _SHARED

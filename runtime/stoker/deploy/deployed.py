@@ -60,6 +60,7 @@ class Deployed:
                 enabled=it["State"] not in _STOPPED,
                 batch_size=it["BatchSize"],
                 reports_failures="ReportBatchItemFailures" in it.get("FunctionResponseTypes", ()),
+                concurrency=it.get("ScalingConfig", {}).get("MaximumConcurrency"),
             )
             for it in found.get("EventSourceMappings", ())
         )

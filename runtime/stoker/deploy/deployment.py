@@ -27,6 +27,7 @@ class Mapping(Struct, frozen=True, kw_only=True):
     enabled: bool
     batch_size: int | None
     reports_failures: bool | None
+    concurrency: int | None
 
 
 class Redrive(Struct, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ from msgspec import Struct
 from stoker.backends.aws.limits import MAX_FIFO_RECEIVES, MAX_RECEIVES, RETENTION
 from stoker.backends.aws.queue_names import dead_queue_of
 from stoker.deploy.deployment import Deployment, Function, Mapping, Queue
+from stoker.deploy.redrive import longest_visibility, receives_of
 from stoker.model.errors import ConfigError
 from stoker.model.names import is_fifo
 from stoker.model.times import MINUTE, rfc3339
@@ -93,7 +94,7 @@ def _missing(name: str, deployment: Deployment) -> Finding:
     return Finding(
         "queue",
         f"The app needs the queue {name!r}, but there is {_only(list(deployment.queues))}.",
-        f"Deploy a queue with QueueName: !Sub ${{AWS::StackName}}-{name}.",
+        f"Run `stoker template`, and deploy. In SQS, its name is <stack>-{name}.",
     )
 
 
@@ -109,7 +110,8 @@ def _retention(queue: Queue) -> Iterator[Finding]:
 
 def _redrive(queue: Queue) -> Iterator[Finding]:
     dead, redrive = dead_queue_of(queue.name), queue.redrive
-    used, advised = _receives(queue)
+    used = MAX_FIFO_RECEIVES if is_fifo(queue.name) else MAX_RECEIVES
+    advised = receives_of(queue.name)
     if redrive is None or redrive.target not in (dead, None):
         target = repr(redrive.target) if redrive else "no queue"
         yield Finding(
@@ -134,19 +136,8 @@ def _redrive(queue: Queue) -> Iterator[Finding]:
             f"outlast SQS's {RETENTION} s, so a message that no worker can handle is lost.",
             f"Set maxReceiveCount: {fewer}."
             if fewer > used
-            else f"Set VisibilityTimeout: {_longest_visibility(queue)}.",
+            else f"Set VisibilityTimeout: {longest_visibility(queue.name)}.",
         )
-
-
-def _receives(queue: Queue) -> tuple[int, int]:
-    """Return how many receives a waiting job can use, and the `maxReceiveCount` to advise."""
-    return (MAX_FIFO_RECEIVES, 1000) if is_fifo(queue.name) else (MAX_RECEIVES, 100)
-
-
-def _longest_visibility(queue: Queue) -> int:
-    """Return the longest visibility timeout that dead-letters a message before it expires."""
-    _, advised = _receives(queue)
-    return int((RETENTION - 1) // advised // MINUTE * MINUTE)
 
 
 def _policies_and_alarms(queue: Queue) -> Iterator[Finding]:
@@ -213,7 +204,7 @@ def _timeouts(registry: Registry, queue: Queue, function: Function) -> Iterator[
     if function.timeout is None:
         return
     if queue.visibility is not None and queue.visibility < function.timeout:
-        advised = min(6 * function.timeout, _longest_visibility(queue))
+        advised = min(6 * function.timeout, longest_visibility(queue.name))
         yield Finding(
             "visibility",
             f"The queue {queue.name!r} hides a message for {queue.visibility} s, "

@@ -14,7 +14,10 @@ _SCHEDULER_ACTIONS = {
     "sqs:ChangeMessageVisibility": "on the queues, which a tick needs to wake a FIFO job that "
     "waits for a limit",
 }
-_FIX = "Copy {} from the {} that `stoker init` writes in a new folder."
+_FIX = (
+    "Run `stoker template`. If it keeps an edit of yours, copy {} from the {} "
+    "that `stoker init` writes in a new folder."
+)
 
 
 def examine_alarms(template: Template) -> Iterator[Finding]:

@@ -1,6 +1,6 @@
 """Writing a new project.
 
-Files that scaffold/ shares with this repository, such as the template, are symbolic links.
+Files that scaffold/ shares with this repository, such as samconfig.toml, are symbolic links.
 """
 
 import json
@@ -9,6 +9,7 @@ import re
 from importlib.metadata import distribution
 from pathlib import Path
 
+from stoker.deploy.generation.project import new_files
 from stoker.model.errors import ConfigError, Refused
 
 SCAFFOLD = Path(__file__).with_name("scaffold")
@@ -22,12 +23,13 @@ def start(folder: Path, source: str | None = None) -> list[Path]:
     values = {
         "{{name}}": name,
         "{{source}}": json.dumps(source)[1:-1],
-        'stack_name = "stoker"': f'stack_name = "{name}"',
+        'stack_name = "stoker': f'stack_name = "{name}',
     }
     files = {
         folder / path.relative_to(SCAFFOLD).with_suffix(""): _fill(path.read_text("utf-8"), values)
         for path in sorted(SCAFFOLD.rglob("*.tmpl"))
     }
+    files |= {folder / path: text for path, text in new_files().items()}
     conflicts = {path for path in files if os.path.lexists(path)} | {
         parent
         for path in files

@@ -77,7 +77,7 @@ class Template:
 
     def entry_points(self, function: str) -> EntryPoints:
         """Return a function's handler module and Django settings, where the template gives them."""
-        handler = self.value(self.resources(*_FUNCTIONS)[function].get("Handler"))
+        handler = self.value(_with_handler(self.resources(*_FUNCTIONS)[function]).get("Handler"))
         settings = self.value(self.variables(function).get("DJANGO_SETTINGS_MODULE"))
         return EntryPoints(
             handler.replace("/", ".").rpartition(".")[0] if isinstance(handler, str) else None,
@@ -86,7 +86,7 @@ class Template:
 
     def queue_alarm_files(self) -> set[Path]:
         """Return the local copies of queue-alarms.yaml that the template nests."""
-        paths = {self.path.parent / stack["TemplateURL"] for stack in self._alarm_stacks()}
+        paths = {self.path.parent / it["TemplateURL"] for it in self._alarm_stacks().values()}
         return {path for path in paths if path.is_file()}
 
     def actions(self, policy: str) -> list[str]:
@@ -100,7 +100,7 @@ class Template:
         logging = _as_dict(properties, "LoggingConfig")
         return Function(
             name=name,
-            handler=self._setting(name, properties, "Handler", None),
+            handler=self._setting(name, _with_handler(properties), "Handler", None),
             timeout=self._number(name, properties, "Timeout", 3),
             recursion=self._setting(name, properties, "RecursiveLoop", "Terminate"),
             log_level=self._setting(name, logging, "ApplicationLogLevel", None),
@@ -110,14 +110,30 @@ class Template:
         """Return the queues in a function's SQS events, by their names in the app."""
         events = _events(self.resources(*_FUNCTIONS)[function], "SQS")
         sources = [self.value(event.get("Queue")) for event in events]
-        return [name for resource, name in self._queue_names().items() if resource in sources]
+        return [name for resource, name in self.queue_names().items() if resource in sources]
+
+    def events_of(self, queue: str) -> list[tuple[str, str]]:
+        """Return the function and the name of each SQS event for a queue's logical id."""
+        return [
+            (function, name)
+            for function, properties in self.resources(*_FUNCTIONS).items()
+            for name, event in _as_dict(properties, "Events").items()
+            if self.value(_as_dict(event, "Properties").get("Queue")) == queue
+        ]
+
+    def queue_alarms(self) -> dict[str, Any]:
+        """Return the queue that each stack of alarms watches, both by their logical ids."""
+        return {
+            name: self.value(_as_dict(stack, "Parameters").get("Queue"))
+            for name, stack in self._alarm_stacks().items()
+        }
 
     def deployment(self) -> Deployment:
         """Return the settings of the template's queues and functions."""
         functions = self.resources(*_FUNCTIONS)
-        queues, names = self.resources("AWS::SQS::Queue"), self._queue_names()
+        queues, names = self.resources("AWS::SQS::Queue"), self.queue_names()
         mappings = list(self._mappings(functions))
-        allowed, watched = dict(self._allowed()), self._watched()
+        allowed, watched = dict(self._allowed()), self.queue_alarms().values()
         ticks = any(map(self._is_tick, _events(functions.get(SCHEDULER, {}), "Schedule")))
         return Deployment(
             where=self.path.name,
@@ -137,7 +153,7 @@ class Template:
             scheduler=self.function(SCHEDULER) if ticks else None,
         )
 
-    def _queue_names(self) -> dict[str, str]:
+    def queue_names(self) -> dict[str, str]:
         """Each queue that is named after the stack: its name in the app, by its logical id."""
         return {
             resource: name.removeprefix(f"{STACK}-")
@@ -155,11 +171,16 @@ class Template:
                     function=self.function(name),
                     enabled=self._is_enabled(event),
                     batch_size=self._number(name, event, "BatchSize", 10),
+                    concurrency=self._concurrency(event),
                     reports_failures=(
                         None if responses is None else "ReportBatchItemFailures" in str(responses)
                     ),
                 )
                 yield self.value(event.get("Queue") or event.get("EventSourceArn")), mapping
+
+    def _concurrency(self, event: Properties) -> int | None:
+        limit = str(self.value(_as_dict(event, "ScalingConfig").get("MaximumConcurrency")))
+        return int(limit) if limit.isdecimal() else None
 
     def _statements(self, policy: str) -> list[Properties]:
         document = _as_dict(self.resources("AWS::IAM::ManagedPolicy"), policy, "PolicyDocument")
@@ -178,16 +199,12 @@ class Template:
             if queues and is_explicit:
                 yield name, queues
 
-    def _watched(self) -> list[Any]:
-        """The queues with a stack of alarms. With none, the project watches them some other way."""
-        return [self.value(_as_dict(it, "Parameters").get("Queue")) for it in self._alarm_stacks()]
-
-    def _alarm_stacks(self) -> list[Properties]:
-        return [
-            stack
-            for stack in self.resources("AWS::CloudFormation::Stack").values()
+    def _alarm_stacks(self) -> dict[str, Properties]:
+        return {
+            name: stack
+            for name, stack in self.resources("AWS::CloudFormation::Stack").items()
             if str(stack.get("TemplateURL")).endswith("queue-alarms.yaml")
-        ]
+        }
 
     def _redrive(self, owner: str, properties: Properties, names: dict[str, str]) -> Redrive | None:
         if (policy := self._setting(owner, properties, "RedrivePolicy", {})) == {}:
@@ -232,6 +249,12 @@ def _events(function: Properties, kind: str) -> Iterator[Properties]:
     for event in map(_as_dict, _as_dict(function, "Events").values()):
         if event.get("Type") in (kind, f"{kind}V2"):
             yield _as_dict(event, "Properties")
+
+
+def _with_handler(function: Properties) -> Properties:
+    """An image names its handler as its command."""
+    command = _as_list(_as_dict(function, "ImageConfig").get("Command"))
+    return {"Handler": next(iter(command), None)} | function
 
 
 def _merge(shared: Properties, own: Properties) -> Properties:

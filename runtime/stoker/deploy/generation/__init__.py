@@ -1,0 +1,1 @@
+"""Writing a project's template from its app, and keeping it up to date."""
