@@ -11,7 +11,7 @@ from stoker.model.errors import StokerError
 
 _OWN = """
     batches build dashboard dev doctor failed init jobs migrate queues run schedule schema send
-    template work
+    template work workers
 """
 _SHARED = {"down": "queues", "up": "queues", "listen": "work", "restart": "work"}
 MODULES = {name: name for name in _OWN.split()} | _SHARED
