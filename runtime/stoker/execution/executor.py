@@ -1,6 +1,7 @@
 """The path of one delivery."""
 
 from collections.abc import Callable
+from math import inf
 
 from stoker.backends.base import Delivery
 from stoker.component import Component
@@ -91,7 +92,7 @@ class Executor(Component):
             return Reply.ACKNOWLEDGE
         if isinstance(opened, Timer):
             return self.features.by_name[opened.feature].on_timer(opened, delivery)
-        if deadline is not UNLIMITED:
+        if deadline.at < inf:
             timeout = self.registry.policy(opened.decoded.definition).timeout
             if deadline.left(self.clock.now()) < (timeout if whole_timeout else LEAST):
                 return self.deferrals.hide(delivery, 1)

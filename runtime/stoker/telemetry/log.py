@@ -114,23 +114,27 @@ def line_for(event: events.Event) -> Line | None:
     if (kind := _KINDS.get(type(event))) is None:
         return None
     level, message, counter = kind
-    fields = structs.asdict(event)
+    fields = {name: value for name, value in structs.asdict(event).items() if value is not None}
+    if not fields.get("context", True):
+        del fields["context"]
     metrics: dict[str, tuple[float, str]] = {counter: (1, "Count")} if counter else {}
-    for field, metric in (("duration", "RunTime"), ("waited", "QueueWait")):
-        if (seconds := fields.pop(field, None)) is not None:
-            metrics[metric] = (round(seconds * 10_000) / 10, "Milliseconds")
+    if "duration" in fields:
+        metrics["RunTime"] = round(fields.pop("duration") * 10_000) / 10, "Milliseconds"
+    if "waited" in fields:
+        metrics["QueueWait"] = round(fields.pop("waited") * 10_000) / 10, "Milliseconds"
+    line = Line(level, message, fields, metrics)
+    return line if type(event) is events.JobSucceeded else _with_details(line, event)
+
+
+def _with_details(line: Line, event: events.Event) -> Line:
+    """Describe the times, the exception and the fault, none of which a success has."""
+    fields, metrics = line.fields, line.metrics
     exception, fault = fields.pop("exception", None), fields.pop("fault", None)
-    for name, value in tuple(fields.items()):
-        if type(value) is str:
-            continue
-        if value is None or value == {}:
-            del fields[name]
-        elif isinstance(value, datetime):
-            fields[name] = value.isoformat()
-    measured_at = None
-    if type(event) is events.WorkerStopping and event.replaced:
+    fields |= {name: at.isoformat() for name, at in fields.items() if isinstance(at, datetime)}
+    if isinstance(event, events.WorkerStopping) and event.replaced:
         # The alarms subtract this from the errors of the period in which the invocation began.
-        metrics["Replaced"], measured_at = (1, "Count"), event.invoked_at
+        metrics["Replaced"] = (1, "Count")
+        line = structs.replace(line, measured_at=event.invoked_at)
     if exception is not None:
         ours = isinstance(exception, StokerError | JobTimeout)
         fields["error"] = str(exception) if ours else type(exception).__name__
@@ -141,7 +145,7 @@ def line_for(event: events.Event) -> Line | None:
             metrics["TimedOut"] = (1, "Count")
         if fault.cause == "dead letter":
             metrics["DeadLetters"] = (1, "Count")
-    return Line(level, message, fields, metrics, measured_at)
+    return line
 
 
 def _encode(fields: dict[str, Any]) -> bytes:

@@ -28,6 +28,7 @@ class Output:
         files = ((sys.stdout, 1), (sys.__stdout__, 1), (sys.stderr, 2), (sys.__stderr__, 2))
         self._files = {file: number for file, number in files if type(file) is TextIOWrapper}
         """The file objects that `sys` held, each with its descriptor."""
+        self._originals: tuple[Any, ...] = tuple(self._files)
         self._watchers: list[_LineWatcher] = []
         self._watch()
         self._lock = threading.RLock()
@@ -67,11 +68,8 @@ class Output:
                     return
 
     def _flush(self) -> None:
-        for current in (sys.stdout, sys.stderr):
-            if type(current) is not TextIOWrapper or current not in self._files:
-                with suppress(Exception):
-                    current.flush()
-        for file in self._files:
+        current = sys.stdout, sys.stderr
+        for file in current if current == self._originals else current + self._originals:
             try:  # noqa: SIM105 - `suppress` would triple the cost of this, on every job.
                 file.flush()
             except Exception:
@@ -88,7 +86,7 @@ class Output:
     def _repair(self) -> None:
         os.dup2(self._stdout, 1)
         os.dup2(self._stderr, 2)
-        for file in self._files:
+        for file in self._originals:
             if not _is_open(file):
                 # Reopened in place, since the app's log handlers hold this very object.
                 buffer = open(self._files[file], "wb", closefd=False)  # noqa: SIM115
