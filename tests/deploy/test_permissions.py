@@ -111,6 +111,10 @@ def produce():
     batch = app.batch([keep.bind(BIG), fail.bind()], finally_=keep.bind()).dispatch()
     app.progress(batch)
     fan_out()
+    for name in ("stored", "deleted"):
+        app.schedules.put(name, keep.bind(), every=60, overlap=False)
+    app.schedules.delete("deleted")
+    assert app.schedules.get("stored") in app.schedules.list()
     app.cancel_batch(app.batch([keep.bind()]).dispatch())
     return batch
 
@@ -198,6 +202,7 @@ def test_an_operator(services, acting_as):
         failed retry all; failed prune --hours 0.001 -y; failed flush -y; send keep text=a
         queues list; queues pause high; queues resume high; down; up; restart
         queues clear default -y; schedule list; schedule pause queued; schedule resume queued
+        schedule pause; schedule resume; schedule test stored; schedule delete stored -y
         schedule test inline; schedule test unique; schedule run --max-sleep 0
     """
     # The doctor's calls need a deployed stack, and are checked in test_deploy.py.
