@@ -63,6 +63,10 @@ _RELEASE = """
     update {prefix}messages set visible = sent, receives = receives - 1, receipt = null
     where id = ? and receipt = ?
 """
+_PROBE = """
+    select file, exists (select 1 from sqlite_master where name = %s)
+    from pragma_database_list where name = 'main'
+"""
 _FIRST_VISIBLE = "select min(visible) from {prefix}messages where queue = ? and visible >= 0"
 
 
@@ -71,11 +75,11 @@ class SqliteDriver(SqlDriver):
 
     vendor = "sqlite"
     pauses = (1,)
-    probe: Statement = "select file from pragma_database_list where name = 'main'", ()
 
     def __init__(self, file: DatabaseFile, clock: BackendClock) -> None:
         self._file, self.clock, self.prefix = file, clock, file.prefix
         self.migrate, self.script = file.migrate, file.script
+        self.probe: Statement = _PROBE, (f"{file.prefix}messages",)
         self._sql = lru_cache(lambda sql: sql.replace("{prefix}", file.prefix).replace("%s", "?"))
 
     @property
@@ -119,8 +123,9 @@ class SqliteDriver(SqlDriver):
         return nullcontext(partial(self._poll, queues))
 
     def is_same_database(self, rows: Sequence[Sequence[Any]]) -> bool:
-        """Whether the caller has the same file open."""
-        return bool(rows[0][0]) and Path(rows[0][0]).resolve() == self._file.path
+        """Whether the caller has the same file open, and it has been migrated."""
+        path, is_migrated = rows[0]
+        return bool(path and is_migrated) and Path(path).resolve() == self._file.path
 
     def insert(self, queue: str, entries: Sequence[Outgoing]) -> Statement:
         """As `CallerSql.insert`."""
