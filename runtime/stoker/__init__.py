@@ -3,6 +3,7 @@
 from stoker.process.collector import gc_paused
 
 with gc_paused():
+    from stoker import steps
     from stoker.api.app import App
     from stoker.api.call import Call
     from stoker.api.dispatchable import DispatchError
@@ -22,6 +23,7 @@ with gc_paused():
     from stoker.model.errors import (
         ConfigError,
         InvalidCall,
+        JobInterrupted,
         JobTimeout,
         Refused,
         StackError,
@@ -31,6 +33,7 @@ with gc_paused():
     from stoker.model.queue import Queue
     from stoker.model.retry import Retry
     from stoker.model.signals import Fail, Release, Skip
+    from stoker.model.status import JobProgress, NoResult, Status
 
 __all__ = [
     "App",
@@ -45,7 +48,10 @@ __all__ = [
     "Failure",
     "InvalidCall",
     "Job",
+    "JobInterrupted",
+    "JobProgress",
     "JobTimeout",
+    "NoResult",
     "Progress",
     "Queue",
     "Refused",
@@ -55,6 +61,7 @@ __all__ = [
     "Schedules",
     "Skip",
     "StackError",
+    "Status",
     "StokerError",
     "StoredSchedule",
     "Unique",
@@ -62,6 +69,7 @@ __all__ = [
     "context",
     "current_attempt",
     "rate_limit",
+    "steps",
     "throttle_exceptions",
     "without_overlapping",
 ]

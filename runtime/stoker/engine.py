@@ -10,6 +10,8 @@ from stoker.admin.cancellation import Cancellation
 from stoker.admin.jobs import JobAdmin
 from stoker.admin.queues import QueueAdmin
 from stoker.admin.schedules import ScheduleAdmin
+from stoker.admin.signals import SignalAdmin
+from stoker.admin.status import StatusAdmin
 from stoker.admin.workers import WorkerAdmin
 from stoker.backends.base import Backend
 from stoker.dispatch.bulk import Bulk
@@ -34,6 +36,8 @@ from stoker.features.limits.feature import LimitsFeature
 from stoker.features.limits.permits import renew_permit
 from stoker.features.limits.waitlist_timers import WaitlistTimers
 from stoker.features.limits.waitlists import Waitlists
+from stoker.features.steps.feature import StepsFeature
+from stoker.features.steps.journals import Journals
 from stoker.features.unique.feature import UniqueFeature
 from stoker.features.workflows.batches import Batches
 from stoker.features.workflows.chains import Chains
@@ -136,14 +140,19 @@ class Engine:
         batches, chains = Batches(*shared), Chains(*shared)
         workflows = Workflows(*shared, dispatcher, FanOut(*shared, bulk), chains)
         by_name["workflows"] = WorkflowsFeature(*shared, batches, workflows)
+        journals = Journals(*shared, parking)
+        by_name["steps"] = StepsFeature(*shared, journals, options.is_stopping)
 
         # Scheduling
         dead = DeadLetters(*shared, decoder, finalizer, parking)
-        maintenance = Maintenance(*shared, parking, dead, Sweeper(*shared), features, tasks or {})
+        sweeper = Sweeper(*shared, features)
+        maintenance = Maintenance(*shared, parking, dead, sweeper, features, tasks or {})
         scheduler = Scheduler(*shared, Slots(*shared, bulk), maintenance, executor)
 
         # Administration
-        jobs = JobAdmin(*shared, parking, Cancellation(*shared, parking, batches, chains))
+        cancellation = Cancellation(*shared, parking, batches, chains)
+        status, signals = StatusAdmin(*shared, journals), SignalAdmin(*shared, journals)
+        jobs = JobAdmin(*shared, parking, cancellation, status, signals)
         queues = QueueAdmin(*shared, jobs, dead)
         schedules = ScheduleAdmin(*shared, StoredSchedules(*shared))
 

@@ -119,6 +119,9 @@ class Admin:
         """A database's tables. None on AWS."""
         self.retention = jobs.backend.limits.retention
         """How long a finished job is remembered, in seconds."""
+        self.status, self.details = jobs.status.status, jobs.status.details
+        self.result, self.poll = jobs.status.result, jobs.status.pauses_until_finished
+        self.signal = jobs.signals.send
         self.controls = queues.pauses.current
         self.release_held = jobs.parking.release_held
         """As `queues.release_held`, without waiting for workers to notice that a pause is over."""

@@ -18,6 +18,7 @@ __all__ = [
     "JobSkipped",
     "JobStarted",
     "JobSucceeded",
+    "JobSuspended",
     "JobTimedOut",
     "Looping",
     "MessageIgnored",

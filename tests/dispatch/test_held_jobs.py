@@ -108,6 +108,7 @@ def test_a_rerouted_job_obeys_the_pause_of_its_new_queue(jobs):
 
 @holds
 def test_a_tick_costs_what_it_did_before_the_hold(jobs, hold, let_go):
+    jobs.tick()  # The first tick of a day also sweeps.
     usual = queries_of_a_tick(jobs)
     for _ in range(2):
         hold(jobs.engine.admin.queues)

@@ -18,13 +18,21 @@ from stoker.execution.job import Reply
 
 COMMIT = "8f6f6f5"
 PACKAGE = "stoker_released"
+AWS_ONLY = "6b5d33c"
+"""The last version that ran only on AWS. It has today's layout, and no journals."""
 ROOT = Path(__file__).parents[2]
 
 
 def released(module=""):
     """A module of the released version, such as `released("engine")`."""
-    _unpack()
+    _unpack(COMMIT, PACKAGE)
     return importlib.import_module(f"{PACKAGE}.{module}".rstrip("."))
+
+
+def aws_only(module=""):
+    """A module of the version `AWS_ONLY`."""
+    _unpack(AWS_ONLY, "stoker_aws_only")
+    return importlib.import_module(f"stoker_aws_only.{module}".rstrip("."))
 
 
 def released_engine(app, backend):
@@ -75,12 +83,12 @@ def _archive(*what):
 
 
 @cache
-def _unpack():
+def _unpack(commit, name):
     folder = tempfile.TemporaryDirectory(prefix="stoker-released-")
-    package = Path(folder.name, PACKAGE)
-    with _archive(f"{COMMIT}:runtime/stoker") as files:
+    package = Path(folder.name, name)
+    with _archive(f"{commit}:runtime/stoker") as files:
         files.extractall(package, [file for file in files if file.isfile()], filter="data")
     for path in package.rglob("*.py"):
-        path.write_text(re.sub(r"\bfrom stoker\b", f"from {PACKAGE}", path.read_text()))
+        path.write_text(re.sub(r"\bfrom stoker\b", f"from {name}", path.read_text()))
     sys.path.append(folder.name)
     return folder  # Removed when the process ends.

@@ -8,6 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.admin.cancellation import Cancellation, as_cancelled
+from stoker.admin.signals import SignalAdmin
+from stoker.admin.status import StatusAdmin
 from stoker.backends.base import Page
 from stoker.component import Component
 from stoker.dispatch.parking import Parking
@@ -63,6 +65,8 @@ class JobAdmin(Component):
 
     parking: Parking
     cancellation: Cancellation
+    status: StatusAdmin
+    signals: SignalAdmin
 
     def get(self, job_id: str) -> JobRow | None:
         """A job's row, or None if it has none."""
@@ -136,7 +140,7 @@ class JobAdmin(Component):
     def cancel(self, job_id: str, reason: str = "It was cancelled.") -> JobRow | BatchRow:
         """Keep a job from starting again, or stop a chain. Returns the job or link cancelled.
 
-        An attempt that is under way runs to its end.
+        An attempt that is under way stops at its next report or checkpoint, if it makes any.
         """
         return self.cancellation.cancel(job_id, reason)
 
@@ -154,15 +158,24 @@ class JobAdmin(Component):
     def _change(self, job_id: str, change: Change) -> None:
         seen = self.rows.update(JobRow, job_id, lambda found: change(_required(job_id, found)))
         self.parking.release([seen])
+        self._empty_journal(seen)
+
+    def _empty_journal(self, seen: Versioned[JobRow]) -> None:
+        """Drop what a forgotten job has saved. A review does it if this fails."""
+        if seen.row and seen.row.forgotten:
+            with self.bus.tolerating("emptying a forgotten job's journal", seen.row.id):
+                self.status.journals.close(seen.row)
 
     def _change_each(
         self, rows: Iterable[JobRow], change: Change, refused: OnRefusal | None = None
     ) -> Iterator[JobRow]:
         def attempt(listed: JobRow) -> Versioned[JobRow] | Refused:
             try:
-                return self.rows.update(JobRow, listed.id, lambda row: change(_as(listed, row)))
+                seen = self.rows.update(JobRow, listed.id, lambda row: change(_as(listed, row)))
             except Refused as refusal:
                 return refusal
+            self._empty_journal(seen)
+            return seen
 
         for step in chunks(rows, STEP):
             results = self.backend.parallel(attempt, step)

@@ -23,6 +23,7 @@ from stoker.model.progress import Progress
 from stoker.model.queue import Queue
 from stoker.model.retry import Policy, Retry
 from stoker.model.schedule import Missed, Schedule
+from stoker.model.status import Status
 from stoker.model.times import Duration, count
 from stoker.registry import Middleware, Registry
 from stoker.serialization import shapes
@@ -100,7 +101,7 @@ class App:
         """
         if function is None:
             return partial(self.job, **options)
-        return Job(self._connection, definitions.define_job(self._registry, function, options))
+        return Job(self._connection, definitions.define_job(self._connection, function, options))
 
     def resource(self, *mistake: Never, scope: Lifetime = "job") -> _ResourceDecorator:
         """Define a resource, with `@app.resource(scope=...)` on a function that creates it.
@@ -251,10 +252,43 @@ class App:
         """
         return AfterCommit(self._connection.blocks)
 
+    def status(self, job_id: Id) -> Status:
+        """Return a job's state, attempts, error and progress.
+
+        A job with `result=True` or `resumable=True` has a record from its dispatch. Any other may
+        be `"unknown"` until a worker receives it, as is an id that never existed or has expired.
+        """
+        return self._connection.engine.admin.status(plain_text(job_id))
+
+    async def status_async(self, job_id: Id) -> Status:
+        """Do the same as `status`, without blocking the event loop."""
+        import asyncio
+
+        return await asyncio.to_thread(self.status, job_id)
+
+    def signal(self, job_id: Id, name: str, value: object = True) -> None:
+        """Send a resumable job the value for its `steps.wait_for` of this name.
+
+        A signal that comes before the wait is kept for it. Sending the same one again is harmless.
+
+        Raises:
+            Refused: The job is unknown or finished, the wait has timed out, or the job has been
+                sent this signal with another value.
+            InvalidCall: The value cannot be serialized.
+        """
+        self._connection.engine.admin.signal(plain_text(job_id), name, value)
+
+    async def signal_async(self, job_id: Id, name: str, value: object = True) -> None:
+        """Do the same as `signal`, without blocking the event loop."""
+        import asyncio
+
+        await asyncio.to_thread(self.signal, job_id, name, value)
+
     def cancel(self, job_id: Id) -> None:
         """Cancel a job, or stop a chain at whichever link it has reached.
 
-        An attempt that is already running is not interrupted, but the job does not start again.
+        The job does not start again. An attempt that is already running stops at its next report
+        or checkpoint, and otherwise runs to its end.
 
         Raises:
             Refused: The job has already finished, or the id is a batch's.

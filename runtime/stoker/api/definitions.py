@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from typing import Any, TypedDict, get_args
 
 from stoker.api.call import Call
+from stoker.api.connection import Connection
 from stoker.execution.claims import NO_FIFO_DELAY
 from stoker.features.limits.rules import Limit
+from stoker.features.steps.rules import NO_FIFO, Resumable, SavesResult
 from stoker.features.unique.rules import Debounce, Unique
 from stoker.model import callables
 from stoker.model.errors import ConfigError, InvalidCall
@@ -39,6 +41,8 @@ class JobOptions(TypedDict, total=False):
         debounce: A `Debounce`. Of several calls with one key, only the last runs.
         consumes: A queue whose every message body is passed to this job as its one argument.
         track: If false, the job runs without a record, so duplicates are not detected.
+        result: If true, the return value is saved for `Job.result`. The return hint is its type.
+        resumable: If true, the job can use `stoker.steps`, and so outlast its timeout.
     """
 
     name: str
@@ -51,6 +55,8 @@ class JobOptions(TypedDict, total=False):
     debounce: Debounce
     consumes: str
     track: bool
+    result: bool
+    resumable: bool
 
 
 @contextmanager
@@ -64,9 +70,10 @@ def naming(subject: str) -> Iterator[None]:
 
 
 def define_job(
-    registry: Registry, function: Callable[..., Any], options: JobOptions
+    connection: Connection, function: Callable[..., Any], options: JobOptions
 ) -> JobDefinition:
-    """Validate a job and add it to the registry."""
+    """Validate a job and add it to the app's registry."""
+    registry = connection.registry
     if not callable(function):
         raise ConfigError(f"@app.job takes options by keyword, such as name={function!r}.")
     name = options.get("name") or getattr(function, "__name__", "")
@@ -91,7 +98,7 @@ def define_job(
             timeout=None if options.get("timeout") is None else timeout,
             retry=options.get("retry"),
             middleware=tuple(check_middleware(m) for m in around if not isinstance(m, Limit)),
-            rules=_rules(options, around),
+            rules=(*_rules(options, around), *_journal_rules(connection, function, options)),
             consumes=options.get("consumes"),
             track=options.get("track", True),
         )
@@ -164,6 +171,20 @@ def _rules(options: JobOptions, middleware: Sequence[Middleware | Limit]) -> tup
     return tuple(rule for rule in (unique, debounce, *middleware) if isinstance(rule, Rule))
 
 
+def _journal_rules(
+    connection: Connection, function: Callable[..., Any], options: JobOptions
+) -> Iterator[Rule]:
+    for option in ("result", "resumable"):
+        if not isinstance(is_on := options.get(option, False), bool):
+            raise ConfigError(f"{option} must be True or False.")
+        if is_on and not options.get("track", True):
+            raise ConfigError(f"{option}=True needs the job's record, so it cannot be track=False.")
+    if options.get("result"):
+        yield SavesResult(function)
+    if options.get("resumable"):
+        yield Resumable(lambda: all(one.at_checkpoint() for one in connection.transactions()))
+
+
 def _check_job(registry: Registry, job: JobDefinition) -> None:
     for name in (job.name, *job.aliases):
         check_name(name)
@@ -174,6 +195,8 @@ def _check_job(registry: Registry, job: JobDefinition) -> None:
         raise ConfigError("unique keeps the first call and debounce the last, so choose one.")
     if job.rules_of(Debounce) and is_fifo(registry.route(job.name, job)):
         raise ConfigError(f"it cannot be debounced. {NO_FIFO_DELAY}")
+    if job.rules_of(Resumable) and is_fifo(registry.route(job.name, job)):
+        raise ConfigError(NO_FIFO)
     if job.rules and not job.track:
         raise ConfigError("track=False cannot be combined with unique, debounce or limits.")
     if job.consumes and len(job.signature.names) != 1:

@@ -1,23 +1,26 @@
 """A function that can be dispatched to run in a worker."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from copy import copy
 from functools import update_wrapper
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from stoker.api.call import Call, require_tracked
 from stoker.api.connection import Connection
-from stoker.api.options import Options, Using
+from stoker.api.options import Id, Options, Using, plain_text
 from stoker.execution.runner import Failure
 from stoker.execution.scope import Attempt, Scope, current_scope
+from stoker.features.steps.rules import SavesResult
 from stoker.model import callables
 from stoker.model.errors import ConfigError, InvalidCall, InvalidMessage
+from stoker.model.times import Duration, seconds
 from stoker.registry import JobDefinition
 from stoker.serialization import key_templates
 
 P = ParamSpec("P")
 R = TypeVar("R")
 H = TypeVar("H")
+T = TypeVar("T")
 
 
 class Job(Generic[P, R]):
@@ -76,6 +79,44 @@ class Job(Generic[P, R]):
         """Do the same as `dispatch`, without blocking the event loop."""
         return await self.bind(*args, **kwargs).dispatch_async()
 
+    @overload
+    def result(self: "Job[P, Coroutine[Any, Any, T]]", job_id: Id, *, wait: Duration = 0) -> T: ...
+    @overload
+    def result(self, job_id: Id, *, wait: Duration = 0) -> R: ...
+    def result(self, job_id: Id, *, wait: Duration = 0) -> Any:
+        """Return what a call of this job returned. The job must have `result=True`.
+
+        Args:
+            job_id: The id that `dispatch` returned.
+            wait: How long to wait for the job to finish. A job may not wait for another.
+
+        Raises:
+            NoResult: The job has not succeeded. The error's `status` gives its state.
+        """
+        rule, wait = self._check_result_request(wait)
+        engine = self._connection.engine
+        for pause in engine.admin.poll(plain_text(job_id), wait):
+            engine.clock.sleep(pause)
+        return engine.admin.result(plain_text(job_id), self.name, rule)
+
+    @overload
+    async def result_async(
+        self: "Job[P, Coroutine[Any, Any, T]]", job_id: Id, *, wait: Duration = 0
+    ) -> T: ...
+    @overload
+    async def result_async(self, job_id: Id, *, wait: Duration = 0) -> R: ...
+    async def result_async(self, job_id: Id, *, wait: Duration = 0) -> Any:
+        """Do the same as `result`, without blocking the event loop."""
+        import asyncio
+
+        rule, wait = self._check_result_request(wait)
+        engine = self._connection.engine
+        pauses = engine.admin.poll(plain_text(job_id), wait)
+        # One pause at a time, so that cancelling the caller also stops the polling.
+        while (pause := await asyncio.to_thread(next, pauses, None)) is not None:
+            await asyncio.to_thread(engine.clock.sleep, pause)
+        return await asyncio.to_thread(engine.admin.result, plain_text(job_id), self.name, rule)
+
     def on_failure(
         self, hook: Callable[Concatenate[Failure, P], H]
     ) -> Callable[Concatenate[Failure, P], H]:
@@ -115,6 +156,16 @@ class Job(Generic[P, R]):
             return await self._definition.function(*args, **kwargs)
         with self._own_scope() as scope:
             return await scope.finish(self._definition.function(*args, **kwargs))
+
+    def _check_result_request(self, wait: Duration) -> tuple[SavesResult, float]:
+        if not (rules := self._definition.rules_of(SavesResult)):
+            raise InvalidCall(f"{self.name} saves no result. Define it with result=True.")
+        if (wait := seconds(wait, "wait")) and current_scope():
+            raise InvalidCall(
+                "A job cannot wait for a result: it would hold a worker that the other job may "
+                "need. Use a chain, or steps.wait_for."
+            )
+        return rules[0], wait
 
     def _own_scope(self) -> Scope:
         from uuid import uuid4

@@ -78,6 +78,9 @@ class ConsoleReporter:
                 return "retrying", f"{self._in(event.until)}: {self._fault(event)}"
             case events.JobReleased():
                 return "released", f"again {self._in(event.until)}"
+            case events.JobSuspended(until=until):
+                latest = f" It continues {self._in(until)}." if until else ""
+                return "suspended", event.reason + latest
             case events.JobFailed():
                 return "failed", self._fault(event)
             case events.JobSkipped():

@@ -1,11 +1,22 @@
 """The ids of the work that a running job dispatches, if that job can be replayed."""
 
-from collections.abc import Callable
 from contextvars import ContextVar
+from typing import Protocol
 
 from stoker.model.plans import Plan
 
-namer: ContextVar[Callable[[Plan], str] | None] = ContextVar("stoker.child_ids", default=None)
+
+class Parent(Protocol):
+    """A job whose body can run again from the top."""
+
+    def name(self, plan: Plan) -> str:
+        """The id of its next dispatch of this plan."""
+
+    def sent_long_ago(self, child: str) -> bool:
+        """Whether an earlier run sent this child, whose own record may since have expired."""
+
+
+parent: ContextVar[Parent | None] = ContextVar("stoker.parent", default=None)
 
 
 def child_id(plan: Plan) -> str | None:
@@ -13,5 +24,11 @@ def child_id(plan: Plan) -> str | None:
 
     Call it once for each dispatch, since it counts how often the same plan has been sent.
     """
-    name = namer.get()
-    return name(plan) if name else None
+    job = parent.get()
+    return job.name(plan) if job else None
+
+
+def is_stale_replay(child: str) -> bool:
+    """Whether to leave a dispatch out, because it would no longer be recognized as a duplicate."""
+    job = parent.get()
+    return job is not None and job.sent_long_ago(child)

@@ -11,6 +11,7 @@ from msgspec import Struct
 from stoker.backends.base import Delivery
 from stoker.dispatch.feature import DispatchFeature
 from stoker.execution.job import ClaimedJob, IncomingJob, Reply, Timer
+from stoker.execution.monitor import Run
 from stoker.execution.scope import CurrentBatch
 from stoker.model.job import JobRow
 from stoker.model.outcome import Outcome
@@ -56,7 +57,17 @@ class Feature(DispatchFeature):
         """The value of `current_attempt().batch`."""
         return None
 
+    def begin(self, claimed: ClaimedJob, ends_at: float) -> Run | None:
+        """What the feature does during an attempt that can run until this time."""
+        return None
+
     # After an attempt
+
+    def before_record(
+        self, incoming: IncomingJob, row: JobRow, outcome: Outcome
+    ) -> tuple[JobRow, Outcome]:
+        """Adjust a row, or the outcome to apply to it. It is called again if that write loses."""
+        return row, outcome
 
     def store_additions(self, incoming: IncomingJob, outcome: Outcome) -> StoredText | None:
         """Store the work that the attempt asked for, to be recorded with its outcome."""
@@ -83,6 +94,10 @@ class Feature(DispatchFeature):
 
     def maintain(self) -> Iterator[int]:
         """Do the feature's maintenance for one tick, in short steps."""
+        return iter(())
+
+    def sweep(self) -> Iterator[int]:
+        """Do the feature's daily cleanup, in short steps."""
         return iter(())
 
     def postpone(self, due: list[Versioned[JobRow]]) -> list[Versioned[JobRow]]:

@@ -14,7 +14,7 @@ from stoker.model.errors import InvalidCall, OutOfTime
 from stoker.model.job import JobRow, Lease
 from stoker.model.outcome import Outcome, failed
 from stoker.model.row import StoredText
-from stoker.model.times import to_datetime
+from stoker.model.times import LAST_MOMENT, to_datetime
 
 HOOK_NEEDS = 5
 """A failure hook waits for the next delivery if this one has fewer seconds left."""
@@ -41,6 +41,9 @@ class Finalizer(Component):
             permit.hand_over()
         if job.row.is_finished:
             return self.follow_up(job, outcome.exception)
+        if outcome.suspension:  # It is parked, so no number of suspensions can wear out a message.
+            self.deferrals.parking.release([job.seen])
+            return Reply.ACKNOWLEDGE
         return self.deferrals.until(job.incoming, job.row.not_before)
 
     def follow_up(self, job: ClaimedJob, exception: BaseException | None = None) -> Reply:
@@ -120,6 +123,10 @@ class Finalizer(Component):
             facts["waited"] = max(before.started - before.due, 0)
         if row.state == "succeeded":
             self.bus.emit(events.JobSucceeded(**facts))
+        elif outcome.suspension and not row.is_finished:
+            until = to_datetime(row.not_before) if row.not_before < LAST_MOMENT else None
+            facts |= {"attempt": row.tries + 1, "reason": outcome.suspension.reason}
+            self.bus.emit(events.JobSuspended(**facts, until=until))
         elif row.fault and row.state != "cancelled":  # A cancellation is announced later.
             facts |= {"fault": row.fault, "exception": outcome.exception}
             if row.is_finished:
@@ -134,8 +141,8 @@ class Finalizer(Component):
         incoming, has_run = job.incoming, job.row.state == "running"
         policy = self.registry.policy(incoming.decoded.definition)
         chance = self.backend.random.random() if policy.jitter else 0
-        additions = None
-        if self.features.of(incoming.decoded):
+        additions, features = None, self.features.of(incoming.decoded)
+        if features:
             try:
                 additions = job.persist(lambda: self._store_additions(incoming, outcome))
             except InvalidCall as error:
@@ -144,7 +151,12 @@ class Finalizer(Component):
         def conclude(row: JobRow) -> JobRow:
             if row.is_finished:  # Cancelled meanwhile, and the first outcome stands.
                 return row.remember(outcome, ended) if has_run else row
-            row = replace(row, additions=additions).decide(policy, outcome, ended, chance)
+            final = outcome
+            for feature in features:
+                row, final = feature.before_record(incoming, row, final)
+            if final.suspension:
+                return self.decoder.keep(incoming, row.suspend(final, ended))
+            row = replace(row, additions=additions).decide(policy, final, ended, chance)
             return self.conclude(incoming, row, ended, job.lease)
 
         job.change(conclude)

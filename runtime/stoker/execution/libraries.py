@@ -45,6 +45,10 @@ class Integration:
     def prepare(self) -> None:
         """Run before the middleware, under the job's timeout."""
 
+    def has_uncommitted_work(self) -> bool:
+        """Whether the attempt is inside a transaction, or has written without committing."""
+        return False
+
     def clean_up(self, *, timed_out: bool) -> None:
         """Run after middleware and resources have closed. An error does not change the outcome."""
 

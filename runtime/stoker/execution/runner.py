@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from copy import deepcopy
@@ -18,12 +18,13 @@ from stoker.component import Component
 from stoker.execution.feature import Features
 from stoker.execution.job import ClaimedJob, IncomingJob
 from stoker.execution.libraries import Integration, Integrations
+from stoker.execution.monitor import Monitor, Run
 from stoker.execution.scope import Attempt, Scope, adopt_context
 from stoker.model import callables, tracebacks
 from stoker.model import outcome as outcomes
 from stoker.model.errors import InvalidMessage, JobTimeout
 from stoker.model.events import JobStarted
-from stoker.model.job import JobRow, Lease
+from stoker.model.job import JobRow
 from stoker.model.outcome import Cause, Outcome
 from stoker.model.times import to_datetime
 from stoker.process.statements import Statements
@@ -31,6 +32,9 @@ from stoker.process.timeouts import RECORDING, Deadline
 
 REPORTING = 2
 """The most time that an error tracker gets to send an attempt's events."""
+
+Action = Callable[[Sequence[Integration]], object]
+"""Calls the app's code, given the integrations of the libraries that it uses."""
 
 
 class Failure(Struct, frozen=True, kw_only=True):
@@ -61,10 +65,10 @@ class Runner(Component):
         """Run a claimed job once. None if it did not begin after all."""
         if job.row.is_finished:  # It was cancelled during admission.
             return None
-        return self.attempt(job.incoming, job.row.tries, job.deadline, job.lease)
+        return self.attempt(job.incoming, job.row.tries, job.deadline, job)
 
     def attempt(
-        self, incoming: IncomingJob, number: int, deadline: Deadline, lease: Lease | None
+        self, incoming: IncomingJob, number: int, deadline: Deadline, claimed: ClaimedJob | None
     ) -> Outcome | None:
         """Run the job once, inside its middleware. None if it should start in a new process."""
         self.attempts += 1
@@ -73,16 +77,20 @@ class Runner(Component):
         if self.timeouts.replacement and incoming.delivery.receives == 1:
             return None
         policy = self.registry.policy(incoming.decoded.definition)
-        allowed = deadline.allowance(policy.timeout, lease, self.clock.now())
-        scope = self._scope(incoming, number)
+        now = self.clock.now()
+        allowed = deadline.allowance(policy.timeout, claimed.lease if claimed else None, now)
+        monitor = Monitor(self.clock.now, now + allowed, claimed, self._begin_reporting)
+        scope = self._scope(incoming, number, monitor)
 
-        def call_job() -> object:
+        def call_job(libraries: Sequence[Integration]) -> object:
             try:
                 job, arguments = incoming.decoded.call()
             except InvalidMessage as problem:
                 raise _Unreadable(problem) from None
             for middleware in (*self.registry.middleware, *job.middleware):
                 scope.enter(contextmanager(middleware)(scope.attempt))
+            if monitor.run:
+                return monitor.run.call(partial(job.function, **arguments), libraries)
             return job.function(**arguments)
 
         def outcome_of(error: BaseException) -> Outcome:
@@ -95,7 +103,8 @@ class Runner(Component):
 
         if allowed <= 0:
             return replace(outcome_of(JobTimeout()), duration=0)
-        return self._isolated(scope, allowed, deadline.at, call_job, outcome_of)
+        outcome = self._isolated(scope, allowed, deadline.at, call_job, outcome_of)
+        return monitor.run.finish(outcome) if monitor.run else outcome
 
     def failure_hook(
         self, incoming: IncomingJob, row: JobRow, exception: BaseException | None, allowed: float
@@ -111,9 +120,10 @@ class Runner(Component):
             traceback=fault.traceback,
             exception=exception,
         )
-        scope = self._scope(incoming, row.tries)
+        monitor = Monitor(self.clock.now, self.clock.now() + allowed, None, self._begin_reporting)
+        scope = self._scope(incoming, row.tries, monitor)
 
-        def hook() -> object:
+        def hook(_: Sequence[Integration]) -> object:
             try:
                 job, arguments = incoming.decoded.call()
             except InvalidMessage:  # It failed for its arguments, so there are none to give.
@@ -125,15 +135,17 @@ class Runner(Component):
             self.bus.trouble("running the failure hook", error, row.id)
             return Outcome("failed", outcomes.Fault("exception", ""), error)
 
-        ends_at = self.clock.now() + allowed + RECORDING
-        self._isolated(scope, allowed, ends_at, hook, outcome_of)
+        self._isolated(scope, allowed, monitor.ends_at + RECORDING, hook, outcome_of)
+
+    def _begin_reporting(self, job: ClaimedJob, ends_at: float) -> Run | None:
+        return self.features.by_name["steps"].begin(job, ends_at)
 
     def _isolated(
         self,
         scope: Scope,
         allowed: float,
         process_deadline: float,
-        action: Callable[[], object],
+        action: Action,
         outcome_of: Callable[[BaseException], Outcome],
     ) -> Outcome:
         """Run the app's code in a context of its own, with the job's keys in its log lines."""
@@ -174,10 +186,12 @@ class Runner(Component):
         with self.bus.tolerating("reporting a job's error"):
             integration.report(outcome.exception if is_error else None, seconds)
 
-    def _scope(self, incoming: IncomingJob, number: int) -> Scope:
+    def _scope(self, incoming: IncomingJob, number: int, monitor: Monitor) -> Scope:
         workflow, context, batch = incoming.workflow, incoming.context, None
         for feature in self.features.of(incoming.decoded):
             batch = batch or feature.current_batch(incoming)
+            if monitor.job:
+                monitor.run = monitor.run or feature.begin(monitor.job, monitor.ends_at)
         attempt = Attempt(
             job_id=incoming.id,
             job=incoming.decoded.job,
@@ -189,7 +203,8 @@ class Runner(Component):
             batch=batch,
         )
         # Past the limit, only a retry by hand gets this far, and it starts the count again.
-        return Scope(attempt, workflow.depth if workflow.depth <= self.registry.max_depth else 0)
+        depth = workflow.depth if workflow.depth <= self.registry.max_depth else 0
+        return Scope(attempt, depth, monitor)
 
 
 CLOSING = 1
@@ -210,7 +225,7 @@ class Execution:
         self._earlier_threads, self._thread = threading.enumerate(), threading.get_ident()
         self._deadline = clock_gettime(CLOCK_MONOTONIC) + allowed
 
-    def run(self, action: Callable[[], object]) -> None:
+    def run(self, action: Action) -> None:
         """Run a sync or async action, close its scope, and clean up after its libraries."""
         with self._timeouts.hard_kill(self._allowed), self._scope:
             try:
@@ -220,11 +235,11 @@ class Execution:
                 if self.integrations.has_database:
                     self._clean_up(timed_out=isinstance(sys.exception(), JobTimeout))
 
-    def _run_and_close(self, action: Callable[[], object]) -> None:
+    def _run_and_close(self, action: Action) -> None:
         def prepared() -> object:
             for integration in self.integrations.active:
                 integration.prepare()
-            return action()
+            return action(self.integrations.active)
 
         try:
             if (result := self._limit(self._allowed, prepared)) is not None:

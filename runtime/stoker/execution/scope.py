@@ -4,15 +4,18 @@ from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, contextmanager
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, Protocol, Self, TypeVar
+from math import inf
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from msgspec import Struct
 
+from stoker.execution.monitor import Monitor
 from stoker.model import tracebacks
 from stoker.model.errors import InvalidCall, InvalidMessage, StokerError
 from stoker.model.plans import Context, Plan
 from stoker.model.progress import Progress
 from stoker.model.quotas import BATCH_MEMBERS
+from stoker.model.status import checked_progress
 from stoker.serialization.encoding import to_json
 from stoker.serialization.message import check_context
 
@@ -60,7 +63,7 @@ class CurrentBatch:
         self.additions += [member.plan() for member in members]
 
 
-class Attempt(Struct, frozen=True, kw_only=True):
+class Attempt(Struct, frozen=True, kw_only=True, dict=True):
     """One run of a job, as returned by `current_attempt()`."""
 
     job_id: str
@@ -72,6 +75,30 @@ class Attempt(Struct, frozen=True, kw_only=True):
     schedule: str | None = None
     slot: datetime | None = None
     batch: CurrentBatch | None = None
+    _monitor: ClassVar[Monitor | None] = None
+    """Set by its scope. It is not a field, so an attempt can still be copied and serialized."""
+
+    @property
+    def remaining(self) -> float:
+        """The seconds left before this attempt times out. Infinite in a direct call."""
+        monitor = self._monitor
+        return max(monitor.ends_at - monitor.now(), 0) if monitor else inf
+
+    def report(self, done: float, total: float | None = None, note: str = "") -> None:
+        """Say how far the job has got, for `App.status`. It is saved at most every 5 seconds.
+
+        Raises:
+            JobInterrupted: The job has been cancelled.
+        """
+        progress = checked_progress(done, total, note)
+        if self._monitor:
+            self._monitor.report(progress)
+
+    async def report_async(self, done: float, total: float | None = None, note: str = "") -> None:
+        """Do the same as `report`, without blocking the event loop."""
+        import asyncio
+
+        await asyncio.to_thread(self.report, done, total, note)
 
 
 class Scope:
@@ -80,8 +107,10 @@ class Scope:
     `with scope:` makes it the current one, and closes it afterwards.
     """
 
-    def __init__(self, attempt: Attempt, depth: int = 0) -> None:
+    def __init__(self, attempt: Attempt, depth: int = 0, monitor: Monitor | None = None) -> None:
         self.attempt = attempt
+        self.monitor = attempt.__dict__["_monitor"] = monitor
+        """None if the job was called directly."""
         self.depth = depth
         self.resources: dict[object, Any] = {}
         self.exits = ExitStack()

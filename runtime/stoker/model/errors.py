@@ -53,3 +53,10 @@ class JobTimeout(BaseException):
     It inherits from `BaseException`, so neither `except Exception` nor an HTTP client's retry loop
     catches it.
     """
+
+
+class JobInterrupted(BaseException):
+    """Raised at a report or a checkpoint, inside a job that has been cancelled or lost its lease.
+
+    It inherits from `BaseException`, so `except Exception` does not catch it.
+    """

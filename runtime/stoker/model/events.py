@@ -59,8 +59,15 @@ class JobSucceeded(JobOutcome, frozen=True, kw_only=True):
     """A job returned without an error."""
 
 
+class JobSuspended(JobOutcome, frozen=True, kw_only=True):
+    """A resumable job stopped at a checkpoint. `until` is None if only a signal can resume it."""
+
+    reason: str
+    until: datetime | None = None
+
+
 class JobSetback(JobOutcome, frozen=True, kw_only=True):
-    """The base class of every outcome other than success."""
+    """The base class of every outcome other than success and suspension."""
 
     fault: Fault
     exception: BaseException | None = None

@@ -41,6 +41,8 @@ class PastAttempt(Struct, frozen=True, omit_defaults=True):
 
 HISTORY = 50
 """How many attempts a row remembers."""
+SUSPENDED = "suspended"
+"""The outcome, in a job's history, of a run that stopped at a checkpoint."""
 
 
 class Phase(Enum):
@@ -119,6 +121,16 @@ class JobRow(Row, frozen=True):
     def is_woken(self) -> bool:
         """Whether a limit has reserved a permit for the job."""
         return bool(self.booked)
+
+    @property
+    def is_suspended(self) -> bool:
+        """Whether a resumable job has stopped at a checkpoint, and has yet to continue."""
+        return self.state == "waiting" and any(a.outcome == SUSPENDED for a in self.history[-1:])
+
+    @property
+    def was_suspended(self) -> bool:
+        """Whether the job has done a part of its work, although its tries may be 0."""
+        return any(attempt.outcome == SUSPENDED for attempt in self.history)
 
     @property
     def due(self) -> float:
@@ -232,6 +244,20 @@ class JobRow(Row, frozen=True):
             return row.finish(outcome, now)
         return replace(row, fault=fault).defer(now + wait)
 
+    def suspend(self, outcome: Outcome, now: float) -> Self:
+        """A job that has stopped at a checkpoint: parked until it continues, with its try back."""
+        assert outcome.suspension is not None
+        row = self.remember(outcome, now).unstart()
+        return replace(row, fault=None).resume(outcome.suspension.until)
+
+    def resume(self, at: float) -> Self:
+        """A suspended job, parked until this time. Its retry deadline counts from then."""
+        return replace(self, not_before=at, first_due=at, parked=at, held=False)
+
+    def as_first_try(self) -> Self:
+        """A running job whose earlier tries no longer count, because it has made progress."""
+        return replace(self, tries=1, exceptions=0, first_due=self.started)
+
     def give_up(self, policy: Policy, start: float) -> Outcome | None:
         """The failure, with its last error, of a retry that could start only after its deadline."""
         return Outcome("failed", self.fault) if start > self.retry_deadline(policy) else None
@@ -287,6 +313,7 @@ class JobRow(Row, frozen=True):
         """The row with an attempt added to its history."""
         fault = outcome.fault
         result, error = (fault.cause, clip(str(fault), 300)) if fault else ("success", None)
+        result = SUSPENDED if outcome.suspension else result
         began = self.started if outcome.duration is None else now - outcome.duration
         attempt = PastAttempt(self.tries, began, now, result, error)
         return replace(self, history=(*self.history, attempt)[-HISTORY:])

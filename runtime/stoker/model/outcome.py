@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.model.errors import InvalidMessage, UnknownName
+from stoker.model.errors import InvalidMessage, JobInterrupted, UnknownName
 from stoker.model.names import clip
 from stoker.model.plans import Plan
 from stoker.model.retry import Policy
@@ -40,6 +40,13 @@ class Fault(Struct, frozen=True, omit_defaults=True):
         return self.type or self.message
 
 
+class Suspension(Struct, frozen=True):
+    """Why a resumable job has stopped at a checkpoint, and when it is to continue."""
+
+    until: float
+    reason: str
+
+
 class Outcome(Struct, frozen=True):
     """The result of an attempt, or of a decision not to make one."""
 
@@ -52,6 +59,8 @@ class Outcome(Struct, frozen=True):
     """The members that the job added to its batch."""
     duration: float | None = None
     """Seconds that the attempt ran, if there was one and its worker saw it end."""
+    suspension: Suspension | None = None
+    """Set if the job is to run again without having failed, which spends no try."""
 
 
 def failed(cause: Cause, message: str) -> Outcome:
@@ -109,6 +118,8 @@ def raised(policy: Policy, exception: BaseException) -> Outcome:
         case Release(after=after):
             asked = Fault("release", "The job released itself.")
             return Outcome("retry", asked, exception, after)
+        case JobInterrupted():
+            return cancelled(str(exception))
         case Skip():
             return Outcome("skipped", fault("skip"), exception)
         case Fail():

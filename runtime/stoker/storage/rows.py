@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from stoker.backends.base import Backend, Record
 from stoker.model.errors import Contended, StackError
-from stoker.model.row import FORMAT, Row
+from stoker.model.row import Row
 from stoker.storage.payloads import Payloads
 
 R = TypeVar("R", bound=Row)
@@ -153,8 +153,9 @@ class Rows:
         try:
             row = msgspec.json.decode(record.data, type=kind)
         except msgspec.DecodeError:
+            version = kind.__struct_config__.tag
             raise StackError(
-                f"A {kind.kind} row is not in format {FORMAT}. Was it written by a newer Stoker?"
+                f"A {kind.kind} row is not in format {version}. Was it written by a newer Stoker?"
             ) from None
         return Versioned(record.key, row, record.version, record.marks)
 

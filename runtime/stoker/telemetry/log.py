@@ -28,6 +28,7 @@ _ENCODER = msgspec.json.Encoder(enc_hook=str)
 _KINDS: dict[type[events.Event], tuple[int, str, str | None]] = {
     events.JobSucceeded: (logging.INFO, "succeeded", "Succeeded"),
     events.JobReleased: (logging.INFO, "released", "Released"),
+    events.JobSuspended: (logging.INFO, "suspended", None),
     events.JobRetrying: (logging.WARNING, "retrying", "Retried"),
     events.JobSkipped: (logging.INFO, "skipped", "Skipped"),
     events.JobFailed: (logging.ERROR, "failed", "Failed"),

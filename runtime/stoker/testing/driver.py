@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from stoker.admin.status import TimelineEntry
 from stoker.api.app import App, connection_of
 from stoker.api.resources import Resource
 from stoker.backends.base import Outgoing
@@ -18,12 +19,14 @@ from stoker.dispatch.parking import HORIZON, WAKE_UP, WakeUp
 from stoker.engine import Engine, EngineOptions
 from stoker.execution.job import Reply
 from stoker.features.limits.waitlist_rows import WAITLISTS
+from stoker.features.steps.rows import JOURNALS, JournalRow
 from stoker.model.job import PARKED, JobRow
 from stoker.model.names import is_fifo
 from stoker.model.times import DAY, MINUTE, Duration, moment, next_minute, seconds, to_datetime
 from stoker.serialization import wire
 from stoker.storage.pauses import ControlsRow
 from stoker.testing.assertions import Assertions
+from stoker.testing.crashes import Crashes
 
 T = TypeVar("T")
 _Guard = Callable[[], AbstractContextManager[None]]
@@ -44,6 +47,7 @@ class Harness(Assertions):
         self.max_deliveries = DELIVERIES
         """More than this in one call is taken for a job that never stops."""
         self._exits = exits
+        self._crashes = Crashes(stack)
 
     @property
     def now(self) -> datetime:
@@ -65,8 +69,38 @@ class Harness(Assertions):
         self._run(until=end)
 
     def finish(self, within: Duration = 365 * DAY) -> None:
-        """Move the clock through every delay and back-off, until no job is left waiting."""
+        """Move the clock through every delay and back-off, until no job is left waiting.
+
+        Sleeps end and waits time out. A job that waits for a signal with no timeout is left.
+        """
         self._run(until=self.stack.clock.now() + seconds(within, "within"), stop_when_idle=True)
+
+    def skip_sleeps(self) -> None:
+        """Run what is due, and move the clock through each `steps.sleep` until no job sleeps."""
+        self.drain()
+        while (until := self._next_waking()) < inf:
+            self._run(until=until)
+
+    def signal(self, job_id: str, name: str, value: object = True) -> None:
+        """Send a job a signal, as `App.signal` does, and run all that is then due."""
+        self.engine.admin.signal(job_id, name, value)
+        self.drain()
+
+    def crash_at(self, name: str, *, saved: bool = False) -> None:
+        """Kill the worker that next saves the checkpoint with this name, and record no outcome.
+
+        By default the checkpoint is lost, so a step's function has run and will run again. With
+        `saved`, the worker dies just after saving it. `finish` then reaches the job's next try.
+        """
+        self._crashes.plan(name, saved=saved)
+
+    def spend(self, duration: Duration) -> None:
+        """Move the clock from inside a job, as if its work had taken this long."""
+        self.stack.clock.sleep(seconds(duration, "duration"))
+
+    def timeline(self, job_id: str) -> list[TimelineEntry]:
+        """A resumable job's steps, cursors, sleeps, waits and unread signals, oldest first."""
+        return self.engine.admin.details(self.job(job_id)).timeline
 
     def tick(self) -> None:
         """Run the scheduler once. If something is due next minute, the clock moves to it."""
@@ -127,7 +161,8 @@ class Harness(Assertions):
         queues = self.stack.queues
         for queue in self.engine.registry.queues:
             for delivery in queues.receive(queue, most=1, wait=0, hide=VISIBILITY):
-                with guarded():
+                reply = Reply.KEEP
+                with guarded(), self._crashes.survived():
                     reply = self.engine.executor.execute(delivery)
                 if reply is Reply.ACKNOWLEDGE:
                     queues.delete(delivery)
@@ -137,6 +172,19 @@ class Harness(Assertions):
     def _next_message(self) -> float:
         firsts = (self.stack.queues.queues[name].first() for name in self.engine.registry.queues)
         return min((first.visible for first in firsts if first), default=inf)
+
+    def _next_waking(self) -> float:
+        """When the first sleep that is still under way ends."""
+        store, now = self.stack.store, self.stack.clock.now()
+        records = (store.records[position.key] for position in store.index[JOURNALS])
+        ends = (
+            checkpoint.until
+            for journal in (msgspec.json.decode(one.data, type=JournalRow) for one in records)
+            for checkpoint in journal.checkpoints.values()
+            if checkpoint.kind == "sleep" and checkpoint.until > now
+            if not self.job(journal.id).is_finished
+        )
+        return min(ends, default=inf) + 1  # A message is delayed by whole seconds.
 
     def _has_only_timers(self) -> bool:
         """Whether every message left is a waitlist's timer, which runs no job."""
@@ -175,7 +223,9 @@ def harness(app: App, *, now: datetime = START) -> Iterator[Harness]:
     connection = connection_of(app)
     stack = MemoryStack(connection.registry.queues, moment(now, "now"))
     with connection.connected(stack.backend, HOSTED) as engine, ExitStack() as exits:
-        yield Harness(engine, stack, exits)
+        jobs = Harness(engine, stack, exits)
+        yield jobs
+        jobs._crashes.require_happened()
 
 
 @contextmanager

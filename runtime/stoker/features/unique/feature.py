@@ -203,5 +203,6 @@ def debounce_of(decoded: DecodedMessage) -> Debounce | None:
 
 
 def _debounce_of(claimed: ClaimedJob) -> Debounce | None:
-    # An operator's retry is meant to run, so it is not debounced.
-    return None if claimed.row.generation else debounce_of(claimed.incoming.decoded)
+    # An operator's retry is meant to run, and a suspended job to finish, so neither is debounced.
+    is_exempt = claimed.row.generation or claimed.row.was_suspended
+    return None if is_exempt else debounce_of(claimed.incoming.decoded)

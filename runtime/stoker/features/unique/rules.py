@@ -67,10 +67,10 @@ class UniqueRow(Row, frozen=True):
         """Whether the job still holds the key. No message of its own outlives `lifetime`."""
         if holder is None or not self.names(holder):
             return False
-        if rule.until == "started" and holder.tries:
+        if rule.until == "started" and (holder.tries or holder.was_suspended):
             return False
         if holder.state == "cancelled":
-            return holder.is_leased(now)  # Cancelling does not stop an attempt under way.
+            return holder.is_leased(now)  # Its attempt may still be under way.
         message_can_exist = holder.parked is not None or now < holder.touched + lifetime
         return not holder.is_finished and message_can_exist
 

@@ -20,7 +20,7 @@ class WorkflowsFeature(Feature, Component):
 
     def precondition(self, incoming: IncomingJob, row: JobRow) -> Outcome | None:
         """A member is cancelled if its batch was, or has failed."""
-        spared = bool(row.generation or row.tries)
+        spared = bool(row.generation or row.tries or row.was_suspended)
         return batch_stop(self.rows, incoming.workflow.membership, spared=spared)
 
     def current_batch(self, incoming: IncomingJob) -> CurrentBatch | None:

@@ -1,0 +1,1 @@
+"""Progress, results and resumable jobs, which are all kept in a journal beside the job."""

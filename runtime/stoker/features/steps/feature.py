@@ -1,0 +1,78 @@
+"""How results and checkpoints take part in a job's life."""
+
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from stoker.component import Component
+from stoker.execution.feature import Feature
+from stoker.execution.job import ClaimedJob, IncomingJob
+from stoker.features.steps.journals import Journals
+from stoker.features.steps.resumable import ResumableRun
+from stoker.features.steps.rules import NO_FIFO, Resumable, SavesResult
+from stoker.features.steps.run import JournaledRun
+from stoker.model.errors import InvalidCall
+from stoker.model.job import JobRow
+from stoker.model.names import is_fifo
+from stoker.model.outcome import Outcome, failed
+from stoker.registry import DecodedMessage
+
+
+class StepsFeature(Feature, Component):
+    """Gives an attempt its journal, and takes its checkpoints into account afterwards."""
+
+    stores_at_dispatch = True
+
+    journals: Journals
+    is_stopping: Callable[[], object]
+
+    def before_store(self, decoded: DecodedMessage, row: JobRow) -> JobRow:
+        """Refuse a resumable job on a FIFO queue."""
+        if is_fifo(row.queue) and _resumable(decoded):
+            raise InvalidCall(f"{row.job}: {NO_FIFO}")
+        return row
+
+    def precondition(self, incoming: IncomingJob, row: JobRow) -> Outcome | None:
+        """The same, for a producer that does not know the job."""
+        is_refused = is_fifo(incoming.queue) and _resumable(incoming.decoded)
+        return failed("invalid", NO_FIFO) if is_refused else None
+
+    def begin(self, claimed: ClaimedJob, ends_at: float) -> JournaledRun:
+        """The run that saves the attempt's progress, result and checkpoints."""
+        job = claimed.incoming.decoded.definition
+        result = next(iter(job.rules_of(SavesResult)), None) if job else None
+        if rule := _resumable(claimed.incoming.decoded):
+            return ResumableRun(self.journals, claimed, result, rule, ends_at, self.is_stopping)
+        return JournaledRun(self.journals, claimed, result)
+
+    def before_record(
+        self, incoming: IncomingJob, row: JobRow, outcome: Outcome
+    ) -> tuple[JobRow, Outcome]:
+        """Reset the tries of a job that has made progress, and do not wait for a signal that came.
+
+        The journal is read again because a crashed run is recorded by another worker, and because
+        a signal can arrive at any moment: see `Journals.wake`.
+        """
+        if outcome.verdict != "retry" or row.state != "running" or not _resumable(incoming.decoded):
+            return row, outcome
+        journal, suspension = self.journals.read(row), outcome.suspension
+        if suspension and journal.is_answered(suspension.until):
+            outcome = replace(outcome, suspension=replace(suspension, until=self.clock.now()))
+        return row.as_first_try() if journal.advanced_in == row.started else row, outcome
+
+    def has_follow_up(self, incoming: IncomingJob) -> bool:
+        """Whether the job has checkpoints to drop."""
+        return _resumable(incoming.decoded) is not None
+
+    def follow_up(self, claimed: ClaimedJob) -> None:
+        """Close the journal, unless a manual retry may continue from it."""
+        if not claimed.row.is_in_failed_store:
+            self.journals.close(claimed.row)
+
+    def sweep(self) -> Iterator[int]:
+        """Review the journals that are due for it."""
+        return self.journals.review()
+
+
+def _resumable(decoded: DecodedMessage) -> Resumable | None:
+    return next(iter(decoded.definition.rules_of(Resumable)), None) if decoded.definition else None
