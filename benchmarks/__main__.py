@@ -32,6 +32,7 @@ ALONE = ("ratios", "profile")
 
 PEER_SECTIONS: dict[str, Callable[[PeerTables], str]] = {
     "throughput": lambda tables: tables.throughput(rounds=5),
+    "breakdown": lambda tables: tables.breakdown(),
     "latency": lambda tables: tables.latency(samples=15),
     "backlog": lambda tables: tables.backlog(waiting=1_000_000, seconds=15),
 }

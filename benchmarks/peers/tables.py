@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from benchmarks.peers import contenders as known
 from benchmarks.peers.contenders import STOKER, Contender
+from benchmarks.peers.sampler import PARTS
 from benchmarks.peers.servers import POSTGRESQL, REDIS, SQLITE, program
 from benchmarks.peers.trial import Usage, trial_of
 from benchmarks.tables import ratio, table, verdict
@@ -105,6 +106,27 @@ class PeerTables:
             "MB gained",
         ]
         return f"{table(cost, costs)}\n\n{table(memory, memories)}"
+
+    def breakdown(self) -> str:
+        ours = [contender for contender in self._contenders if contender.is_stoker]
+        columns = [self._parts_of_a_job(contender) for contender in ours]
+        headings = [f"{it.server}{it.name.removeprefix(STOKER)}" for it in ours]
+        rows = [[part, *(round(column[part]) for column in columns)] for part in columns[0]]
+        return table(["µs a job", *headings], rows)
+
+    def _parts_of_a_job(self, contender: Contender) -> dict[str, float]:
+        jobs = 3 * contender.jobs
+        with trial_of(contender, "") as trial:
+            trial.enqueue("bulk", jobs)
+            trial.start_worker(is_sampled=True)
+            warm = trial.after(jobs // 20)
+            usage, samples = trial.after(jobs - jobs // 20).since(warm), trial.samples()
+        each = (usage.cost - usage.server_cost) / samples.total()
+        return {part: samples[part] * each for part in PARTS} | {
+            "The server's CPU": usage.server_cost,
+            "All CPU": usage.cost,
+            "Elapsed, with waits for the disk": 1e6 / usage.rate,
+        }
 
     def _round(self, contender: Contender) -> Round:
         jobs = contender.jobs

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -60,7 +61,7 @@ class Trial:
         self._contender, self._server, self._exits = contender, server, exits
         self._python = sys.executable if contender.is_stoker else python
         self._probe = Probe(folder / "probe")
-        self._log = folder / "log"
+        self._log, self._samples = folder / "log", folder / "samples"
         self._environment = {  # Nothing comes from the shell, so no run can reach another server.
             "BENCHMARK_URL": server.url,
             "BENCHMARK_PROBE": str(folder / "probe"),
@@ -80,7 +81,9 @@ class Trial:
         began, ended = map(float, answer.split())
         return began, ended
 
-    def start_worker(self) -> None:
+    def start_worker(self, *, is_sampled: bool = False) -> None:
+        if is_sampled:
+            self._environment["BENCHMARK_SAMPLES"] = str(self._samples)
         self._server.settle()
         queue = self._contender.queue
         self._worker = self._start(queue.worker.format(queue.module).split())
@@ -108,6 +111,10 @@ class Trial:
 
     def worker_megabytes(self) -> float:
         return processes.megabytes(processes.tree([self._worker.pid]))
+
+    def samples(self) -> Counter[str]:
+        """How often a sampled worker was found in each part of Stoker."""
+        return Counter(filter(None, self._samples.read_text().splitlines()))
 
     def check(self, jobs: int) -> None:
         """Every job must have run just once, and Stoker must have logged its success."""

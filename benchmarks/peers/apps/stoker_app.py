@@ -2,16 +2,20 @@ import os
 import subprocess
 import sys
 
+from benchmarks.peers import sampler
 from benchmarks.peers.apps import URL
 from benchmarks.peers.probe import Probe
 from stoker import App
 
 app, probe = App(backend=URL), Probe.inherited()
+SAMPLES = os.environ.get("BENCHMARK_SAMPLES")
 
 
 @app.job(name="noop", track="BENCHMARK_UNTRACKED" not in os.environ)
 def noop(n: int) -> None:
     probe.note_job()
+    if SAMPLES:
+        sampler.start(SAMPLES)
 
 
 def migrate():
