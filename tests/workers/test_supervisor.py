@@ -119,6 +119,14 @@ def test_listen_fetches_nothing_ahead_and_leases_a_job_for_its_timeout(plant):
     assert row.lease.until - row.started > 6 * 3600
 
 
+@on("aws")
+def test_a_pool_that_is_to_empty_its_queues_fails_if_there_is_no_stack(plant):
+    plant.environment["STOKER_STACK"] = "missing"
+    supervisor = plant.work("--processes", "2", "--stop-when-empty")
+    assert supervisor.wait(60) == 1
+    assert supervisor.output().count("Could not find") == 1
+
+
 def test_a_restart_ends_a_pool(plant):
     factory.quick.dispatch("first")
     supervisor = plant.work("--processes", "2")

@@ -196,8 +196,9 @@ def _engine_options(session: Session, launch: Launch, settings: Settings) -> Eng
 
 
 def _announce(session: Session, launch: Launch, engine: Engine, settings: Settings) -> None:
-    """Say what the command works on. A database that cannot be used at the start ends it."""
-    if not session.location.is_aws and launch.progress.restart is None:
+    """Say what the command works on. A back end that must answer at the start is asked first."""
+    must_connect = settings.stop_when_empty or not session.location.is_aws
+    if must_connect and launch.progress.restart is None:
         engine.admin.controls()
     note(f"Working on {', '.join(settings.queues)} of {session.location}.")
 
