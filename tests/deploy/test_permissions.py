@@ -8,7 +8,16 @@ import pytest
 from click.testing import CliRunner
 from moto.sqs.models import sqs_backends
 
-from stoker import App, Debounce, Retry, concurrency_limit, current_attempt, rate_limit, upkeep
+from stoker import (
+    App,
+    Debounce,
+    Retry,
+    concurrency_limit,
+    current_attempt,
+    rate_limit,
+    steps,
+    upkeep,
+)
 from stoker.admin.workers import SupervisorRow
 from stoker.backends import aws
 from stoker.backends.base import Outgoing
@@ -64,6 +73,12 @@ def fan_out() -> None:
 @app.job
 def member() -> None:
     current_attempt().batch.progress()
+
+
+@app.job(resumable=True, result=True)
+def journey() -> str:
+    current_attempt().report(1)
+    return steps.step("large", str, BIG) + steps.wait_for("review", str)
 
 
 app.schedule("inline", fan_out.bind(), cron="* * * * *", inline=True)
@@ -139,6 +154,27 @@ def work(services, names=QUEUES):
 def test_a_producer(acting_as):
     with acting_as("ProducerPolicy"):
         produce()
+
+
+def test_a_producer_follows_and_signals_a_job(services):
+    calls = set()
+
+    def as_producer(action, *arguments):
+        with recording("local", calls):
+            return action(*arguments)
+
+    with app._connection.connected(services.backend()):
+        job_id = as_producer(journey.dispatch)
+        for _ in range(2):
+            queues, executor = services.backend().queues, app._connection.engine.executor
+            [delivery] = queues.receive("default", most=1, wait=0, hide=60)
+            executor.execute(delivery)
+            queues.delete(delivery)
+            if as_producer(app.status, job_id).state == "waiting":
+                as_producer(app.signal, job_id, "review", BIG)
+        assert as_producer(journey.result, job_id) == 2 * BIG
+    assert {"s3:GetObject", "s3:PutObject", "sqs:SendMessage"} <= {action for action, _ in calls}
+    assert not denied("ProducerPolicy", calls)
 
 
 def test_a_worker(services, acting_as, monkeypatch):

@@ -8,6 +8,7 @@ from stoker.api.connection import Connection
 from stoker.api.dispatchable import Dispatchable, DispatchError
 from stoker.api.workflows import Workflow, not_a_call, workflow_of
 from stoker.dispatch.dispatcher import Dispatch, OutgoingCall
+from stoker.execution.child_ids import is_stale_replay
 
 
 class _Source:
@@ -23,7 +24,8 @@ class _Source:
             for call in self._calls:
                 if not isinstance(call, Call | Workflow):
                     raise not_a_call(call)
-                yield call.outgoing()
+                if not is_stale_replay((outgoing := call.outgoing()).id):
+                    yield outgoing
                 self.count += 1
         except Exception as error:
             self.error = error

@@ -7,7 +7,7 @@ from stoker.api.dispatch_in import dispatch_in, dispatch_in_async
 from stoker.api.dispatchable import Dispatchable, DispatchError
 from stoker.api.options import Options, Using
 from stoker.dispatch.dispatcher import OutgoingCall
-from stoker.execution.child_ids import child_id
+from stoker.execution.child_ids import child_id, is_stale_replay
 from stoker.execution.claims import NO_FIFO_DELAY
 from stoker.execution.scope import current_context, current_scope
 from stoker.features.unique.rules import Debounce
@@ -55,11 +55,15 @@ class Call(Dispatchable):
         Raises:
             ConfigError: The back end is not the connection's own database.
         """
-        return dispatch_in(self._connection.engine, connection, self.outgoing())
+        if is_stale_replay((outgoing := self.outgoing()).id):
+            return outgoing.id
+        return dispatch_in(self._connection.engine, connection, outgoing)
 
     async def dispatch_in_async(self, connection: object) -> str:
         """Do the same as `dispatch_in`, on psycopg's `AsyncConnection`."""
-        return await dispatch_in_async(self._connection.engine, connection, self.outgoing())
+        if is_stale_replay((outgoing := self.outgoing()).id):
+            return outgoing.id
+        return await dispatch_in_async(self._connection.engine, connection, outgoing)
 
     def transaction_item(self) -> dict[str, Any]:
         """Return this call as one item for DynamoDB's `transact_write_items`.
@@ -76,7 +80,9 @@ class Call(Dispatchable):
             )
         require_tracked(self._connection, self.job, "a transaction item")
         items: list[dict[str, Any]] = []
-        self._connection.engine.dispatcher.send_in(items, self.outgoing())
+        # Not the id of a replay, since an id that has a job cancels the whole transaction.
+        dispatcher = self._connection.engine.dispatcher
+        dispatcher.send_in(items, self.using(id=self._options.id or dispatcher.new_id()).outgoing())
         return items[0]
 
     def plan(self) -> CallPlan:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from stoker.dispatch.dispatcher import Dispatch
+from stoker.execution.child_ids import is_stale_replay
 from stoker.model.errors import StackError
 from stoker.model.plans import Plan
 
@@ -22,7 +23,8 @@ class Dispatchable(ABC):
         Raises:
             DispatchError: It could not be sent, or was sent only in part.
         """
-        outgoing = self.outgoing()
+        if is_stale_replay((outgoing := self.outgoing()).id):
+            return outgoing.id
         send = partial(self._send, outgoing)
         return outgoing.id if self._defer(send, [outgoing]) else send()
 
@@ -30,7 +32,8 @@ class Dispatchable(ABC):
         """Do the same as `dispatch`, without blocking the event loop."""
         import asyncio
 
-        outgoing = self.outgoing()
+        if is_stale_replay((outgoing := self.outgoing()).id):
+            return outgoing.id
         send = partial(self._send, outgoing)
         return outgoing.id if self._defer(send, [outgoing]) else await asyncio.to_thread(send)
 

@@ -1,11 +1,12 @@
 """A replay does not run a job's children again, and does not lose any."""
 
+from collections import Counter
 from contextlib import suppress
 
 import pytest
 
 from stoker import steps
-from stoker.model.times import HOUR
+from stoker.model.times import DAY, HOUR
 
 
 def test_children_outside_any_step_are_sent_once_and_keep_their_ids(app, jobs, note):
@@ -93,6 +94,23 @@ def test_each_item_of_a_loop_sends_its_own_child_once(app, jobs, note, shape, di
     assert len(note.seen) == 1 + 12 + 1
 
 
+def test_a_job_that_outlives_its_childrens_records_does_not_send_them_again(app, jobs, note):
+    @app.job(resumable=True)
+    def parent() -> None:
+        app.dispatch_many(note.bind(n) for n in range(300))
+        app.chain(note.bind("link")).dispatch()
+        months = steps.cursor("months", 0)
+        while months.value < 4:
+            note.dispatch("reminder")
+            steps.sleep(f"month {months.value}", 120 * DAY)
+            months.advance(months.value + 1)
+
+    parent.dispatch()
+    jobs.finish(within=1_000 * DAY)
+    jobs.assert_succeeded(parent)
+    assert Counter(note.seen) == Counter([*range(300), "link", *["reminder"] * 4])
+
+
 def test_the_journal_does_not_grow_with_a_loops_children(app, jobs, note):
     @app.job(resumable=True)
     def parent() -> None:
@@ -122,3 +140,16 @@ def test_a_child_that_a_deploy_renames_keeps_its_id(app, jobs):
     app.job(lambda: ran.append(1), name="new", aliases=["old"])
     jobs.finish()
     assert (names, ran) == ([], [1])
+
+
+def test_a_transaction_item_gets_a_new_id_in_each_run(app, jobs, note):
+    keys = []
+
+    @app.job(resumable=True)
+    def parent() -> None:
+        keys.append(note.bind(1).transaction_item()["Put"].key)
+        steps.sleep("nap", HOUR)
+
+    parent.dispatch()
+    jobs.finish()
+    assert len(set(keys)) == 2
