@@ -77,7 +77,6 @@ class PeerTables:
             with trial_of(contender, self._python) as trial:
                 trial.enqueue("single", 1)
                 trial.start_worker()
-                trial.after(1)
                 for _ in range(samples):
                     time.sleep(random.uniform(0.1, 0.4))
                     delays.append(trial.start_latency() * 1000)

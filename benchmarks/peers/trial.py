@@ -82,11 +82,19 @@ class Trial:
         return began, ended
 
     def start_worker(self, *, is_sampled: bool = False) -> None:
+        """Start it, and hold its first job until all of its processes have finished starting."""
         if is_sampled:
             self._environment["BENCHMARK_SAMPLES"] = str(self._samples)
         self._server.settle()
         queue = self._contender.queue
         self._worker = self._start(queue.worker.format(queue.module).split())
+        last, deadline = self.after(1), time.monotonic() + STALL
+        while time.monotonic() < deadline:
+            time.sleep(0.15)
+            previous, last = last, self.after(1)
+            if last.since(previous).worker_cpu < 0.01:
+                break
+        self._probe.open()
 
     def after(self, jobs: int) -> Usage:
         """Wait until the worker has started this many jobs, and read the totals."""

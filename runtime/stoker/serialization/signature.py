@@ -72,12 +72,13 @@ class Signature:
     def _defaults(self) -> Arguments:
         return {name: p.default for name, p in self.parameters.items() if p.default is not REQUIRED}
 
+    @cached_property
+    def _native_call(self) -> tuple[object, ...]:
+        return *self.names, *(parameter.native for parameter in self.parameters.values())
+
     def _are_native(self, arguments: Arguments) -> bool:
-        """Whether every argument is given, and each is the same in JSON as in Python."""
-        for name, parameter in self.parameters.items():
-            if type(arguments.get(name)) is not parameter.native:
-                return False
-        return len(arguments) == len(self.names)
+        """Whether every argument is given in order, and each is the same in JSON as in Python."""
+        return (*arguments, *map(type, arguments.values())) == self._native_call
 
     def _parameter(self, name: str) -> "Parameter":
         if name not in self._resolved:

@@ -3,6 +3,7 @@
 import atexit
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -13,11 +14,14 @@ from weakref import WeakSet
 from stoker.backends.base import Clock, Measure, Points
 from stoker.backends.database.driver import Driver, Sample
 from stoker.model.errors import StackError
-from stoker.model.events import Event
+from stoker.model.events import Event, JobStarted
 from stoker.model.times import MINUTE
 from stoker.telemetry.log import JsonLog, Line
 
 FLUSH_INTERVAL = 2
+
+_Values = defaultdict[tuple[int, str, str], list[float]]
+"""By minute, queue and metric."""
 
 _logs: "WeakSet[MetricsLog]" = WeakSet()
 
@@ -28,23 +32,25 @@ class MetricsLog(JsonLog):
     def __init__(self, driver: Driver, clock: Clock) -> None:
         super().__init__()
         self._driver, self._clock = driver, clock
-        self._pending: list[tuple[float, str, dict[str, tuple[float, str]]]] = []
+        self._pending: _Values = defaultdict(list)
         self._flushed = -inf
         self._lock = threading.Lock()
         _logs.add(self)
 
     def record(self, event: Event) -> None:
         """Write the event's log line, and count its metrics."""
-        super().record(event)
-        self.flush_if_due()
+        if type(event) is not JobStarted:  # It has no line, and a job's start must not be delayed.
+            super().record(event)
+            self.flush_if_due()
 
     def format(self, line: Line, now: datetime) -> dict[str, Any]:
         """Return the JSON fields of a line, with its metrics among them."""
         fields = super().format(line, now)
+        queue, minute = fields.get("queue"), int(self._clock.now()) // MINUTE * MINUTE
         for metric, (value, _) in line.metrics.items():
             fields[metric] = value
-        if line.metrics and "queue" in fields:
-            self._pending.append((self._clock.now(), fields["queue"], line.metrics))
+            if queue is not None:
+                self._pending[minute, queue, metric].append(value)
         return fields
 
     def flush_if_due(self) -> None:
@@ -55,14 +61,9 @@ class MetricsLog(JsonLog):
     def flush(self) -> None:
         """Store the metrics. During an outage they are dropped, since no job depends on them."""
         with self._lock:
-            pending, self._pending = self._pending, []
-        values: dict[tuple[int, str, str], list[float]] = {}
-        for at, queue, metrics in pending:
-            minute = int(at) // MINUTE * MINUTE
-            for metric, (value, _) in metrics.items():
-                values.setdefault((minute, queue, metric), []).append(value)
+            values, self._pending = self._pending, defaultdict(list)
         # Sorted, so that two workers lock the rows in the same order.
-        samples = [Sample(*key, sum(v), len(v), max(v)) for key, v in sorted(values.items())]
+        samples = [Sample(*key, sum(v), len(v), max(v)) for key, v in sorted(values.items()) if v]
         if samples:
             with suppress(StackError):
                 self._driver.add_samples(samples)
@@ -83,7 +84,7 @@ class MetricsLog(JsonLog):
         return points
 
     def _forget(self) -> None:
-        self._pending, self._lock = [], threading.Lock()
+        self._pending, self._lock = defaultdict(list), threading.Lock()
 
 
 @atexit.register

@@ -19,6 +19,7 @@ VERSION = 1
 ACCEPT_LOSS = "accept_data_loss"
 
 _OPERATIONS = (files(__package__) / "operations.lua").read_text()
+_pack = msgspec.msgpack.Encoder().encode
 _DEFAULTS: dict[str, Any] = {"socket_connect_timeout": 5, "socket_timeout": 10}
 _ADVICE: dict[type[Exception], str] = {
     exceptions.AuthenticationError: "check the user and the password in the URL",
@@ -36,7 +37,7 @@ class Script:
 
     def __init__(self, flags: str) -> None:
         self.source = f"#!lua flags={flags}\n{_OPERATIONS}"
-        self.digest = sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+        self.digest = sha1(self.source.encode(), usedforsecurity=False).hexdigest().encode()
 
 
 # A full server refuses new jobs, but must let workers finish the ones that it has.
@@ -69,7 +70,7 @@ class Server:
         self, operation: str, *arguments: object, data: bytes = b"", grows: bool = False
     ) -> Any:
         """Run one of `operations.lua`. One that `grows` the backlog is refused when it is full."""
-        words = 0, self.prefix, operation, msgspec.msgpack.encode(arguments), data
+        words = b"0", self.prefix.encode(), operation.encode(), _pack(arguments), data
         return self._pool.run(_evaluate, _WHEN_ROOM if grows else _ALWAYS, words)
 
     def time(self) -> float:
@@ -144,9 +145,14 @@ def _command(connection: Any, *words: object) -> Any:
     return connection.read_response()
 
 
-def _evaluate(connection: Any, script: Script, words: tuple[object, ...]) -> Any:
+def _evaluate(connection: Any, script: Script, words: tuple[bytes, ...]) -> Any:
+    # Written out here, since redis-py takes longer to encode a command than the server to run it.
+    parts = [b"*%d\r\n$7\r\nEVALSHA\r\n$40\r\n%b\r\n" % (len(words) + 2, script.digest)]
+    for word in words:
+        parts += b"$%d\r\n" % len(word), word, b"\r\n"
     try:
-        return _command(connection, "EVALSHA", script.digest, *words)
+        connection.send_packed_command([b"".join(parts)])
+        return connection.read_response()
     except exceptions.NoScriptError:
         return _command(connection, "EVAL", script.source, *words)
 
