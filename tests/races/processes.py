@@ -1,9 +1,10 @@
-"""Real processes on the local stack."""
+"""Real processes on the local stack, or on a database."""
 
 import multiprocessing
 import time
 from contextlib import contextmanager
 from tempfile import TemporaryFile
+from types import SimpleNamespace
 
 from msgspec.structs import replace
 
@@ -11,10 +12,13 @@ from stoker.backends import aws
 from stoker.execution.job import Reply
 from stoker.local.clock import SkippingClock
 from tests.support.engines import engine_of
+from tests.support.servers import connect_with
 
 # Each is forked from one that has done the imports, and so starts in a moment.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["stoker", "boto3", "pynamodb.models", "aws_lambda_powertools"])
+processes.set_forkserver_preload(
+    ["stoker", "boto3", "pynamodb.models", "aws_lambda_powertools", "psycopg", "redis", "pytest"]
+)
 
 
 def address_of(services):
@@ -28,9 +32,19 @@ def joined(app, address):
     with TemporaryFile() as file:
         clock = SkippingClock.starting_in(file)
         clock.skip(ahead)
-        backend = replace(aws.connect(aws.Stack("local", endpoint)), clock=clock)
+        if endpoint.startswith("http"):
+            backend = replace(aws.connect(aws.Stack("local", endpoint)), clock=clock)
+        else:
+            backend = connect_with(clock, endpoint)
         with app._connection.connected(backend) as engine:
             yield engine
+
+
+@contextmanager
+def database_stack(app, url):
+    """As `local_stack`, on a database."""
+    with joined(app, (url, 0)) as engine:
+        yield SimpleNamespace(endpoint=url, clock=engine.clock)
 
 
 def receive(engine, wait=0):

@@ -1,10 +1,10 @@
-"""Three real processes read the same row of the local stack, and then all write it."""
+"""Three real processes read the same row of each back end, and then all write it."""
 
 import pytest
 
 from stoker.execution.job import Reply
 from tests.races import racing
-from tests.races.processes import deliver, finish, receive
+from tests.races.processes import database_stack, deliver, finish, receive
 from tests.races.racing import RACERS, app, ran
 from tests.support.engines import admin_of, engine_of, queues_of
 from tests.support.local import local_stack
@@ -18,10 +18,11 @@ def race():
         yield race
 
 
-@pytest.fixture
-def services():
+@pytest.fixture(params=["aws", "sqlite", "postgres", "redis"])
+def services(request):
     ran.clear()
-    with local_stack(app) as services:
+    url = request.param != "aws" and request.getfixturevalue(f"{request.param}_url")
+    with database_stack(app, url) if url else local_stack(app) as services:
         yield services
 
 
