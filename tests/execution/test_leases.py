@@ -166,3 +166,22 @@ def test_an_attempt_does_not_start_on_a_lease_that_has_nearly_lapsed(app, jobs, 
     supervised.run()
     assert note.seen == []
     assert "its lease was about to end" in str(jobs.job(job_id).fault)
+
+
+def test_a_job_does_not_start_on_a_lock_that_lapsed_while_its_lease_was_renewed(
+    app, jobs, supervised
+):
+    starts, stalls = [], []
+    locked = app.job(lambda: starts.append(1), name="job", middleware=[without_overlapping("one")])
+
+    def stall_as_the_lock_is_taken(name, *args):
+        if name == "store.put" and args[0].key.startswith("limit:") and not stalls:
+            stalls.append(name)
+            supervised.renew_for(TERM + RENEW_EVERY)
+
+    locked.dispatch()
+    with intercepting(jobs, stall_as_the_lock_is_taken):
+        supervised.run()
+    assert (len(stalls), starts) == (1, [])
+    jobs.finish()
+    assert starts == [1]

@@ -173,13 +173,13 @@ class ClaimedJob:
         self.row = replace(row, lease=lease)
         self.seen: Versioned[JobRow] = Versioned(JobRow.key(row.id))
         self.lease = lease
+        """As it was when any permits were taken, since a renewal may have left those out."""
         self.deadline = deadline
         self.permits: list[Permit] = []
         self.retry_until = owner.clock.now() + BRIEFLY
         """Until when a write that fails is repeated."""
         self._backend, self._rows = owner.backend, owner.rows
         self._expiring: tuple[str, ...] = ()
-        self._granted = lease
 
     def confirm(self, seen: Versioned[JobRow]) -> bool:
         """Adopt a newer version of the row. False if it does not have this worker's lease."""
@@ -191,12 +191,13 @@ class ClaimedJob:
 
     def report_lease(self) -> None:
         """Tell whoever renews the lease what there is to renew, and when the first of it ends."""
-        lease = self._granted if self._expiring else self.lease
-        self.deadline.hold(self.row.id, lease if self.row.lease else None, self._expiring)
+        self.deadline.hold(self.row.id, self.lease if self.row.lease else None, self._expiring)
 
     def renew_with_lease(self, permits: tuple[str, ...]) -> None:
         """Name the permits that end with the lease as it is now, unless they are renewed too."""
-        self._expiring, self._granted = permits, self.lease
+        if self._expiring:
+            self.lease = self.row.lease or self.lease
+        self._expiring = permits
         self.report_lease()
 
     def release_lease(self) -> None:
@@ -223,7 +224,9 @@ class ClaimedJob:
             put = self.incoming.put_last if row.finalized and not self.permits else None
             swap = partial(self._rows.swap, self.seen, row, retry_until=self.retry_until, put=put)
             if written := self.seen if row == self.row else swap():
-                self.seen, self.row, self.lease = written, row, row.lease or self.lease
+                self.seen, self.row = written, row
+                if row.lease and not self._expiring:
+                    self.lease = row.lease
                 self.report_lease()
                 return row
             if not self.confirm(self.persist(partial(self._rows.get, JobRow, row.id))):
