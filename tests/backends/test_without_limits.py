@@ -12,6 +12,7 @@ from stoker.model.job import JobRow
 from stoker.model.times import DAY, HOUR
 from stoker.testing.driver import HOSTED, START, Harness
 from tests.backends.conftest import NO_LIMITS
+from tests.support.dispatching import waiting
 from tests.support.meddling import counting, deliver, receive
 
 
@@ -135,3 +136,23 @@ def test_a_unique_key_is_held_for_as_long_as_its_message_waits(shop, jobs):
     assert shop.once.dispatch() == first
     jobs.drain()
     assert shop.ran == ["once"]
+
+
+def test_a_job_cancelled_long_before_its_messages_arrive_ignores_them_all(shop, jobs):
+    for _ in range(2):
+        shop.note.using(id="twice").dispatch("cancelled")
+    shop.app.cancel("twice")
+    jobs.stack.clock.sleep(2 * DAY)
+    jobs.drain()
+    assert (shop.ran, jobs.job("twice").state) == ([], "cancelled")
+
+
+def test_a_wake_up_that_outlives_its_row_is_not_consumed_as_data(shop, jobs):
+    consumer = shop.app.job(lambda text: shop.ran.append(text), name="all", consumes="orders.fifo")
+    consumer.dispatch("once")
+    [wake_up] = waiting(jobs, "orders.fifo")
+    jobs.drain()
+    jobs.stack.queues.add("orders.fifo", wake_up)
+    jobs.stack.clock.sleep(2 * DAY)
+    jobs.drain()
+    assert (shop.ran, jobs.failed()) == (["once"], [])

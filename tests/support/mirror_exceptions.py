@@ -42,9 +42,11 @@ WITH_SMALL_REQUESTS = [
 """They count requests, or interrupt the nth, and so need requests as small as those of AWS."""
 
 WITH_LONG_RETENTION = [
+    "a_skipped_member_ends_its_batch_and_loses_no_later_link",
+    "an_id_is_remembered_for_fifteen_days",
     "one_id_makes_one_job",
 ]
-"""They look at a job days after it has finished, and so set the retention to that of AWS."""
+"""They look at a job long after it has finished, and so set the retention to that of AWS."""
 
 
 def reason_to_skip(test):

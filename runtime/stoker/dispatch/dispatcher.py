@@ -141,11 +141,20 @@ class Dispatcher(Component):
                 is_unsent = seen.row.parked is not None
                 return Prepared(row.id, self._fifo_wake_up(seen.row) if is_unsent else None)
         if seen is None:
+            self._discard_unused_payload(row)
             return None
         # From here the job is safe: a tick sends it, and its worker takes its keys.
         with self.bus.tolerating("sending a job that the table holds", row.id):
             return self._send_parked(outgoing, decoded, seen, row)
         return Prepared(row.id, self._fifo_wake_up(row), _dispatched(outgoing, row.not_before))
+
+    def _discard_unused_payload(self, refused: JobRow) -> None:
+        if refused.body and (token := refused.body.blob):
+            with self.bus.tolerating("deleting a payload", refused.id):
+                # A write can be refused because its own first try has landed, and moved on.
+                stored = self.rows.get(JobRow, refused.id).row
+                if stored and token not in stored.blobs:
+                    self.payloads.discard(JobRow.key(refused.id), token)
 
     def _fifo_wake_up(self, row: JobRow) -> OutgoingMessage | None:
         """A FIFO job's wake-up is part of its dispatch. Left to a tick, it would be overtaken."""

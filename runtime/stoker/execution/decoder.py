@@ -4,6 +4,8 @@ A body is a message, a pointer to a payload, or data for the job that consumes i
 A wake-up is none of these: it names a row, which holds the body.
 """
 
+from math import inf
+
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
@@ -100,13 +102,19 @@ class Decoder(Component):
     def _woken(self, delivery: Delivery, wake: WakeUp) -> IncomingJob | Timer | Ignored | None:
         seen = self.rows.get(JobRow, wake.id) if wake.id else Versioned[JobRow]("")
         source = delivery.dead_letter_of or delivery.queue
-        if source in self.registry.consumers and not (seen.row and seen.row.queue == source):
+        is_ours = seen.row.queue == source if seen.row else self._may_have_outlived_row(delivery)
+        if source in self.registry.consumers and not is_ours:
             return None
         if wake.waitlist:
             return Timer("limits", wake.waitlist, wake.at, wake.id)
         if seen.row is None:
             return Ignored("It wakes a job that finished long ago.")
         return replace(self._from_row(delivery, seen, seen.row), generation=wake.generation)
+
+    def _may_have_outlived_row(self, delivery: Delivery) -> bool:
+        """Whether a wake-up has waited so long, where messages never expire."""
+        age = self.clock.now() - delivery.sent
+        return self.limits.message_retention == inf and age > self.limits.retention / 2
 
     def _from_row(self, delivery: Delivery, seen: Versioned[JobRow], row: JobRow) -> IncomingJob:
         stored = None if row.finalized else row.body

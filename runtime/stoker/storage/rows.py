@@ -137,6 +137,9 @@ class Rows:
         """Serialize a row, under a new version."""
         expires = row.expires
         if (since := row.retained_from) is not None:
+            if self._message_lifetime == inf:
+                # A cancelled job's first message can come at any time, with a copy just behind it.
+                since = max(since, self._backend.clock.now())
             expires = since + (self._message_lifetime if row.awaits_message else self._retention)
         return Record(
             key=key,
