@@ -18,6 +18,7 @@ test-backends: install
 	for backend in sqlite postgres redis; do \
 		$(BIN)/pytest -n 2 --backend $$backend $(ENGINE_TESTS) $(ARGS) || exit; \
 	done
+	$(BIN)/pytest tests/races/soak/check_soak.py $(ARGS)
 
 test-versions: install
 	.ci/test-versions lowest
@@ -34,6 +35,7 @@ bench: install
 
 simulate: install
 	$(BIN)/python -m tests.simulation --seeds 100000 $(ARGS)
+	$(BIN)/python -m tests.simulation --seeds 30000 --supervised $(ARGS)
 
 install: .venv/installed
 
