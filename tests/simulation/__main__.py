@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from tests.simulation.patches import patched_engine
 from tests.simulation.run import Run, sweep
+from tests.simulation.supervised.scenarios import FIRST_SEED
 
 STEP = 250
 
@@ -18,6 +19,13 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("--seeds", type=int, default=1_000, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to begin at")
+    parser.add_argument(
+        "--supervised",
+        action="store_const",
+        dest="first",
+        const=FIRST_SEED,
+        help=f"begin at {FIRST_SEED}, the first seed with supervised workers",
+    )
     parser.add_argument("--trace", type=int, metavar="SEED", help="print this one seed's trace")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     options = parser.parse_args()

@@ -15,10 +15,11 @@ from stoker.backends.system import in_turn
 from stoker.engine import Engine, EngineOptions
 from stoker.execution.job import HOOK_STARTS
 from stoker.features.limits.rules import LimitRow
+from stoker.features.workflows.chains import is_placeholder
+from stoker.model.job import JobRow
 from stoker.model.times import DAY
 from tests.simulation import app
 from tests.simulation.model import GOES_ON, Call
-from tests.simulation.patches import LIMITS
 
 PERMANENT = ("controls:", "scheduler:", "sweep:", "held-queues:", "scan:", "schedules-in-use:")
 LONGEST_RETENTION = 200 * DAY
@@ -30,7 +31,7 @@ def audit(run):
     oracle, world = run.oracle, run.world
     run.faults.lag = 0
     backend = Backend(
-        limits=LIMITS,
+        limits=run.limits,
         queues=run.queues,
         store=ShardedStore(run.table, in_turn),
         blobs=run.bucket,
@@ -153,6 +154,12 @@ def _audit_locks(run):
             run.world.require(len(holders) <= run.oracle.faults_met, "a lock was left behind", key)
 
 
+def _cancels_an_unseen_id(record):
+    """Such a row stays for as long as a message with its id could, which may be for ever."""
+    is_job = record.key.startswith("job:")
+    return is_job and is_placeholder(msgspec.json.decode(record.data, type=JobRow))
+
+
 def _audit_leftovers(run, engine, failed):
     """With the failures forgotten and time for expiry, the table and the bucket are empty."""
     world = run.world
@@ -169,6 +176,7 @@ def _audit_leftovers(run, engine, failed):
         key
         for key, record in run.table.records.items()
         if not (key.startswith(PERMANENT) or record.version in run.oracle.idle_keys)
+        and not (run.setup.is_database and _cancels_an_unseen_id(record))
     ]
     world.require(not rows, "a row was left behind", ", ".join(rows))
     world.require(

@@ -10,7 +10,6 @@ from stoker.backends.aws.sharding import ShardedStore
 from stoker.backends.base import Backend
 from stoker.model.errors import StaleReceipt
 from tests.simulation.model import POISON
-from tests.simulation.patches import LIMITS
 
 WRITES = {"put", "delete", "mark", "send", "hide", "copy"}
 
@@ -123,14 +122,14 @@ def backend_of(process):
         return [results[position] for position in range(len(items))]
 
     return Backend(
-        limits=LIMITS,
+        limits=run.limits,
         queues=RemoteQueues(process, "queues", run.queues),
         store=ShardedStore(Remote(process, "table", run.table), in_any_order),
         blobs=RemoteBlobs(process, "bucket", run.bucket),
         clock=process,
         telemetry=Logs(process),
         metrics=None,
-        consumer=partial(Consumer, process),
+        consumer=partial(run.setup.consumer, process),
         random=random,
         parallel=in_any_order,
     )

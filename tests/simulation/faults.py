@@ -27,10 +27,10 @@ FAULTY_CALLS = 800
 class Faults:
     """Each run has only some kinds, so that the common ones do not hide the rare ones."""
 
-    def __init__(self, world, odds, *, has_others):
+    def __init__(self, world, possible, odds, *, has_others):
         self.world, self._odds = world, odds
         share = world.pick(0.25, 0.5, 0.9) if has_others and world.chance(0.95) else 0
-        self.kinds = [kind for kind in FAULTS if kind in odds or world.chance(share)]
+        self.kinds = [kind for kind in possible if kind in odds or world.chance(share)]
         self.left = world.pick(2, 5, 10, 20) if has_others else 20
         self.struck = 0
         self.last_trouble = 0

@@ -3,7 +3,6 @@
 from math import inf
 
 from stoker import Fail, Release, Skip
-from stoker.backends.aws.limits import LIMITS
 from stoker.model.times import DAY
 from tests.simulation import app
 
@@ -34,6 +33,8 @@ def job_stored(oracle, job, row):
             oracle.run.operator.notice_failure(job)
     if row.finalized and row.state == "cancelled" and job.cancel_asked:
         is_prompt = world.time < job.finished + DAY or world.counts["old message"]
+        # On a database, the job ahead of it in a FIFO group can wait for any time.
+        is_prompt = is_prompt or (oracle.run.setup.is_database and job.call.group)
         world.require(is_prompt, "a cancellation was slow to be followed up", job)
     if job.call.kind == "unique until started" and _awaits_start(row):
         rivals = [other for other in oracle.like(job) if other.row and _awaits_start(other.row)]
@@ -85,7 +86,7 @@ def _failure(oracle, job, row):
         if "Retry this one" in row.fault.message:
             return row.generation and job.call.queue.endswith(".fifo") and "as its key is taken"
         waits_long = job.call.kind == "patient" or bool(last and last.raised is Release)
-        waits_long |= oracle.world.time > job.began + LIMITS.longest_wait - DAY
+        waits_long |= oracle.world.time > job.began + oracle.run.limits.longest_wait - DAY
         return job.call.queue.endswith(".fifo") and waits_long and "as FIFO cannot wait"
     cause = "of its payload" if job.workers_killed else "out of tries"
     return len(job.current_attempts()) + job.faults_met >= app.TRIES and cause

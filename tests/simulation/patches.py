@@ -11,6 +11,7 @@ from stoker.dispatch.dispatcher import Dispatcher
 from stoker.execution.claims import Claims
 from stoker.execution.job import IncomingJob
 from tests.simulation.app import Active
+from tests.simulation.supervised.patches import PATCHES
 
 # These sizes let a handful of jobs reach the code that otherwise takes thousands.
 LIMITS = replace(limits.LIMITS, row_bytes=900, message_bytes=2_500)
@@ -34,7 +35,7 @@ SIZES = {
 def patched_engine():
     """Prepare the engine for any number of runs."""
     with ExitStack() as stack:
-        for name, value in (SIZES | _observers()).items():
+        for name, value in (SIZES | PATCHES | _observers()).items():
             stack.enter_context(patch(name, value))
         # Formatting tracebacks and collecting garbage would take a sixth of the time.
         stack.enter_context(patch("stoker.model.outcome.format_traceback", lambda *_: "Traceback"))

@@ -46,7 +46,7 @@ class Invocation:
 class Process:
     """A greenlet with its own engine. It is also that engine's clock."""
 
-    def __init__(self, run, role):
+    def __init__(self, run, role, options=None):
         self.run, self.world, self.role = run, run.world, role
         self.name = f"{role} {len(run.processes) + 1}"
         self.skew = run.world.random.uniform(-1, 1) * run.faults.skew
@@ -56,7 +56,7 @@ class Process:
         self.log_keys = {}
         self.version = run.version
         self.backend = backend_of(self)
-        self.engine = Engine(self.version.registry, self.backend)
+        self.engine = Engine(self.version.registry, self.backend, options)
         # The real timeouts use signals, which belong to the whole interpreter.
         self._timeouts = timeouts = self.engine._timeouts
         timeouts.limit, timeouts.hard_kill = self._limit, self._hard_kill

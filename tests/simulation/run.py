@@ -9,14 +9,12 @@ from stoker.backends.memory.storage import MemoryBlobs
 from tests.simulation.app import FIRST, SECOND, Active
 from tests.simulation.audit import audit
 from tests.simulation.faults import Faults
-from tests.simulation.lambdas import Platform
 from tests.simulation.operators import Operator
-from tests.simulation.oracle import Oracle
 from tests.simulation.patches import patched_engine
 from tests.simulation.process import ENDLESS
 from tests.simulation.producers import Producers
-from tests.simulation.scenarios import scenario_of
-from tests.simulation.services import Queues, Table
+from tests.simulation.services import Table
+from tests.simulation.setups import setup_of
 from tests.simulation.world import World
 
 MOST_CALLS = 30_000
@@ -30,15 +28,18 @@ class Run:
         self.most_calls = most_calls
         self.seed, self.version, self.hub = seed, FIRST, getcurrent()
         self.world = World(seed, tracing=tracing)
-        self.scenario = scenario = scenario_of(seed)
+        self.setup = setup = setup_of(seed)
+        self.limits = setup.limits
+        self.scenario = scenario = setup.scenario_of(seed)
         self.is_only_scenario = scenario is not None and self.world.chance(0.6)
         odds = scenario.odds if scenario else {}
-        self.faults = Faults(self.world, odds, has_others=not self.is_only_scenario)
-        self.oracle = Oracle(self)
-        self.table, self.queues, self.bucket = Table(self), Queues(self), MemoryBlobs(self.world)
+        self.faults = Faults(self.world, setup.faults, odds, has_others=not self.is_only_scenario)
+        self.oracle = setup.oracle(self)
+        self.table, self.queues = Table(self), setup.queues(self)
+        self.bucket = MemoryBlobs(self.world)
         self.down_until = Counter()
         self.processes, self.current = [], None
-        self.platform = Platform(self)
+        self.platform = setup.platform(self)
         self.operator = Operator(self)
         self.producers = Producers(self)
 
@@ -56,7 +57,7 @@ class Run:
         finally:
             for process in self.processes:
                 process.end()
-        if not world.violation:
+        if not (world.violation or world.is_abandoned):
             audit(self)
         return self
 
@@ -86,7 +87,8 @@ class Run:
 
     def format_trace(self):
         """The trace, with each job's tag in place of its id, and other long ids shortened."""
-        lines = [f"Seed {self.seed}, with: {', '.join(self.faults.kinds) or 'no faults'}"]
+        faults = ", ".join(self.faults.kinds) or "no faults"
+        lines = [f"Seed {self.seed}, on {self.setup.name}, with: {faults}"]
         lines += [f"  Scenario: {self.scenario.plan.__doc__}"] if self.scenario else []
         lines += [
             f"  {call.tag} is {call.kind} on {call.queue}, key={call.key!r} delay={call.delay}"

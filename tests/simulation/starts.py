@@ -3,8 +3,7 @@
 from math import inf
 
 from stoker import Release
-from stoker.backends.aws.limits import LIMITS
-from stoker.model.times import DAY, MINUTE
+from stoker.model.times import MINUTE
 from stoker.storage.pauses import FRESH
 from tests.simulation import app
 
@@ -152,7 +151,8 @@ def _debounced(oracle, job, attempt):
     for later in (other for other in others if other.began > job.first_write + tolerance):
         if later.sent_cleanly and not later.cancel_asked and later.returned < due - tolerance:
             return f"a debounced call ran though {later} replaced it"
-        remembered = (a for a in later.attempts if attempt.began < a.began + LIMITS.retention - DAY)
+        memory = oracle.run.limits.retention * 0.9
+        remembered = (a for a in later.attempts if attempt.began < a.began + memory)
         if any(a.began < attempt.invocation.began and not a.generation for a in remembered):
             return f"an old debounced call ran after {later}"
     return None

@@ -18,6 +18,7 @@ class World:
         self.counts = Counter()
         self.trace = [] if tracing else None
         self.violation = None
+        self.is_abandoned = False
         self._order = count()
 
     def now(self):
@@ -44,7 +45,7 @@ class World:
 
     def run(self):
         """Run the planned actions in order, until none is left or a check fails."""
-        while self.planned and not self.violation:
+        while self.planned and not (self.violation or self.is_abandoned):
             self.time, _, action = heappop(self.planned)
             action()
 
@@ -65,7 +66,13 @@ class World:
         """Count a use of a fault or a feature."""
         self.counts[what] += 1
 
+    def abandon(self, why):
+        """End a run in which something has happened that the guarantees do not cover."""
+        self.note("", f"ABANDONED: {why}")
+        self.saw(f"abandoned: {why}")
+        self.is_abandoned = True
+
     def require(self, condition, rule, subject=""):
         """Keep the first violation. Raising it would only be caught by the engine."""
-        if not condition and not self.violation:
+        if not (condition or self.violation or self.is_abandoned):
             self.violation = f"{rule}: {subject}" if subject else rule
