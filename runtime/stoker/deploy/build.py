@@ -8,32 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
-
-from stoker.deploy import dependencies, lockfile, sources, tools
-from stoker.deploy.deployment import EntryPoints
+from stoker.deploy import dependencies, lockfile, size, sources, tools
 from stoker.deploy.imports import ImportGraph, MissingImport, modules_in
-from stoker.deploy.template import Template
+from stoker.deploy.target import Target
 from stoker.model.errors import ConfigError
-from stoker.model.names import suggest
 
-_MACHINES = {"x86_64": "x86_64", "arm64": "aarch64"}
 _DEVELOPMENT_ONLY = ("cli", "dashboard", "deploy", "local", "testing")
 
 
-class Target(Struct, frozen=True):
-    """What the template says about the function that is built."""
-
-    python: str
-    platform: str
-    entry_points: EntryPoints
-    has_other_paths: bool
-    """A layer or `PYTHONPATH` can provide modules and libraries that the build cannot see."""
-
-
-def build(root: Path, function: str, into: Path) -> list[str]:
+def build(root: Path, target: Target, into: Path) -> list[str]:
     """Build a function into an empty folder, and return notes on what was left out."""
-    target = _target(root, function)
     name, include = _settings(root)
     if into.exists() and not (into.is_dir() and not any(into.iterdir())):
         raise ConfigError(f"{into} is not an empty folder. Empty it, or build into another.")
@@ -50,17 +34,19 @@ def build(root: Path, function: str, into: Path) -> list[str]:
         _copy(files.shipped, root, into)
         missing += imports.uninstalled(into, has_other_paths=target.has_other_paths)
         warnings = _refuse_fatal(missing)
-        if not target.has_other_paths:
+        if not (target.has_other_paths or target.is_image):
             dependencies.require_libpq(into)
         _compile(python, into, files.shipped)
+        if not target.is_image:
+            size.require_fit_for_zip(into)
     return [*_left_out(files), *warnings]
 
 
-def pin(root: Path, function: str) -> Path | None:
+def pin(root: Path, target: Target) -> Path | None:
     """Pin the dependencies, and return the lock file that decided their versions, if any."""
     name, _ = _settings(root)
     lock = lockfile.find(root, name)
-    dependencies.pin(root, _target(root, function).python, lock)
+    dependencies.pin(root, target.python, lock)
     return lock.path if lock else None
 
 
@@ -69,31 +55,6 @@ def _settings(root: Path) -> tuple[str, Any]:
     settings = tomllib.loads((root / "pyproject.toml").read_text("utf-8-sig"))
     include = settings.get("tool", {}).get("stoker", {}).get("include", [])
     return settings.get("project", {}).get("name", ""), include
-
-
-def _target(root: Path, function: str) -> Target:
-    template = Template(root / "template.yaml")
-    functions = template.resources("AWS::Serverless::Function")
-    if function not in functions:
-        raise ConfigError(
-            f"The template has no function {function!r}.{suggest(function, functions)}"
-        )
-    # SAM tells a build nothing of parameters, so one that a deploy overrode would go unseen.
-    match functions[function].get("Runtime"), functions[function].get("Architectures", ["x86_64"]):
-        case str(runtime), [str(name)] if runtime.startswith("python3.") and name in _MACHINES:
-            version = runtime.removeprefix("python")
-            glibc = "2014" if version == "3.11" else "_2_34"  # Amazon Linux 2, or 2023.
-            has_layers = bool(functions[function].get("Layers"))
-            return Target(
-                python=version,
-                platform=f"{_MACHINES[name]}-manylinux{glibc}",
-                entry_points=template.entry_points(function),
-                has_other_paths=has_layers or "PYTHONPATH" in template.variables(function),
-            )
-    raise ConfigError(
-        f"The build needs {function}'s Runtime and Architectures written out in the template, "
-        "such as python3.13 and [x86_64] or [arm64]."
-    )
 
 
 def _left_out(files: sources.Selection) -> Iterator[str]:
