@@ -26,9 +26,10 @@ class Shop:
             '\tcp -r functions "$$ARTIFACTS_DIR"\n\trm -r "$$ARTIFACTS_DIR/functions/__pycache__"\n'
         )
 
-    def stoker(self, *words, **options):
-        command = (sys.executable, "-m", "stoker", *words)
-        return run(*command, cwd=self.folder, AWS_ENDPOINT_URL=self.endpoint, **options).stdout
+    def stoker(self, *words):
+        """Run the command in a shell that has the app's secret. The functions' does not."""
+        variables = {"AWS_ENDPOINT_URL": self.endpoint, "BANK_KEY": "hunter2"}
+        return run(sys.executable, "-m", "stoker", *words, cwd=self.folder, **variables).stdout
 
     def deploy(self):
         sam("build", cwd=self.folder)
@@ -66,6 +67,12 @@ def test_an_update_replaces_no_queue_table_or_bucket(shop, client):
     app = shop.folder / "functions/app.py"
     edit(app, '"high",\n', 'Queue("mail", timeout=90, memory=256),\n')
     edit(app, 'queue="high"', 'queue="mail"')
+    client("ssm").put_parameter(Name="/stoker-staging/key", Value="hunter2", Type="SecureString")
+    secrets = '[tool.stoker.secrets]\nBANK_KEY = "ssm:/{stack}/key"\n[tool.pytest'
+    edit(shop.folder / "pyproject.toml", "[tool.pytest", secrets)
+    edit(app, "app = App(", 'assert __import__("os").environ["BANK_KEY"] == "hunter2"\napp = App(')
+    for setting in ("SubnetIds", "SecurityGroupIds"):
+        edit(shop.folder / "samconfig.toml", f'# "{setting}', f'"{setting}')
     shop.stoker("template", "--remove-queue", "high")
     shop.deploy()
 
@@ -79,3 +86,7 @@ def test_an_update_replaces_no_queue_table_or_bucket(shop, client):
         assert found["Attributes"]["ApproximateNumberOfMessagesDelayed"] == "1"
     shop.stoker("--stack", "stoker-staging", "send", "charge_card", "customer_id=1", "amount=5")
     assert eventually(lambda: shop.state_of("charge_card") == ["succeeded"], 120)
+    functions = client("lambda").list_functions()["Functions"]
+    assert [it["VpcConfig"]["SubnetIds"] for it in functions] == [
+        ["subnet-0a1b", "subnet-2c3d"]
+    ] * 4

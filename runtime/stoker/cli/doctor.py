@@ -1,7 +1,9 @@
 """`stoker doctor`."""
 
+import re
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -11,20 +13,24 @@ from stoker.api.loading import project
 from stoker.backends.aws.stack import LOCAL, Stack
 from stoker.cli.output import json_option, note, print_json, say
 from stoker.cli.session import Session, SessionCommand
-from stoker.deploy import sources
+from stoker.deploy import network, secret_checks, sources
 from stoker.deploy.deployed import Deployed
+from stoker.deploy.deployment import Deployment
 from stoker.deploy.doctor import (
     Finding,
     dead_queues,
     examine,
     examine_hints,
+    examine_quota,
     examine_schedule,
     examine_ticks,
 )
+from stoker.deploy.environments import examine_environments
 from stoker.deploy.imports import ImportGraph
 from stoker.deploy.outdated import examine_alarms, examine_policies
+from stoker.deploy.settings import Settings
 from stoker.deploy.template import Template
-from stoker.model.errors import ConfigError
+from stoker.model.errors import ConfigError, StackError
 from stoker.model.names import quote
 from stoker.registry import Registry
 
@@ -67,7 +73,19 @@ def _check_template(session: Session, template: Template) -> dict[str, list[Find
     findings = examine(session.registry, deployment)
     findings += (*examine_schedule(deployment), *_omitted(template))
     findings += (*examine_alarms(template), *examine_policies(template))
+    findings += _template_settings(template, deployment)
     return {deployment.where: findings}
+
+
+def _template_settings(template: Template, deployment: Deployment) -> Iterator[Finding]:
+    root, table = project()
+    secrets = Settings.read(table).secrets
+    yield from secret_checks.examine_startup(root, secrets)
+    yield from secret_checks.examine_variables(deployment, secrets)
+    yield from secret_checks.examine_permissions(template, secrets)
+    yield from network.examine_roles(template)
+    if (config := template.path.with_name("samconfig.toml")).is_file():
+        yield from examine_environments(config, template)
 
 
 def _omitted(template: Template) -> Iterator[Finding]:
@@ -95,9 +113,35 @@ def _check_stack(session: Session) -> dict[str, list[Finding]]:
         return {str(session.location): [*_unknown_queues(registry, schema.queue_names()), *ticks]}
     if session.location.stack == LOCAL:  # `stoker dev` makes its queues from the app.
         return {"the local stack": ticks}
-    deployed = Deployed(Stack(session.location.stack))
+    deployed = Deployed(stack := Stack(session.location.stack))
     deployment = deployed.deployment([*registry.queues, *dead_queues(registry)])
-    return {deployment.where: [*examine(registry, deployment), *ticks]}
+    settings = _stack_settings(stack, deployed, deployment)
+    return {deployment.where: [*examine(registry, deployment), *settings, *ticks]}
+
+
+def _stack_settings(stack: Stack, deployed: Deployed, deployment: Deployment) -> list[Finding]:
+    secrets = Settings.read(project()[1]).secrets
+    services = [*network.SERVICES, *sorted({it.store for it in secrets})]
+    findings = list(secret_checks.examine_variables(deployment, secrets))
+    with _if_permitted("the secrets"):
+        findings += secret_checks.examine_stored(stack, secrets)
+    with _if_permitted("the network"):
+        for subnets in dict.fromkeys(it.network for it in deployment.functions if it.network):
+            findings += network.examine_network(stack, subnets, services)
+    with _if_permitted("the concurrency quota"):
+        findings += examine_quota(deployment, deployed.concurrency_quota())
+    return findings
+
+
+@contextmanager
+def _if_permitted(what: str) -> Iterator[None]:
+    """A stack from an earlier template has an OperatorPolicy that does not allow every check."""
+    try:
+        yield
+    except StackError as error:
+        if not re.search("AccessDenied|UnauthorizedOperation", str(error)):
+            raise
+        note(f"Not allowed to check {what}. Run `stoker template` and deploy, for OperatorPolicy.")
 
 
 def _unknown_queues(registry: Registry, used: list[str]) -> Iterator[Finding]:

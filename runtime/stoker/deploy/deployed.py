@@ -8,8 +8,9 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from stoker.backends.aws.stack import Stack
-from stoker.deploy.deployment import Deployment, Function, Mapping, Queue, Redrive
+from stoker.deploy.deployment import Deployment, Function, Mapping, Network, Queue, Redrive
 from stoker.deploy.template import SCHEDULER
+from stoker.secrets import VARIABLE
 
 _STOPPED = ("Disabled", "Disabling", "Deleting")
 
@@ -28,6 +29,12 @@ class Deployed:
             queues={name: queue for name in queues if (queue := self._queue(name))},
             scheduler=self._scheduler(),
         )
+
+    def concurrency_quota(self) -> int:
+        """Return how many invocations the account can run at once, apart from reserved ones."""
+        with self._stack.calling("the concurrency quota"):
+            limits = self._stack.client("lambda").get_account_settings()["AccountLimit"]
+        return int(limits["UnreservedConcurrentExecutions"])
 
     def _queue(self, name: str) -> Queue | None:
         with self._stack.calling(f"the queue {name!r}"):
@@ -81,10 +88,28 @@ class Deployed:
         with self._stack.calling(f"the function {name}"):
             client = self._stack.client("lambda")
             found = client.get_function_configuration(FunctionName=name)
+            image = found.get("ImageConfigResponse", {}).get("ImageConfig", {})
+            environment = found.get("Environment", {})
             return Function(
                 name=name,
-                handler=found.get("Handler"),
+                handler=found.get("Handler") or next(iter(image.get("Command", ())), None),
                 timeout=found["Timeout"],
                 recursion=client.get_function_recursion_config(FunctionName=name)["RecursiveLoop"],
                 log_level=found.get("LoggingConfig", {}).get("ApplicationLogLevel"),
+                secrets=(
+                    None  # The variables are encrypted with a key that this caller may not use.
+                    if "Error" in environment
+                    else environment.get("Variables", {}).get(VARIABLE, "")
+                ),
+                network=_network(found.get("VpcConfig", {})),
             )
+
+
+def _network(config: dict[str, Any]) -> Network | None:
+    if not config.get("SubnetIds"):
+        return None
+    return Network(
+        vpc=config.get("VpcId", ""),
+        subnets=tuple(sorted(config["SubnetIds"])),
+        groups=tuple(sorted(config["SecurityGroupIds"])),
+    )

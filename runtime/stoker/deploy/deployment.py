@@ -3,6 +3,14 @@
 from msgspec import Struct
 
 
+class Network(Struct, frozen=True, kw_only=True):
+    """The subnets and the security groups of a function in a VPC."""
+
+    vpc: str
+    subnets: tuple[str, ...]
+    groups: tuple[str, ...]
+
+
 class Function(Struct, frozen=True, kw_only=True):
     """A Lambda function's settings."""
 
@@ -11,6 +19,9 @@ class Function(Struct, frozen=True, kw_only=True):
     timeout: int | None
     recursion: str | None
     log_level: str | None
+    secrets: str | None
+    """Its `STOKER_SECRETS`."""
+    network: Network | None = None
 
 
 class EntryPoints(Struct, frozen=True):
@@ -57,3 +68,9 @@ class Deployment(Struct, frozen=True, kw_only=True):
     queues: dict[str, Queue]
     """By their names in the app."""
     scheduler: Function | None
+
+    @property
+    def functions(self) -> list[Function]:
+        """The workers and the scheduler."""
+        workers = (it.function for queue in self.queues.values() for it in queue.mappings)
+        return list(dict.fromkeys(filter(None, (*workers, self.scheduler))))

@@ -90,6 +90,20 @@ def examine_ticks(last_tick: float | None, now: float) -> Iterator[Finding]:
     )
 
 
+def examine_quota(deployment: Deployment, quota: int) -> Iterator[Finding]:
+    """Yield a finding if busy workers can leave the scheduler no room in the account's quota."""
+    mappings = [it for queue in deployment.queues.values() for it in queue.mappings if it.enabled]
+    workers = sum(it.concurrency or 0 for it in mappings)
+    if workers >= quota:
+        yield Finding(
+            "quota",
+            f"The queues can run {workers:,} jobs at once, but the account can run only {quota:,} "
+            "invocations, so Lambda will throttle the workers and the scheduler.",
+            "Ask for more Concurrent executions in Service Quotas, "
+            "or lower each Queue(concurrency=...).",
+        )
+
+
 def _missing(name: str, deployment: Deployment) -> Finding:
     return Finding(
         "queue",
@@ -146,7 +160,7 @@ def _policies_and_alarms(queue: Queue) -> Iterator[Finding]:
             "permissions",
             f"The app uses the queue {queue.name!r}, but its ARN is not in "
             f"{', '.join(queue.left_out_of)}, so AWS will deny access to it.",
-            "Add `- !GetAtt <its resource>.Arn` to the list &queues, which the policies share.",
+            "Run `stoker template`, or add `- !GetAtt <its resource>.Arn` to the list &queues.",
         )
     if queue.has_alarms is False:
         yield Finding(
@@ -218,7 +232,7 @@ def _timeouts(registry: Registry, queue: Queue, function: Function) -> Iterator[
                 "timeout",
                 f"{job.name} has timeout={timeout:g}, but the function {function.name} stops after "
                 f"{function.timeout} s, of which {RECORDING} s are kept to record the outcome.",
-                f"Lower the timeout to {most}, or give the job a queue whose function has longer.",
+                f"Lower the timeout to {most}, or give the job a longer Queue(timeout=...).",
             )
 
 

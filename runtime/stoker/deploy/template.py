@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import yaml
 from stoker.deploy.deployment import Deployment, EntryPoints, Function, Mapping, Queue, Redrive
 from stoker.model.errors import ConfigError
 from stoker.model.times import DAY
+from stoker.secrets import VARIABLE
 
 STACK = "<stack>"
 SCHEDULER = "Scheduler"
@@ -94,6 +96,21 @@ class Template:
         named = (name for it in self._statements(policy) for name in _as_list(it.get("Action")))
         return [action for action in named if isinstance(action, str)]
 
+    def allows(self, function: str, action: str, arn: str | None = None) -> bool | None:
+        """Whether a function's role allows an action, or None if the template cannot tell.
+
+        `arn` is written as the text of a `!Sub`.
+        """
+        name = self.value(self.resources(*_FUNCTIONS)[function].get("Role"))
+        if (role := self.resources("AWS::IAM::Role").get(str(name))) is None:
+            return None
+        policies = [self.value(_if_true(it)) for it in _as_list(role.get("ManagedPolicyArns", []))]
+        statements = (it for policy in policies for it in self._statements(str(policy)))
+        if any(_allows(it, action, arn) for it in statements):
+            return True
+        is_whole = all(str(it) in self.document["Resources"] for it in policies)
+        return False if is_whole and "Policies" not in role else None
+
     def function(self, name: str) -> Function:
         """Return a function's settings."""
         properties = self.resources(*_FUNCTIONS)[name]
@@ -104,6 +121,7 @@ class Template:
             timeout=self._number(name, properties, "Timeout", 3),
             recursion=self._setting(name, properties, "RecursiveLoop", "Terminate"),
             log_level=self._setting(name, logging, "ApplicationLogLevel", None),
+            secrets=self._setting(name, self.variables(name), VARIABLE, ""),
         )
 
     def queues_of(self, function: str) -> list[str]:
@@ -249,6 +267,25 @@ def _events(function: Properties, kind: str) -> Iterator[Properties]:
     for event in map(_as_dict, _as_dict(function, "Events").values()):
         if event.get("Type") in (kind, f"{kind}V2"):
             yield _as_dict(event, "Properties")
+
+
+def _if_true(node: Any) -> Any:
+    match node:
+        case {"Fn::If": [_, value, _]}:
+            return value
+    return node
+
+
+def _allows(statement: Properties, action: str, arn: str | None) -> bool:
+    def covers(pattern: Any, text: str) -> bool:
+        pattern = _as_dict(pattern).get("Fn::Sub", pattern)
+        return isinstance(pattern, str) and fnmatchcase(text.lower(), pattern.lower())
+
+    return (
+        statement.get("Effect") == "Allow"
+        and any(covers(it, action) for it in _as_list(statement.get("Action")))
+        and (arn is None or any(covers(it, arn) for it in _as_list(statement.get("Resource"))))
+    )
 
 
 def _with_handler(function: Properties) -> Properties:
