@@ -58,6 +58,7 @@ def audit(run):
     for workflow in run.producers.workflows:
         world.require(workflow.outcomes(), "a workflow never ended")
     oracle.slots.audit()
+    run.journeys.audit()
     _audit_locks(run)
     for row in failed.values():
         world.require(row.finalized, "a failed job cannot be retried", row.id)
@@ -171,6 +172,7 @@ def _audit_leftovers(run, engine, failed):
     run.table.expire(share=1)
     if run.bucket.objects:
         world.saw("swept payload")
+    if run.bucket.objects or run.journeys.by_id:  # A late signal can leave a journal open.
         engine.scheduler.maintain()
     rows = [
         key

@@ -95,6 +95,8 @@ class Oracle:
         kind = record.key.partition(":")[0]
         if kind == "job":
             self._job_stored(_JOB_ROW.decode(record.data))
+        elif kind == "journal":
+            self.run.journeys.journal_stored(record)
         elif kind == "batch":
             outcomes.batch_stored(self, _BATCH_ROW.decode(record.data))
         elif kind == "unique":
@@ -195,6 +197,7 @@ class Oracle:
             world.saw("held" if row.held else "parked")
         if row.blobs:
             world.saw("large payload")
+        self.run.journeys.job_stored(row)
         if job := self.jobs.get(row.id):
             outcomes.job_stored(self, job, row)
             job.row, job.is_accepted = row, True

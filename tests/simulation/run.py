@@ -9,6 +9,7 @@ from stoker.backends.memory.storage import MemoryBlobs
 from tests.simulation.app import FIRST, SECOND, Active
 from tests.simulation.audit import audit
 from tests.simulation.faults import Faults
+from tests.simulation.journeys import Journeys
 from tests.simulation.operators import Operator
 from tests.simulation.patches import patched_engine
 from tests.simulation.process import ENDLESS
@@ -42,6 +43,7 @@ class Run:
         self.platform = setup.platform(self)
         self.operator = Operator(self)
         self.producers = Producers(self)
+        self.journeys = Journeys(self)
 
     def play(self):
         """Run until nothing is left to do or a check fails, and then audit the result."""

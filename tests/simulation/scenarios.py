@@ -228,6 +228,41 @@ def transactions_with_an_outbox(run):
         world.after(world.pick(0, 10, 100), partial(outbox.commit, calls, workflow))
 
 
+@scenario(dict.fromkeys(("crash before", "crash after", "lost answer", "late write", "outage")))
+def troubled_long_job(run):
+    """A resumable job needs several runs, and its requests meet faults."""
+    long_job.plan(run)
+
+
+@scenario()
+def long_job(run):
+    """A resumable job has steps, loops, sleeps, waits and children in any order."""
+    kinds = ("step", "step", "step", "loop", "loop", "sleep", "wait", "child")
+    run.journeys.plan("resumable", *(run.world.pick(*kinds) for _ in range(5)))
+
+
+@scenario({"stall before": None, "duplicate in flight": 0.9})
+def stalled_checkpoint(run):
+    """A worker stalls as it saves a cursor, while another takes the job over."""
+    for _ in range(2):
+        run.journeys.plan("resumable", "loop", "loop")
+
+
+@scenario({"contention": 0.2, "crash after": None})
+def racing_signals(run):
+    """Signals arrive as their jobs are being suspended, and as their waits time out."""
+    for _ in range(2):
+        run.journeys.plan("resumable", "wait", "wait")
+
+
+@scenario({"outage": None, "lost answer": None})
+def cancelled_while_running(run):
+    """Jobs report and return results, and an operator cancels one of them."""
+    world, plan = run.world, run.journeys.plan
+    journeys = [plan("reporting", "reports"), plan("resumable", "loop", "step")]
+    world.after(world.random.uniform(0, 12), partial(run.journeys.cancel, world.pick(*journeys)))
+
+
 def _send(run, kind, script=(), *, after=0, duration=0.01, delay=0):
     call = run.producers.workload.trivial({}, kind)
     call.queue, call.key = "default", "a"
