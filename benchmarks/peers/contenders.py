@@ -6,7 +6,8 @@ from benchmarks.peers.servers import POSTGRESQL, REDIS, SQLITE
 
 STOKER, UNTRACKED = "Stoker", "Stoker, `track=False`"
 PROCRASTINATE, PGQUEUER = "Procrastinate", "PgQueuer, batches of 100"
-CELERY, DRAMATIQ, HUEY = "Celery, late acknowledgement", "Dramatiq", "Huey"
+CELERY, SOLO = "Celery, late acknowledgement", "Celery, late acknowledgement, solo pool"
+DRAMATIQ, HUEY = "Dramatiq", "Huey"
 CONCURRENT, THREADED = "Procrastinate, 10 jobs at once", "Dramatiq, 50 threads"
 
 
@@ -24,16 +25,15 @@ class Queue(Struct, frozen=True):
 
 _STOKER = Queue("stoker_app", "stoker --app {}:app work", has_bulk=True)
 _PROCRASTINATE = "procrastinate --log-level warning --app {}.app worker"
+_CELERY = "celery --app {} worker --without-gossip --without-mingle --without-heartbeat"
 QUEUES = {
     STOKER: _STOKER,
     UNTRACKED: _STOKER,
     PROCRASTINATE: Queue("procrastinate_app", _PROCRASTINATE, has_bulk=True),
     CONCURRENT: Queue("procrastinate_app", f"{_PROCRASTINATE} --concurrency 10", has_bulk=True),
     PGQUEUER: Queue("pgqueuer_app", "{}", has_bulk=True),
-    CELERY: Queue(
-        "celery_app",
-        "celery --app {} worker --pool solo --without-gossip --without-mingle --without-heartbeat",
-    ),
+    CELERY: Queue("celery_app", f"{_CELERY} --concurrency 1"),
+    SOLO: Queue("celery_app", f"{_CELERY} --pool solo"),
     DRAMATIQ: Queue("dramatiq_app", "dramatiq {} --processes 1"),
     THREADED: Queue("dramatiq_app", "dramatiq {} --processes 1 --threads 50"),
     HUEY: Queue("huey_app", "huey.bin.huey_consumer {}.huey --quiet"),
@@ -63,7 +63,8 @@ CONTENDERS = (
     Contender(POSTGRESQL, PGQUEUER, 15_000),
     Contender(REDIS, STOKER, 5_000),
     Contender(REDIS, UNTRACKED, 20_000),
-    Contender(REDIS, CELERY, 2_500),
+    Contender(REDIS, CELERY, 2_000),
+    Contender(REDIS, SOLO, 2_500),
     Contender(REDIS, DRAMATIQ, 4_000),
     Contender(REDIS, THREADED, 5_000),
     Contender(REDIS, HUEY, 8_000),
@@ -72,13 +73,16 @@ CONTENDERS = (
     Contender(SQLITE, HUEY, 20_000),
 )
 
-# Each is a server, Stoker's contender, its peers, and the least ratio to the fastest of them.
+# Each is a server, Stoker's contender, its peers, and any least ratio to the fastest of them.
 RATE_TARGETS = (
     (POSTGRESQL, STOKER, (PROCRASTINATE,), 3.5),
+    (POSTGRESQL, STOKER, (CONCURRENT,), None),
     (REDIS, STOKER, (CELERY,), 1.5),
+    (REDIS, STOKER, (SOLO,), 1.5),
     (REDIS, STOKER, (DRAMATIQ,), 1),
+    (REDIS, STOKER, (THREADED,), None),
     (POSTGRESQL, UNTRACKED, (PROCRASTINATE, CONCURRENT, PGQUEUER), 1.2),
-    (REDIS, UNTRACKED, (CELERY, DRAMATIQ, THREADED, HUEY), 1.2),
+    (REDIS, UNTRACKED, (CELERY, SOLO, DRAMATIQ, THREADED, HUEY), 1.2),
     (SQLITE, UNTRACKED, (HUEY,), 1.2),
 )
 LATENCY_TARGETS = {POSTGRESQL: 20, REDIS: 20, SQLITE: 100}

@@ -71,7 +71,7 @@ class PeerTables:
     def latency(self, samples: int) -> str:
         rows = []
         for contender in self._contenders:
-            if contender.name in (known.UNTRACKED, known.CONCURRENT, known.THREADED):
+            if contender.name in (known.UNTRACKED, known.CONCURRENT, known.SOLO, known.THREADED):
                 continue
             random, delays = Random(0), []
             with trial_of(contender, self._python) as trial:
@@ -193,7 +193,7 @@ def _rate_targets(results: dict[tuple[str, str], list[Round]]) -> str:
             _, peer = max((median(rates[server, peer]), peer) for peer in peers)
             pairs = zip(rates[server, ours], rates[server, peer], strict=True)
             ratios = [own / other for own, other in pairs]
-            target = verdict(least, is_met=median(ratios) >= least)
+            target = verdict(least, is_met=median(ratios) >= least) if least else "no target"
             rows.append([server, ours, peer, f"{ratio(ratios)}; {target}"])
     return table(["Server", "Queue", "Peer", "Ratio of jobs a second"], rows)
 

@@ -6,6 +6,7 @@ from stoker.execution.job import IncomingJob, Reply
 from stoker.execution.runner import Runner
 from stoker.model.events import JobSucceeded
 from stoker.model.outcome import Outcome
+from stoker.model.plans import NO_WORKFLOW
 from stoker.process.timeouts import Deadline
 
 
@@ -33,6 +34,6 @@ class Untracked(Component):
         return (
             incoming.delivery.receives != 1  # It may follow a crash.
             or bool(incoming.seen or incoming.stored or incoming.decoded.problem)
-            or bool(workflow.is_linked or workflow.slot)
+            or (workflow is not NO_WORKFLOW and bool(workflow.is_linked or workflow.slot))
             or workflow.depth > self.registry.max_depth
         )

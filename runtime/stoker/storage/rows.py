@@ -81,7 +81,7 @@ class Rows:
 
     def new_token(self) -> str:
         """A random value for a row's version or a lease."""
-        return self._backend.random.getrandbits(128).to_bytes(16)[:8].hex()
+        return self._backend.random.randbytes(16)[:8].hex()
 
     def create(self, name: str, row: R) -> Versioned[R] | None:
         """Write a new row. None if its key has a record, even an expired one."""

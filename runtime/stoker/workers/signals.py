@@ -41,11 +41,14 @@ class Handlers:
     """The handlers that the worker's signals have now, so that a job cannot take them over."""
 
     def __init__(self) -> None:
-        self._handlers = [(int(number), raw_signals.getsignal(number)) for number in HANDLED]
+        self._numbers = [*map(int, HANDLED)]
+        self._handlers = [*map(raw_signals.getsignal, self._numbers)]
 
     def restore(self) -> None:
         """Put back any that has been replaced."""
-        for number, handler in self._handlers:
+        if [*map(raw_signals.getsignal, self._numbers)] == self._handlers:
+            return
+        for number, handler in zip(self._numbers, self._handlers, strict=True):
             if raw_signals.getsignal(number) is not handler and handler is not None:
                 signal.signal(number, handler)
                 signal.siginterrupt(number, False)
