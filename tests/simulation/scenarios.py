@@ -170,7 +170,9 @@ def busy_resident_worker(run):
     workload = run.producers.workload
     for _ in range(2):
         calls = [workload.call({}, run.world.pick("plain", "hooked")) for _ in range(3)]
-        run.world.after(run.world.pick(0, 10), partial(run.producers.send_many, calls))
+        after = run.world.pick(0, 10)
+        for _ in range(run.world.pick(1, 2)):  # The claim of a duplicate is refused.
+            run.world.after(after, partial(run.producers.send_many, calls))
 
 
 @scenario()

@@ -95,7 +95,7 @@ def give_up_at_first_error(real, rows, seen, row, **options):
 
 @breaks(
     "A job that is claimed ahead runs only if that write was accepted",
-    "two attempts overlap",
+    "a recorded success ran again",
     "stoker.backends.aws.consumer.SqsConsumer.renew",
     scenarios.busy_resident_worker,
 )
