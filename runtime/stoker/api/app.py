@@ -16,6 +16,7 @@ from stoker.api.resources import Lifetime, Resource
 from stoker.api.schedules import Schedules
 from stoker.api.transactions import AfterCommit
 from stoker.api.workflows import Batch, Chain
+from stoker.execution.tracing import sending
 from stoker.model import callables
 from stoker.model.errors import ConfigError, InvalidCall, InvalidMessage
 from stoker.model.events import Event
@@ -199,7 +200,8 @@ class App:
         Raises:
             DispatchError: Some were not sent. Its `unsent` attribute lists them.
         """
-        return dispatch_many(self._connection, calls)
+        with sending() as sent:
+            return sent.many(dispatch_many(self._connection, calls))
 
     def chain(self, *links: Dispatchable, catch: Call | None = None, id: Id | None = None) -> Chain:
         """Make a chain: calls and batches that run one after another, until one fails.

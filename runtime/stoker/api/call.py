@@ -10,6 +10,7 @@ from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.execution.child_ids import child_id, is_stale_replay
 from stoker.execution.claims import NO_FIFO_DELAY
 from stoker.execution.scope import current_context, current_scope
+from stoker.execution.tracing import Sending, sending
 from stoker.features.unique.rules import Debounce
 from stoker.model.errors import ConfigError, InvalidCall, StackError
 from stoker.model.names import is_fifo
@@ -55,15 +56,17 @@ class Call(Dispatchable):
         Raises:
             ConfigError: The back end is not the connection's own database.
         """
-        if is_stale_replay((outgoing := self.outgoing()).id):
-            return outgoing.id
-        return dispatch_in(self._connection.engine, connection, outgoing)
+        with self._sending() as sent:
+            if is_stale_replay((outgoing := self.outgoing()).id):
+                return sent.one(outgoing.id)
+            return sent.one(dispatch_in(self._connection.engine, connection, outgoing))
 
     async def dispatch_in_async(self, connection: object) -> str:
         """Do the same as `dispatch_in`, on psycopg's `AsyncConnection`."""
-        if is_stale_replay((outgoing := self.outgoing()).id):
-            return outgoing.id
-        return await dispatch_in_async(self._connection.engine, connection, outgoing)
+        with self._sending() as sent:
+            if is_stale_replay((outgoing := self.outgoing()).id):
+                return sent.one(outgoing.id)
+            return sent.one(await dispatch_in_async(self._connection.engine, connection, outgoing))
 
     def transaction_item(self) -> dict[str, Any]:
         """Return this call as one item for DynamoDB's `transact_write_items`.
@@ -82,7 +85,9 @@ class Call(Dispatchable):
         items: list[dict[str, Any]] = []
         # Not the id of a replay, since an id that has a job cancels the whole transaction.
         dispatcher = self._connection.engine.dispatcher
-        dispatcher.send_in(items, self.using(id=self._options.id or dispatcher.new_id()).outgoing())
+        with self._sending() as sent:
+            job_id = sent.one(self._options.id or dispatcher.new_id())
+            dispatcher.send_in(items, self.using(id=job_id).outgoing())
         return items[0]
 
     def plan(self) -> CallPlan:
@@ -130,6 +135,9 @@ class Call(Dispatchable):
         self._check_queue()
         options = self._options
         return CallPlan(self.job, self.args, self.queue, options.group, options.delay, options.at)
+
+    def _sending(self) -> Sending:
+        return sending(self.job, self.queue)
 
     def _send(self, outgoing: OutgoingCall) -> str:
         try:

@@ -7,6 +7,7 @@ from typing import Any
 
 from stoker.dispatch.dispatcher import Dispatch
 from stoker.execution.child_ids import is_stale_replay
+from stoker.execution.tracing import Sending
 from stoker.model.errors import StackError
 from stoker.model.plans import Plan
 
@@ -23,19 +24,22 @@ class Dispatchable(ABC):
         Raises:
             DispatchError: It could not be sent, or was sent only in part.
         """
-        if is_stale_replay((outgoing := self.outgoing()).id):
-            return outgoing.id
-        send = partial(self._send, outgoing)
-        return outgoing.id if self._defer(send, [outgoing]) else send()
+        with self._sending() as sent:
+            if is_stale_replay((outgoing := self.outgoing()).id):
+                return sent.one(outgoing.id)
+            send = partial(self._send, outgoing)
+            return sent.one(outgoing.id if self._defer(send, [outgoing]) else send())
 
     async def dispatch_async(self) -> str:
         """Do the same as `dispatch`, without blocking the event loop."""
         import asyncio
 
-        if is_stale_replay((outgoing := self.outgoing()).id):
-            return outgoing.id
-        send = partial(self._send, outgoing)
-        return outgoing.id if self._defer(send, [outgoing]) else await asyncio.to_thread(send)
+        with self._sending() as sent:
+            if is_stale_replay((outgoing := self.outgoing()).id):
+                return sent.one(outgoing.id)
+            send = partial(self._send, outgoing)
+            is_held = self._defer(send, [outgoing])
+            return sent.one(outgoing.id if is_held else await asyncio.to_thread(send))
 
     @abstractmethod
     def plan(self) -> Plan:
@@ -44,6 +48,10 @@ class Dispatchable(ABC):
     @abstractmethod
     def outgoing(self) -> Dispatch:
         """Fix the id, the context and the depth, so that resending is safe. For Stoker's use."""
+
+    @abstractmethod
+    def _sending(self) -> Sending:
+        """What a tracing library records of its dispatch."""
 
     @abstractmethod
     def _send(self, outgoing: Any) -> str:

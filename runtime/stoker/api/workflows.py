@@ -10,6 +10,7 @@ from stoker.api.options import Id, as_text
 from stoker.dispatch.dispatcher import OutgoingWorkflow
 from stoker.execution.child_ids import child_id
 from stoker.execution.scope import current_context
+from stoker.execution.tracing import Sending, sending
 from stoker.features.workflows.workflows import relay_call
 from stoker.model.errors import InvalidCall, StackError
 from stoker.model.names import clip
@@ -46,6 +47,9 @@ class Workflow(Dispatchable):
         name = chosen or self._connection.engine.dispatcher.new_id()
         workflow, context = workflow_from_here(), current_context()
         return OutgoingWorkflow(name, self._plan, workflow, context, is_chosen=bool(chosen))
+
+    def _sending(self) -> Sending:
+        return sending("chain" if isinstance(self._plan, ChainPlan) else "batch")
 
     def _send(self, outgoing: OutgoingWorkflow) -> str:
         try:

@@ -11,13 +11,15 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from stoker.execution.scope import Attempt
+from stoker.execution.scope import Scope
+from stoker.execution.tracing import TRACING_MODULES
 from stoker.model.errors import JobTimeout
+from stoker.model.outcome import Outcome
 
 T = TypeVar("T")
 
 _MODULES = {
-    "sentry_sdk": "sentry",
+    **TRACING_MODULES,
     "django.db": "django.connections",
     "sqlalchemy": "sqlalchemy.connections",
     "asyncio": "asyncio",
@@ -39,7 +41,7 @@ class Integration:
         """Whether the app uses the library, which another one may only have imported."""
         return True
 
-    def describe(self, attempt: Attempt) -> None:
+    def describe(self, scope: Scope) -> None:
         """Receive the attempt's details. Not called for a listener or a schedule's `when`."""
 
     def prepare(self) -> None:
@@ -52,14 +54,14 @@ class Integration:
     def clean_up(self, *, timed_out: bool) -> None:
         """Run after middleware and resources have closed. An error does not change the outcome."""
 
-    def report(self, error: BaseException | None, seconds: float) -> None:
-        """Run last, with the error that the attempt failed with, for at most this long."""
+    def report(self, outcome: Outcome, seconds: float) -> None:
+        """Run last, with the outcome that is to be recorded, for at most this long."""
 
 
 class Integrations(Struct):
     """The integrations of one attempt."""
 
-    attempt: Attempt
+    scope: Scope
     owns_process: bool
     active: list[Integration] = []
     has_database: bool = False
@@ -76,7 +78,7 @@ class Integrations(Struct):
                     self.started.append(library)
                     self.active.append(integration)
                     self.has_database |= kind.is_database
-                    integration.describe(self.attempt)
+                    integration.describe(self.scope)
 
 
 def with_clean_connections(action: Callable[[], T], *, owns_process: bool) -> T:

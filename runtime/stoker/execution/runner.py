@@ -103,8 +103,7 @@ class Runner(Component):
 
         if allowed <= 0:
             return replace(outcome_of(JobTimeout()), duration=0)
-        outcome = self._isolated(scope, allowed, deadline.at, call_job, outcome_of)
-        return monitor.run.finish(outcome) if monitor.run else outcome
+        return self._isolated(scope, allowed, deadline.at, call_job, outcome_of)
 
     def failure_hook(
         self, incoming: IncomingJob, row: JobRow, exception: BaseException | None, allowed: float
@@ -122,6 +121,7 @@ class Runner(Component):
         )
         monitor = Monitor(self.clock.now, self.clock.now() + allowed, None, self._begin_reporting)
         scope = self._scope(incoming, row.tries, monitor)
+        scope.is_hook = True
 
         def hook(_: Sequence[Integration]) -> object:
             try:
@@ -172,19 +172,22 @@ class Runner(Component):
                 else:
                     additions = tuple(attempt.batch.additions) if attempt.batch else ()
                     outcome = Outcome("succeeded", additions=additions, duration=now() - began)
-                for integration in execution.integrations.active:
-                    if type(integration).report is not Integration.report:  # Most have none.
-                        self._report(integration, outcome, process_deadline)
+                try:
+                    if scope.monitor and scope.monitor.run:
+                        outcome = scope.monitor.run.finish(outcome)
+                finally:
+                    for integration in execution.integrations.active:
+                        if type(integration).report is not Integration.report:  # Most have none.
+                            self._report(integration, outcome, process_deadline)
             return outcome
 
         return copy_context().run(run)
 
     def _report(self, integration: Integration, outcome: Outcome, ends_at: float) -> None:
-        is_error = outcome.fault and outcome.fault.cause in ("exception", "timeout", "fail")
         # Most of the function's remaining time is kept for recording the outcome.
         seconds = min(REPORTING, max(ends_at - self.clock.now(), 0) / 4)
         with self.bus.tolerating("reporting a job's error"):
-            integration.report(outcome.exception if is_error else None, seconds)
+            integration.report(outcome, seconds)
 
     def _scope(self, incoming: IncomingJob, number: int, monitor: Monitor) -> Scope:
         workflow, context, batch = incoming.workflow, incoming.context, None
@@ -204,7 +207,7 @@ class Runner(Component):
         )
         # Past the limit, only a retry by hand gets this far, and it starts the count again.
         depth = workflow.depth if workflow.depth <= self.registry.max_depth else 0
-        return Scope(attempt, depth, monitor)
+        return Scope(attempt, depth, monitor, incoming.delivery.attributes)
 
 
 CLOSING = 1
@@ -220,7 +223,7 @@ class Execution:
         self._timeouts, self._bus = runner.timeouts, runner.bus
         self._scope = scope
         self._allowed = allowed
-        self.integrations = Integrations(scope.attempt, runner.timeouts.owns_process)
+        self.integrations = Integrations(scope, runner.timeouts.owns_process)
         self.integrations.find()
         self._earlier_threads, self._thread = threading.enumerate(), threading.get_ident()
         self._deadline = clock_gettime(CLOCK_MONOTONIC) + allowed

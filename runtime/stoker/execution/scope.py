@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 from msgspec import Struct
 
 from stoker.execution.monitor import Monitor
+from stoker.execution.tracing import with_trace
 from stoker.model import tracebacks
 from stoker.model.errors import InvalidCall, InvalidMessage, StokerError
 from stoker.model.plans import Context, Plan
@@ -107,11 +108,22 @@ class Scope:
     `with scope:` makes it the current one, and closes it afterwards.
     """
 
-    def __init__(self, attempt: Attempt, depth: int = 0, monitor: Monitor | None = None) -> None:
+    is_hook = False
+    """Whether it is the job's failure hook that runs."""
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        depth: int = 0,
+        monitor: Monitor | None = None,
+        attributes: Mapping[str, str] = {},
+    ) -> None:
         self.attempt = attempt
         self.monitor = attempt.__dict__["_monitor"] = monitor
         """None if the job was called directly."""
         self.depth = depth
+        self.attributes = attributes
+        """Those of the message that was delivered."""
         self.resources: dict[object, Any] = {}
         self.exits = ExitStack()
         self.is_open = False
@@ -175,7 +187,8 @@ def current_attempt() -> Attempt:
 
 def current_context() -> Context:
     """The context that a job would get if it were dispatched from here."""
-    return dict(_context.get() or {})
+    scope = _scope.get()
+    return with_trace(dict(_context.get() or {}), scope.attempt.context if scope else {})
 
 
 def adopt_context(values: Mapping[str, Any]) -> None:
@@ -187,7 +200,7 @@ def adopt_context(values: Mapping[str, Any]) -> None:
 def context(**values: Any) -> Iterator[None]:
     """Attach values, such as a request id, to every job dispatched inside. They appear in logs."""
     try:
-        merged = check_context(current_context() | to_json("context", values))
+        merged = check_context((_context.get() or {}) | to_json("context", values))
     except InvalidMessage as error:
         raise InvalidCall(str(error)) from None
     token = _context.set(merged)

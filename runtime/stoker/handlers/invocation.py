@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from stoker.engine import Engine
+from stoker.execution.tracing import flush_traces
 from stoker.model.events import WorkerStopping
 from stoker.model.times import to_datetime
 from stoker.process.exiting import exit_at_once
@@ -22,6 +23,15 @@ def deadline_of(engine: Engine, context: Any) -> Deadline:
         return UNLIMITED
     deadline = engine.clock.now() + context.get_remaining_time_in_millis() / 1000
     return Deadline(deadline, getattr(context, "function_name", ""))
+
+
+@contextmanager
+def flushing_traces(engine: Engine, deadline: Deadline) -> Iterator[None]:
+    """Send traces after the block, since Lambda freezes the threads that would do it later."""
+    try:
+        yield
+    finally:
+        flush_traces((deadline.at - engine.clock.now()) / 4)
 
 
 class MemoryWatch:

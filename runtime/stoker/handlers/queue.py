@@ -9,7 +9,7 @@ from stoker.api.app import App, connection_of
 from stoker.backends.base import Delivery
 from stoker.entry_points import Executor
 from stoker.execution.job import Reply
-from stoker.handlers.invocation import Handler, MemoryWatch, deadline_of, recycle
+from stoker.handlers.invocation import Handler, MemoryWatch, deadline_of, flushing_traces, recycle
 from stoker.handlers.records import deliveries
 from stoker.handlers.sam_local import with_sam_local_hints
 from stoker.model.errors import ConfigError, StackError
@@ -34,7 +34,9 @@ def queue_handler(app: App, *, max_jobs: int | None = None) -> Handler:
         stack = os.environ.get("STOKER_STACK", "")
         began = engine.clock.now()
         batch = deliveries(event, engine.registry.queues, stack, began)
-        kept = _deliver_each(executor, batch, deadline_of(engine, context))
+        deadline = deadline_of(engine, context)
+        with flushing_traces(engine, deadline):
+            kept = _deliver_each(executor, batch, deadline)
         acknowledged = (delivery for delivery in batch if delivery not in kept)
         if executor.replacement:
             _delete(executor, acknowledged)

@@ -39,7 +39,8 @@ def _delivery(
             name: attribute["stringValue"]
             for name, attribute in (record.get("messageAttributes") or {}).items()
             if attribute and isinstance(attribute.get("stringValue"), str)
-        },
+        }
+        | {name: value for name, value in system.items() if name == "AWSTraceHeader" and value},
         receipt=record.get("receiptHandle"),
         address=arn,
     )

@@ -7,6 +7,7 @@ from stoker.handlers.invocation import (
     Handler,
     MemoryWatch,
     deadline_of,
+    flushing_traces,
     recycle,
     replacing_if_needed,
 )
@@ -27,8 +28,9 @@ def schedule_handler(app: App, max_sleep: Duration = 60) -> Handler:
     def handle(event: Any, context: Any) -> dict[str, Any]:
         engine = connection_of(app).engine
         began = engine.clock.now()
-        with replacing_if_needed(engine, began):
-            engine.scheduler.tick(deadline_of(engine, context), longest)
+        deadline = deadline_of(engine, context)
+        with replacing_if_needed(engine, began), flushing_traces(engine, deadline):
+            engine.scheduler.tick(deadline, longest)
         if engine.executor.owns_process and (reason := memory.reason_to_recycle(context)):
             recycle(engine, reason, began)
         return {}

@@ -62,6 +62,11 @@ class Outcome(Struct, frozen=True):
     suspension: Suspension | None = None
     """Set if the job is to run again without having failed, which spends no try."""
 
+    @property
+    def is_error(self) -> bool:
+        """Whether the job went wrong, and did not ask to be released, skipped or suspended."""
+        return self.fault is not None and self.fault.cause not in ("release", "skip", "cancel")
+
 
 def failed(cause: Cause, message: str) -> Outcome:
     """The outcome of a job that fails without a retry."""

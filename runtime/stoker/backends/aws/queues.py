@@ -112,7 +112,8 @@ class SqsQueues:
                 name: attribute["StringValue"]
                 for name, attribute in message.get("MessageAttributes", {}).items()
                 if "StringValue" in attribute
-            },
+            }
+            | {name: value for name, value in system.items() if name == "AWSTraceHeader"},
             receipt=message["ReceiptHandle"],
             dead_letter_of=source and self._stack.queue_of(source),
         )
