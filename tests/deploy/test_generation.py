@@ -128,6 +128,12 @@ def test_the_users_resources_edits_and_comments_are_kept(generate):
             # Not a comment.
 
             yes
+        - Key: 0123
+          Value: !Sub >
+            Folded
+            text,
+
+            in two parts.
 
 """
     edits = [
@@ -257,6 +263,13 @@ def test_a_removal_that_would_do_harm_is_refused(generate, old, new, says):
 
     assert says in generate(["default"], "--remove-queue", "mail", status=1)
     assert TEMPLATE.read_text() == before
+
+
+def test_deleting_the_template_does_not_remove_a_queue_unseen(generate):
+    generate(["default", "mail"])
+    TEMPLATE.unlink()
+
+    assert "--remove-queue mail" in generate(["default"], status=1)
 
 
 def test_the_dead_letters_of_the_last_fifo_queue_stay_watched(generate):

@@ -1,6 +1,7 @@
 """A YAML file that can be edited without losing its comments, anchors or styles."""
 
 import io
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,9 +29,7 @@ class Document:
             self._comments[entry] = Comments(_as_lines(earlier) + own.above, own.beside)
         self._footer = _as_lines(list(by_line.values()))
         for node in walk(self.root):
-            if name := node.anchor:
-                node.anchor = Anchor()
-                node.anchor.value, node.anchor.always_dump = name, True
+            _prepare_for_writing(node)
 
     def __str__(self) -> str:
         _yaml().serialize(self.root, stream := io.StringIO())
@@ -129,6 +128,17 @@ def walk(node: Node) -> Iterator[Node]:
             seen.add(node)
             yield node
             waiting += node.value if isinstance(node, SequenceNode) else members(node).values()
+
+
+def _prepare_for_writing(node: Node) -> None:
+    """Do what ruamel.yaml does only for the nodes that it makes from Python objects."""
+    if isinstance(node, ScalarNode):
+        node.value = re.sub(r"\a(?! \S)", "", node.value)  # Only a space can become a fold.
+    elif node.start_mark.line != node.end_mark.line:
+        node.flow_style = False  # It would be written on one line.
+    if name := node.anchor:
+        node.anchor = Anchor()
+        node.anchor.value, node.anchor.always_dump = name, True
 
 
 def _as_lines(stray: list[Comments]) -> list[tuple[int, str]]:

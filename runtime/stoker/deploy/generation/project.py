@@ -59,6 +59,9 @@ def update(
     if (root / TEMPLATE).exists():
         outcome = _update(root, queues, resident, settings, removing)
     else:
+        if locked := read(root / LOCK):  # The template was deleted, and its stack may remain.
+            gone = Lock.parse(locked).stated.keys() - {it.name for it in queues}
+            _require_confirmation(sorted(gone), removing)
         outcome = Outcome(new_files(queues, resident, settings))
         outcome.files[ALARMS] = read(root / ALARMS) or _alarms()
     if settings.secrets:
@@ -101,9 +104,9 @@ def _update(
         name for name, it in existing.places.items() if it.id in lock.template["Resources"]
     }
     removed = sorted(generated - {it.name for it in queues})
-    _refuse_unsafe_removal(
-        {it: before["Resources"][existing.places[it].id] for it in removed}, removing
-    )
+    _require_confirmation(removed, removing)
+    for name in removed:
+        _require_retention(name, before["Resources"][existing.places[name].id])
 
     layout = lay_out(queues, resident, existing, lock.stated)
     wanted = Document(render(layout, settings))
@@ -120,21 +123,23 @@ def _update(
     return Outcome(files, notes)
 
 
-def _refuse_unsafe_removal(removed: dict[str, Any], confirmed: Collection[str]) -> None:
+def _require_confirmation(removed: Iterable[str], confirmed: Collection[str]) -> None:
     if unconfirmed := [name for name in removed if name not in confirmed]:
         options = " ".join(f"--remove-queue {name}" for name in unconfirmed)
         raise Refused(
-            f"{TEMPLATE} has queues that the app does not: {', '.join(unconfirmed)}. Jobs that are "
+            f"The stack has queues that the app does not: {', '.join(unconfirmed)}. Jobs that are "
             "left in a removed queue never run. Keep each in App(queues=[...]) until `stoker "
             "--stack NAME queues list` shows it empty on every stack. Then take it out, and run "
             f"`stoker template {options}`."
         )
-    for name, resource in removed.items():
-        if resource.get("DeletionPolicy") not in ("Retain", "RetainExceptOnCreate"):
-            raise Refused(
-                f"Removing the queue {name!r} would delete its jobs, because of its "
-                "DeletionPolicy. Set that to Retain, and deploy, before you remove the queue."
-            )
+
+
+def _require_retention(name: str, resource: dict[str, Any]) -> None:
+    if resource.get("DeletionPolicy") not in ("Retain", "RetainExceptOnCreate"):
+        raise Refused(
+            f"Removing the queue {name!r} would delete its jobs, because of its DeletionPolicy. "
+            "Set that to Retain, and deploy, before you remove the queue."
+        )
 
 
 def _update_alarms(text: str | None, lock: Lock) -> str:
@@ -168,5 +173,5 @@ def _parse(name: str, text: str) -> Document:
 def _checked(name: str, document: Document) -> str:
     """Return a document's text, once it is known to mean the same when it is read again."""
     if plain(_parse(name, text := str(document)).root) != plain(document.root):
-        raise Refused(f"{name} cannot be rewritten safely. Move comments off multi-line strings.")
+        raise Refused(f"{name} cannot be rewritten safely. Look for an unusual multi-line string.")
     return text
