@@ -88,10 +88,7 @@ class Signature:
                 hint = callables.hint_of(declared, self._function)
                 self._resolved[name] = Parameter(name, hint, declared.default)
             except (NameError, AttributeError) as error:
-                raise _UndefinedHint(
-                    f"{subject} cannot be resolved at run time: {error}. Define or import the "
-                    "type at the top level of the module, and not under TYPE_CHECKING."
-                ) from None
+                raise _UndefinedHint(explain_undefined(subject, error)) from None
             except (TypeError, SyntaxError) as error:
                 raise ConfigError(f"{subject} is not valid: {error}.") from None
             except ConfigError as error:
@@ -275,6 +272,14 @@ class Parameter:
 
 class _UndefinedHint(Exception):
     """A type hint names something that is not defined, or not yet."""
+
+
+def explain_undefined(subject: str, error: Exception) -> str:
+    """The error message for a type hint that names something undefined."""
+    return (
+        f"{subject} cannot be resolved at run time: {error}. Define or import the type at the top "
+        "level of the module, and not under TYPE_CHECKING."
+    )
 
 
 def _load_custom(cls: type, value: Any) -> Any:

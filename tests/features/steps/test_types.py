@@ -1,8 +1,4 @@
-import re
-import subprocess
-import sys
-
-from tests.support.dispatching import ROOT
+from tests.support.type_errors import assert_only_marked_errors
 
 CODE = """\
 from datetime import date
@@ -47,9 +43,4 @@ async def use() -> None:
 
 
 def test_mypy_infers_every_value_and_rejects_only_the_mistakes(tmp_path):
-    (tmp_path / "user.py").write_text(CODE)
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "user.py"]
-    report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
-    found = re.findall(r"user\.py:(\d+): error: .*\[([\w-]+)\]$", report, re.MULTILINE)
-    lines = enumerate(CODE.splitlines(), start=1)
-    assert found == [(str(n), line.partition("# ")[2]) for n, line in lines if "# " in line], report
+    assert_only_marked_errors(CODE, tmp_path)

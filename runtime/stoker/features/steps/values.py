@@ -10,7 +10,7 @@ from typing import Any
 from stoker.model import callables
 from stoker.model.errors import ConfigError, InvalidCall, InvalidMessage
 from stoker.serialization import wire
-from stoker.serialization.signature import REQUIRED, Parameter
+from stoker.serialization.signature import REQUIRED, Parameter, explain_undefined
 
 _ARGUMENT = re.compile(r"The argument 'value(.*?)'")
 
@@ -74,9 +74,6 @@ def return_type_of(function: Callable[..., object]) -> ValueType:
     try:
         return type_of(callables.hint_of(returned, function))
     except (NameError, AttributeError) as error:
-        raise UndefinedHint(
-            f"Its return hint cannot be resolved at run time: {error}. Define or import the type "
-            "at the top level of the module, and not under TYPE_CHECKING."
-        ) from None
+        raise UndefinedHint(explain_undefined("Its return hint", error)) from None
     except (TypeError, SyntaxError) as error:
         raise Misfit(f"Its return hint is not valid: {error}.") from None
