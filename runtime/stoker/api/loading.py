@@ -25,6 +25,18 @@ def project(start: Path | None = None) -> tuple[Path, dict[str, Any]]:
     return here, {}
 
 
+def python_path(root: Path, settings: dict[str, Any]) -> Path:
+    """The folder that holds the project's packages, such as `src`, relative to its root."""
+    value = settings.get("pythonpath", ".")
+    path = Path(value) if isinstance(value, str) else None
+    if path is None or path.is_absolute() or ".." in path.parts or not (root / path).is_dir():
+        raise ConfigError(
+            '[tool.stoker] pythonpath must be one folder of the project, such as "src", '
+            f"not {value!r}."
+        )
+    return path
+
+
 def app_reference(given: str | None = None, start: Path | None = None) -> str:
     """The app's `MODULE:ATTR`: the one given, or else from the environment or the project."""
     reference = given or os.environ.get("STOKER_APP") or project(start)[1].get("app")
@@ -39,7 +51,8 @@ def app_reference(given: str | None = None, start: Path | None = None) -> str:
 def load_app(given: str | None = None, start: Path | None = None) -> App:
     """Import the app that `app_reference` names."""
     module_name, _, attribute = app_reference(given, start).partition(":")
-    for folder in (project(start)[0], start or Path.cwd()):
+    root, settings = project(start)
+    for folder in (root / python_path(root, settings), root, start or Path.cwd()):
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
     if not all(part.isidentifier() for part in module_name.split(".")):

@@ -93,7 +93,7 @@ def _omitted(template: Template) -> Iterator[Finding]:
     if not (root / "functions").is_dir():  # The project is built some other way.
         return
     try:
-        files = sources.choose(root, settings.get("include", []))
+        files = sources.of_project(root, settings)
     except ConfigError as error:
         yield Finding("include", str(error), "Correct that, or the build will fail.")
         return

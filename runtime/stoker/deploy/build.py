@@ -18,11 +18,11 @@ _DEVELOPMENT_ONLY = ("cli", "dashboard", "deploy", "local", "testing")
 
 def build(root: Path, target: Target, into: Path) -> list[str]:
     """Build a function into an empty folder, and return notes on what was left out."""
-    name, include = _settings(root)
+    name, settings = _settings(root)
     if into.exists() and not (into.is_dir() and not any(into.iterdir())):
         raise ConfigError(f"{into} is not an empty folder. Empty it, or build into another.")
     python = tools.python(target.python)
-    files = sources.choose(root, include)
+    files = sources.of_project(root, settings)
     imports = ImportGraph(root, files, target.entry_points, python)
     lock = lockfile.find(root, name)
 
@@ -31,15 +31,15 @@ def build(root: Path, target: Target, into: Path) -> list[str]:
         dependencies.require_pins(root, into, lock)
         _trim(into)
         missing = list(imports.omitted(installed=modules_in(into)))
-        _copy(files.shipped, root, into)
+        _copy(files, root, into)
         missing += imports.uninstalled(into, has_other_paths=target.has_other_paths)
         warnings = _refuse_fatal(missing)
         if not (target.has_other_paths or target.is_image):
             dependencies.require_libpq(into)
-        _compile(python, into, files.shipped)
+        _compile(python, into, set(map(files.place, files.shipped)))
         if not target.is_image:
             size.require_fit_for_zip(into)
-    return [*_left_out(files), *warnings]
+    return [*_left_out(root, files), *warnings]
 
 
 def pin(root: Path, target: Target) -> Path | None:
@@ -50,17 +50,19 @@ def pin(root: Path, target: Target) -> Path | None:
     return lock.path if lock else None
 
 
-def _settings(root: Path) -> tuple[str, Any]:
-    """Return the project's name and its `include` setting."""
+def _settings(root: Path) -> tuple[str, dict[str, Any]]:
+    """Return the project's name and its `[tool.stoker]` table."""
     settings = tomllib.loads((root / "pyproject.toml").read_text("utf-8-sig"))
-    include = settings.get("tool", {}).get("stoker", {}).get("include", [])
-    return settings.get("project", {}).get("name", ""), include
+    table = settings.get("tool", {}).get("stoker", {})
+    return settings.get("project", {}).get("name", ""), table
 
 
-def _left_out(files: sources.Selection) -> Iterator[str]:
+def _left_out(root: Path, files: sources.Selection) -> Iterator[str]:
     for path in sorted(files.strays | files.ignored):
         reason = ", which git ignores" if path in files.ignored else ""
         yield f"Left out {path}{reason}: to ship it, name it in include under [tool.stoker]."
+    for path in files.uncompiled(root):
+        yield f"Warning: {path} is not compiled, and is left out. Run `manage.py compilemessages`."
 
 
 def _refuse_fatal(missing: list[MissingImport]) -> list[str]:
@@ -81,12 +83,12 @@ def _emptied_on_failure(folder: Path) -> Iterator[None]:
         raise
 
 
-def _copy(code: set[Path], root: Path, into: Path) -> None:
-    for path in sorted(code):
-        if (into / path).exists():
+def _copy(files: sources.Selection, root: Path, into: Path) -> None:
+    for path in sorted(files.shipped):
+        if (copy := into / files.place(path)).exists():
             raise ConfigError(f"A dependency has a file {path} too: rename or move the project's.")
-        (into / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(root / path, into / path)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(root / path, copy)
 
 
 def _compile(python: str, into: Path, code: set[Path]) -> None:

@@ -1,12 +1,13 @@
 """Pinning a function's dependencies, and installing them for Lambda's platform."""
 
+import json
 import re
 from email import message_from_string
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from stoker.deploy import tools
+from stoker.deploy import requirements, tools
 from stoker.deploy.lockfile import LockFile, normalize
 from stoker.model.errors import ConfigError
 
@@ -21,14 +22,14 @@ _WITH_WHEELS = {
 
 def pin(root: Path, version: str, lock: LockFile | None) -> None:
     """Pin each dependency at its locked version, else as it was pinned, else at the newest."""
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, requirements.listed(root) as listed:
         constraints = Path(folder, "locked.txt")
         constraints.write_text(lock.constraints() if lock else "", "utf-8")
         tools.uv(
             f"pin the versions in {lock.path}. If it is out of date, lock again"
             if lock
             else "pin the dependencies",
-            *("pip", "compile", "pyproject.toml", "--output-file", PINS, "--universal"),
+            *("pip", "compile", listed, "--output-file", PINS, "--universal"),
             *("--constraints", constraints.as_uri()),  # uv would split a path at its spaces.
             *("--python", tools.python(version), "--python-version", version),
             *("--no-header", "--no-annotate", "--no-emit-package", "stoker"),
@@ -41,19 +42,27 @@ def install(root: Path, into: Path, python: str, platform: str, *, itself: bool)
 
     A source distribution is built on this machine, which is safe only if it is pure Python.
     """
+    if not (root / PINS).exists():
+        raise ConfigError(f"There is no {PINS} yet: run `stoker build --pin`.")
     try:
-        tools.uv(
-            "install the dependencies",
-            *("pip", "install", "-r", "pyproject.toml", *(["."] if itself else [])),
-            *("--constraints", PINS, "--refresh-package", "stoker", "--link-mode", "copy"),
-            *("--python", python, "--python-platform", platform, "--target", into),
-            cwd=root,
-        )
+        with requirements.listed(root) as listed:
+            tools.uv(
+                "install the dependencies",
+                *("pip", "install", "-r", listed, *(["."] if itself else [])),
+                *("--constraints", PINS, "--refresh-package", "stoker", "--link-mode", "copy"),
+                *("--python", python, "--python-platform", platform, "--target", into),
+                cwd=root,
+            )
     except ConfigError as error:
         failed = re.search(r"Failed to (?:download and )?build `([\w.-]+)==", str(error))
         if not failed:
             raise
         raise ConfigError(f"{error}\n\n{_no_wheel(failed[1], platform)}") from None
+    if editable := sorted(package.name for package in _installed(into) if _is_editable(package)):
+        raise ConfigError(
+            f"An editable install only points to this machine's files: {', '.join(editable)}. "
+            "List it without -e, or ship its code with include under [tool.stoker]."
+        )
     compiled = sorted(package.name for package in _installed(into) if _is_for_this_machine(package))
     if compiled:
         raise ConfigError("\n".join(_no_wheel(name, platform) for name in compiled))
@@ -88,6 +97,11 @@ def require_libpq(into: Path) -> None:
 
 def _installed(folder: Path) -> list[Distribution]:
     return list(distributions(path=[str(folder)]))
+
+
+def _is_editable(package: Distribution) -> bool:
+    origin = json.loads(package.read_text("direct_url.json") or "{}")
+    return bool(origin.get("dir_info", {}).get("editable"))
 
 
 def _is_for_this_machine(package: Distribution) -> bool:

@@ -54,6 +54,8 @@ class ImportGraph:
         self._uses: dict[str, _Use] = {}
         for module in filter(None, (entries.handler, entries.django_settings)):
             self._follow(_uses(module, "The template", When.AT_START))
+        if files.is_django:
+            self._follow(list(self._discovered_jobs()))
 
     def omitted(self, installed: Container[str] = ()) -> Iterator[MissingImport]:
         """Yield the project's own modules that are imported, but not shipped or `installed`."""
@@ -101,8 +103,9 @@ class ImportGraph:
                 f"{use.location} imports {use.module}, which is not in the function.",
                 "It is for development only, so import it only in tests."
                 if package
-                else "Add its package to dependencies in pyproject.toml, and run "
-                "`stoker build --pin`. Your own packages must be in the project's root folder.",
+                else "Add its package to the project's dependencies, and run "
+                "`stoker build --pin`. Your own packages must be in the project's root folder, "
+                "or in pythonpath under [tool.stoker].",
                 is_fatal=use.when is When.AT_START and not has_other_paths,
             )
 
@@ -117,11 +120,22 @@ class ImportGraph:
                 for found in self._scan.imports.get(str(path), ()):
                     pending += self._resolve(found, path, max(use.when, found.when))
 
+    def _discovered_jobs(self) -> Iterator[_Use]:
+        """Django imports each installed app's jobs. An app not seen in use may be installed."""
+        for path in sorted(self._files.shipped):
+            *package, last = self._files.place(path).with_suffix("").parts
+            if last == "__init__" and package:
+                *package, last = package
+            if last == "jobs" and package and path.suffix == ".py":
+                app = self._uses.get(".".join(package))
+                when = app.when if app else When.ON_CALL
+                yield _Use(".".join([*package, last]), "Django", when)
+
     def _resolve(self, found: Import, importer: Path, when: When) -> Iterator[_Use]:
         if found.is_default_settings and self._entries.django_settings:
             return
         try:
-            module = resolve_name(found.module, ".".join(importer.parent.parts))
+            module = resolve_name(found.module, ".".join(self._files.place(importer).parent.parts))
         except ImportError:
             return  # It leads out of its package, and fails on any machine.
         location = f"{importer}:{found.line}"
@@ -138,7 +152,8 @@ class ImportGraph:
         parts = module.split(".")
         if not all(parts):
             return None
-        candidates = (Path(*parts, "__init__.py"), Path(*parts[:-1], f"{parts[-1]}.py"))
+        names = (Path(*parts, "__init__.py"), Path(*parts[:-1], f"{parts[-1]}.py"))
+        candidates = (top / name for top in (Path(), self._files.pythonpath) for name in names)
         return next((path for path in candidates if _is_file(self._root / path)), None)
 
     def _changes_sys_path(self) -> bool:

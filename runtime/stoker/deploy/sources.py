@@ -1,17 +1,23 @@
 """Choosing which of a project's files go into a function."""
 
 import re
+from collections.abc import Iterator
 from glob import glob
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
+from stoker.api.loading import python_path
 from stoker.deploy import gitignore
 from stoker.model.errors import ConfigError
 
 CODE = "functions/**/*.py"
 
-_HIDDEN_OR_TEST = re.compile(r"\..*|tests|conftest\.py|test_.*\.py|.*_test\.py")
+_HIDDEN_OR_TEST = re.compile(r"\..*|tests(?:\.py)?|conftest\.py|test_.*\.py|.*_test\.py")
+_NOT_CODE = {"build", "dist", "docs", "media", "node_modules", "scripts", "static", "staticfiles"}
+_IN_A_DJANGO_PACKAGE = ("**/*.py", "**/templates/**/*", "**/jinja2/**/*", "**/locale/**/*.mo")
+_BESIDE_MANAGE = ("templates/**/*", "jinja2/**/*", "locale/**/*.mo")
 # The ast module would refuse syntax that is newer than the Python running the build.
 _IMPORT = re.compile(r"^[ \t]*(?:from|import)\b(?:\([^)]*\)|\\\n|.)*", re.MULTILINE)
 
@@ -24,20 +30,46 @@ class Selection(Struct, frozen=True):
     """Hidden files and tests that are left out."""
     ignored: set[Path]
     """Files that are left out because git ignores them."""
+    pythonpath: Path = Path()
+    """The folder whose contents go at the top of the function, beside `functions/`."""
+    is_django: bool = False
+
+    def place(self, path: Path) -> Path:
+        """Return where a file goes in the function."""
+        return path.relative_to(self.pythonpath) if path.is_relative_to(self.pythonpath) else path
+
+    def uncompiled(self, root: Path) -> Iterator[Path]:
+        """Yield the translations of a Django project that would be missing, having no .mo file."""
+        folders = [self.pythonpath / "locale", *packages(root, self.pythonpath)]
+        for folder in folders if self.is_django else ():
+            for path in sorted(_matches(root, f"{folder}/**/LC_MESSAGES/*.po")):
+                if not (root / path).with_suffix(".mo").exists():
+                    yield path
 
 
-def choose(root: Path, include: object) -> Selection:
-    """Choose the files to ship from `functions/` and from the patterns in `include`."""
+def of_project(root: Path, settings: dict[str, Any]) -> Selection:
+    """Choose the files to ship, by the settings under `[tool.stoker]`."""
+    if not isinstance(is_django := settings.get("django", False), bool):
+        raise ConfigError(f"[tool.stoker] django must be true or false, not {is_django!r}.")
+    include, pythonpath = settings.get("include", []), python_path(root, settings)
+    return choose(root, include, pythonpath, is_django=is_django)
+
+
+def choose(
+    root: Path, include: object, pythonpath: Path = Path(), *, is_django: bool = False
+) -> Selection:
+    """Choose the files to ship: `functions/`, the patterns in `include`, and Django's apps."""
     if not isinstance(include, list) or not all(isinstance(it, str) and it for it in include):
         raise ConfigError('include under [tool.stoker] is a list, such as ["shop/**/*.py"].')
     matches = {pattern: _matches(root, pattern) for pattern in (CODE, *include)}
-    found = set().union(*matches.values())
+    of_django = _django_files(root, pythonpath) if is_django else set()
+    found = of_django.union(*matches.values())
     # An ignored file often holds a secret. Compiled translations are ignored only as build output.
     unnamed = found - set(map(Path, include))
     ignored = gitignore.ignored(root, (path for path in unnamed if path.suffix != ".mo"))
     found -= ignored
 
-    shipped: set[Path] = set()
+    shipped = {path for path in of_django & found if not is_stray(path)}
     for pattern, paths in matches.items():
         wanted = {
             path
@@ -58,7 +90,37 @@ def choose(root: Path, include: object) -> Selection:
         imported |= {name for path in unread for name in _imports(root / path)}
         unread = {path for path in found - shipped if _is_among(path, imported)}
         shipped |= unread
-    return Selection(shipped, strays=found - shipped, ignored=ignored)
+    # Nobody asked for a Django app's tests, so they need no mention.
+    return Selection(shipped, found - shipped - of_django, ignored, pythonpath, is_django)
+
+
+def packages(root: Path, pythonpath: Path) -> list[Path]:
+    """Return the folders that can be imported from `pythonpath` and hold Python code."""
+    return [
+        folder.relative_to(root)
+        for folder in sorted((root / pythonpath).iterdir())
+        if folder.name.isidentifier() and folder.is_dir() and not is_stray(Path(folder.name))
+        if not any((folder / mark).exists() for mark in ("pyvenv.cfg", "conda-meta"))
+        if (folder / "__init__.py").exists() or _is_namespace_package(folder)
+    ]
+
+
+def is_stray(path: Path) -> bool:
+    """Whether a file is hidden or a test, or is in such a folder."""
+    return bool(_hidden_or_test_parts(path))
+
+
+def _is_namespace_package(folder: Path) -> bool:
+    has_code = any(folder.glob("*.py")) or any(folder.glob("*/__init__.py"))
+    return has_code and folder.name not in _NOT_CODE
+
+
+def _django_files(root: Path, pythonpath: Path) -> set[Path]:
+    """Every package counts, as only running the settings would show which ones they name."""
+    patterns = [pythonpath / pattern for pattern in _BESIDE_MANAGE]
+    patterns += [it / end for it in packages(root, pythonpath) for end in _IN_A_DJANGO_PACKAGE]
+    found = {path for pattern in patterns for path in _matches(root, str(pattern))}
+    return {path for path in found if "node_modules" not in path.parts}
 
 
 def _matches(root: Path, pattern: str) -> set[Path]:

@@ -16,20 +16,25 @@ SCAFFOLD = Path(__file__).with_name("scaffold")
 NAME_LENGTH = 50
 
 
-def start(folder: Path, source: str | None = None) -> list[Path]:
-    """Write every file, or none. `source` is the URL or path to install Stoker from."""
-    source = _url(source) if source else installed_from()
-    name = stack_name(folder)
+def scaffold(name: str, source: str = "") -> dict[str, str]:
+    """Return a new project's files by their paths, other than the template."""
     values = {
         "{{name}}": name,
         "{{source}}": json.dumps(source)[1:-1],
         'stack_name = "stoker': f'stack_name = "{name}',
     }
-    files = {
-        folder / path.relative_to(SCAFFOLD).with_suffix(""): _fill(path.read_text("utf-8"), values)
+    return {
+        path.relative_to(SCAFFOLD).with_suffix("").as_posix(): _fill(
+            path.read_text("utf-8"), values
+        )
         for path in sorted(SCAFFOLD.rglob("*.tmpl"))
     }
-    files |= {folder / path: text for path, text in new_files().items()}
+
+
+def start(folder: Path, source: str) -> list[Path]:
+    """Write every file, or none. `source` is the URL to install Stoker from."""
+    texts = scaffold(stack_name(folder.resolve().name), source) | new_files()
+    files = {folder / path: text for path, text in texts.items()}
     conflicts = {path for path in files if os.path.lexists(path)} | {
         parent
         for path in files
@@ -51,9 +56,9 @@ def start(folder: Path, source: str | None = None) -> list[Path]:
     return list(files)
 
 
-def stack_name(folder: Path) -> str:
-    """Return the folder's name as a valid name for a stack and a Python project."""
-    words = re.findall(r"[a-z0-9]+", folder.resolve().name.lower())
+def stack_name(title: str) -> str:
+    """Return a folder's or a project's name as a valid name for a stack and a Python project."""
+    words = re.findall(r"[a-z0-9]+", title.lower())
     name = "-".join(words)[:NAME_LENGTH].rstrip("-")
     is_valid = re.fullmatch(r"[a-z].{2,}", name) and name not in ("local", "stoker")
     return name if is_valid else f"jobs-{name}".rstrip("-")
@@ -75,7 +80,10 @@ def installed_from() -> str:
     return f"{url}#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else url
 
 
-def _url(source: str) -> str:
+def source_url(source: str | None) -> str:
+    """Return the URL to install Stoker from, given a URL, a path or nothing."""
+    if not source:
+        return installed_from()
     if "://" in source:
         return source
     if not (path := Path(source).expanduser()).exists():

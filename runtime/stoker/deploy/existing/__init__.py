@@ -1,0 +1,1 @@
+"""Adding Stoker to a project that already has code."""

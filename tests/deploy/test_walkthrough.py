@@ -1,0 +1,130 @@
+"""The steps of docs/existing-project.md, taken as written, as far as a job on ministack."""
+
+import json
+import os
+import re
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from tests.deploy.support import ROOT, copy_project, environment, run, tool, write
+from tests.deploy.tools import for_ministack
+from tests.support.local import eventually
+from tests.support.manual import BLOCK
+
+PAGE = (ROOT / "docs/existing-project.md").read_text()
+UV = find_uv_bin()
+
+DATABASE = """\
+from sqlalchemy import create_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
+
+engine = create_engine({url!r})
+Session = sessionmaker(engine)
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Customer(Base):
+    __tablename__ = "customers"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    is_welcomed: Mapped[bool]
+
+
+Base.metadata.create_all(engine)
+"""
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    source = copy_project(tmp_path_factory.mktemp("source"))
+    run(UV, "build", "--quiet", "--wheel", cwd=source)
+    return next(source.glob("dist/*.whl")).as_uri()
+
+
+@pytest.fixture
+def follow(tmp_path, wheel, endpoint):
+    """Takes a section's steps in a project, and returns what its last command printed."""
+    tools = tmp_path / "tools"
+    tools.mkdir()
+    for program in (tool("sam", "sam"), Path(UV), Path(UV).with_name("uvx")):
+        (tools / program.name).symlink_to(program)
+
+    def shell(project, line):
+        path = os.pathsep.join([f"{project}/.venv/bin", f"{tools}", environment()["PATH"]])
+        variables = environment(
+            PATH=path, STOKER=wheel, AWS_ENDPOINT_URL=endpoint, UV_PYTHON=sys.executable
+        )
+        answers = "y\n"  # `sam deploy` asks before it makes a change.
+        done = subprocess.run(
+            line, shell=True, cwd=project, env=variables, input=answers, capture_output=True,
+            text=True, timeout=600,
+        )  # fmt: skip
+        assert done.returncode == 0, f"{line}\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
+        if line == "sam build":
+            for_ministack.adapt(project)  # The step that docs/deploying.md gives for ministack.
+        return done.stdout
+
+    def follow(project, heading):
+        section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+        printed = None
+        for _, language, code in BLOCK.findall(section.replace("mysite", project.name)):
+            if language == "python":
+                write(project, {re.match(r"# (\S+)", code)[1]: code})
+            else:
+                printed = [shell(project, line) for line in code.splitlines()][-1]
+        return printed
+
+    follow.shell = shell
+    return follow
+
+
+def run_and_deploy(follow, project):
+    assert "1 succeeded" in follow(project, "Run the job")
+    follow(project, "Deploy it")
+
+    def finished():
+        command = f"stoker --stack {project.name}-jobs jobs list --json"
+        rows = json.loads(follow.shell(project, command))
+        return [(it["job"], it["state"]) for it in rows if it["state"] in ("succeeded", "failed")]
+
+    assert eventually(finished, 120) == [("send_welcome", "succeeded")]
+    follow.shell(project, "stoker doctor && stoker template --check")
+
+
+def test_a_project_fresh_from_startproject(tmp_path, follow):
+    run(sys.executable, "-m", "django", "startproject", "mysite", cwd=tmp_path)
+    project = tmp_path / "mysite"
+    run(UV, "venv", "--seed", "--python", sys.executable, cwd=project)
+    # pip would take minutes over Stoker's dependencies.
+    wanted = ("django", "-r", ROOT / "pyproject.toml", "--extra", "cli")
+    run(UV, "pip", "install", "-c", ROOT / "requirements-dev.txt", *wanted, cwd=project)
+
+    follow(project, "Django")
+
+    run_and_deploy(follow, project)
+
+
+def test_a_project_with_fastapi_and_sqlalchemy(tmp_path, follow):
+    project, database = tmp_path / "shop", tmp_path / "shop.db"
+    run(UV, "init", "--python", sys.executable, "--vcs", "git", "shop", "--bare", cwd=tmp_path)
+    run(UV, "add", "--python", sys.executable, "fastapi", "sqlalchemy", cwd=project)
+    code = {
+        "shop/__init__.py": "",
+        "shop/database.py": DATABASE.format(url=f"sqlite:///{database}"),
+        "shop/main.py": "from fastapi import FastAPI\n\napi = FastAPI()\n",
+    }
+    write(project, code)
+
+    follow(project, "FastAPI, or any other project")
+
+    run_and_deploy(follow, project)
+    with closing(sqlite3.connect(database)) as connection:
+        assert connection.execute("select * from customers").fetchall() == [(7, 1), (8, 1)]
