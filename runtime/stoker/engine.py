@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from stoker import entry_points
 from stoker.admin.cancellation import Cancellation
+from stoker.admin.description import DescriptionAdmin
 from stoker.admin.jobs import JobAdmin
 from stoker.admin.queues import QueueAdmin
 from stoker.admin.schedules import ScheduleAdmin
@@ -146,7 +147,9 @@ class Engine:
         # Scheduling
         dead = DeadLetters(*shared, decoder, finalizer, parking)
         sweeper = Sweeper(*shared, features)
-        maintenance = Maintenance(*shared, parking, dead, sweeper, features, tasks or {})
+        description = DescriptionAdmin(*shared)
+        tasks = {"the app's description": description.refresh, **(tasks or {})}
+        maintenance = Maintenance(*shared, parking, dead, sweeper, features, tasks)
         scheduler = Scheduler(*shared, Slots(*shared, bulk), maintenance, executor)
 
         # Administration
@@ -162,4 +165,5 @@ class Engine:
         leases = Leases(*shared, partial(renew_permit, rows))
         self.executor = entry_points.Executor(backend, executor, timeouts, leases)
         self.scheduler = entry_points.Scheduler(scheduler)
-        self.admin = entry_points.Admin(jobs, queues, schedules, batches, WorkerAdmin(*shared))
+        workers = WorkerAdmin(*shared)
+        self.admin = entry_points.Admin(jobs, queues, schedules, batches, workers, description)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from math import inf
 from typing import TYPE_CHECKING
 
+from stoker.admin.description import DescriptionAdmin
 from stoker.admin.jobs import JobAdmin
 from stoker.admin.queues import QueueAdmin
 from stoker.admin.schedules import ScheduleAdmin
@@ -108,10 +109,11 @@ class Admin:
         schedules: ScheduleAdmin,
         batches: Batches,
         workers: WorkerAdmin,
+        description: DescriptionAdmin,
     ) -> None:
         self.jobs, self.queues, self.schedules, self.batches = jobs, queues, schedules, batches
         self.stored_schedules = schedules.stored
-        self.workers = workers
+        self.workers, self.description = workers, description
         self.now = jobs.backend.clock.now
         self.synchronize_clock = jobs.backend.clock.synchronize
         self.metrics = jobs.backend.metrics

@@ -100,6 +100,8 @@ class Registry:
         self.schedules: dict[str, Schedule] = {}
         self.middleware: list[Middleware] = []
         self.listeners: list[tuple[type[Event], Listener]] = []
+        self.has_code = True
+        """False if it was made from a stored description, and so can neither decode nor run."""
         self._by_name = {RELAY.name: RELAY}
         self._policies: dict[str, Policy] = {}
 
@@ -129,6 +131,10 @@ class Registry:
         if job := self._by_name.get(name) or self.find(name):
             return job
         raise UnknownName(f"There is no job {quote(name)}.{suggest(name, self._by_name)}")
+
+    def is_listening_for(self, event: type[Event]) -> bool:
+        """Whether an event of this class would reach a listener."""
+        return any(issubclass(event, kind) for kind, _ in self.listeners)
 
     def schedule_of(self, workflow: WorkflowMetadata) -> Schedule | None:
         """The schedule that sent a message, if there is one and the app still defines it."""

@@ -12,7 +12,7 @@ from stoker.backends.base import Delivery
 from stoker.component import Component
 from stoker.dispatch.parking import WAKE_UP
 from stoker.execution.claims import CLEARED
-from stoker.model.errors import StackError, StaleReceipt
+from stoker.model.errors import ConfigError, StackError, StaleReceipt
 from stoker.model.events import QueueBusy
 from stoker.model.outcome import cancelled
 from stoker.scheduling.dead_letters import DeadLetters
@@ -102,20 +102,26 @@ class QueueAdmin(Component):
     def clear(self, queue: str) -> Iterator[None]:
         """Cancel every job that is waiting on a queue, yielding once for each.
 
-        A message that is still delayed is out of reach, and is cancelled when it arrives.
+        A message that is still delayed is out of reach, and is cancelled when it arrives. So is
+        every message if the app's code is missing, since only that can decode one.
         """
         self.registry.check_queue(queue)
+        if not self.registry.has_code and (untracked := self.cannot_hold([queue])):
+            raise _needs_code(f"Clearing the untracked {', '.join(untracked)}")
         # Waiting for `began` to pass spares every job that is dispatched after the command.
         earliest, began = self.clock.bounds()
         self.clock.sleep(began - earliest)
         self.pauses.change(lambda c: replace(c, cleared=c.cleared | {queue: began}))
-        yield from self._drain(queue, began)
+        if self.registry.has_code:
+            yield from self._drain(queue, began)
         rows = self.jobs.each(Filter(state="waiting", queue=queue))
         for _ in self.jobs.cancel_each((row for row in rows if row.created <= began), CLEARED):
             yield
 
     def monitor(self, most: int, queues: Iterable[str] | None = None) -> list[QueueBusy]:
         """Emit `QueueBusy` for each queue with more than this many messages waiting."""
+        if not self.registry.has_code and self.registry.is_listening_for(QueueBusy):
+            raise _needs_code("Calling the listeners for QueueBusy")
         names = [self.registry.check_queue(queue) for queue in queues or self.registry.queues]
         depths = self.backend.parallel(self.backend.queues.depth, names)
         busy = [
@@ -164,3 +170,7 @@ class QueueAdmin(Component):
 
     def _until(self, seconds: float | None) -> float:
         return FOREVER if seconds is None else min(self.clock.bounds()) + seconds
+
+
+def _needs_code(doing: str) -> ConfigError:
+    return ConfigError(f"{doing} needs the app's code. Name the app with --app MODULE:ATTR.")

@@ -42,7 +42,7 @@ def app_reference(given: str | None = None, start: Path | None = None) -> str:
     reference = given or os.environ.get("STOKER_APP") or project(start)[1].get("app")
     if not reference:
         raise ConfigError(
-            "No app was named. Pass --app MODULE:ATTR, set STOKER_APP, "
+            "No app was named, and this needs its code. Pass --app MODULE:ATTR, set STOKER_APP, "
             'or put app = "MODULE:ATTR" under [tool.stoker] in pyproject.toml.'
         )
     return str(reference).strip()

@@ -79,7 +79,10 @@ def clear(session: Session, name: str, yes: bool) -> None:
         confirm(session, f"cancel every job that is waiting on {queue}?")
     with tallying("Cancelled") as tally:
         tally.count(session.admin.queues.clear(queue))
-    say("Jobs that could not be reached, such as delayed ones, are cancelled on delivery.")
+    if session.registry.has_code:
+        say("Jobs that could not be reached, such as delayed ones, are cancelled on delivery.")
+    else:
+        say("Queued jobs are cancelled on delivery. With --app, they would be removed now.")
     _name_untracked(session, [queue])
 
 

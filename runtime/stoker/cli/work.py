@@ -200,6 +200,8 @@ def _announce(session: Session, launch: Launch, engine: Engine, settings: Settin
     must_connect = settings.stop_when_empty or not session.location.is_aws
     if must_connect and launch.progress.restart is None:
         engine.admin.controls()
+    with engine.executor.tolerating("storing the app's description"):
+        engine.admin.description.save()
     note(f"Working on {', '.join(settings.queues)} of {session.location}.")
 
 
