@@ -11,6 +11,7 @@ from stoker.deploy.existing.draft import Draft
 from stoker.deploy.existing.layout import Layout
 from stoker.deploy.existing.manifest import Manifest
 from stoker.deploy.generation.project import TEMPLATE, new_files
+from stoker.deploy.settings import IMAGE_CONTEXT
 from stoker.deploy.target import PYTHON
 from stoker.model.errors import Refused
 
@@ -128,8 +129,9 @@ def _add_functions(draft: Draft, name: str) -> None:
     failing = '{ echo "Activate the environment that has stoker[cli]."; false; }'
     makefile = files["functions/Makefile"].replace("$(MAKE) install", failing)
     draft.create("functions/Makefile", makefile)
-    if ".aws-sam" not in draft.read(".gitignore"):
-        draft.append(".gitignore", ".aws-sam/")
+    for folder in (".aws-sam", IMAGE_CONTEXT):
+        if folder not in draft.read(".gitignore"):
+            draft.append(".gitignore", f"{folder}/")
 
 
 def _add_settings(manifest: Manifest, layout: Layout) -> None:
