@@ -51,7 +51,7 @@ def missing(tmp_path):
         (SETTINGS, [], 'Add "config/**/*.py"'),
         (SETTINGS, ["config/*.py"], "config/settings.py:1 imports shop,"),
         (SETTINGS, ["config/*.py", "shop/*.py"], "shop/models.py:1 imports PIL, which is not in"),
-        ("\ufeffimport requests.auth\r\n", [], "Add its package to dependencies"),
+        ("\ufeffimport requests.auth\r\n", [], "Add its package to the project's"),
         ("from stoker.testing import harness", [], "stoker.testing, which is not in"),
     ],
 )
