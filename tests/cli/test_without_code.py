@@ -18,6 +18,7 @@ from stoker.engine import Engine
 from stoker.model.job import JobRow
 from stoker.model.times import DAY
 from stoker.testing.driver import HOSTED
+from tests.dashboard.support import TOKEN, Visitor
 from tests.deploy.support import run
 from tests.support.local import local_stack
 
@@ -224,14 +225,11 @@ def test_one_that_is_too_large_does_not_leave_an_outdated_one(stack, monkeypatch
 
 def test_the_dashboard_shows_the_apps_queues_and_schedules(stack):
     registry = stack.engine.admin.description.load().as_registry()
-    web = create(Engine(registry, stack.backend, HOSTED), "shop", "t" * 16).test_client()
-    web.get("/?token=" + "t" * 16, base_url="http://127.0.0.1")
+    visitor = Visitor(create(Engine(registry, stack.backend, HOSTED), "shop", TOKEN))
 
     def page(path):
-        response = web.get(path, base_url="http://127.0.0.1")
-        assert response.status_code == 200
-        return response.text
+        return visitor.client.get(visitor.home + path).text
 
-    assert "orders.fifo" in page("/")
-    assert "mail.send" in page("/jobs")
-    assert "(Asia/Tokyo)" in page("/schedules")
+    assert "orders.fifo" in page("")
+    assert "mail.send" in page("jobs")
+    assert "(Asia/Tokyo)" in page("schedules")
