@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from random import Random
 from statistics import median
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -33,6 +34,11 @@ class Round(Struct, frozen=True):
     usage: Usage
     single_rate: float
     bulk_rate: float
+
+
+class Footprint(NamedTuple):
+    jobs: int
+    megabytes: float
 
 
 @dataclass
@@ -90,20 +96,17 @@ class PeerTables:
         for contender in self._contenders:
             if contender.name != STOKER:
                 continue
-            few = median(self._cost_with_few(contender) for _ in range(3))
-            many, jobs, early, late = self._long_run(contender, waiting, seconds)
+            # Both before and after, since the machine's speed can drift.
+            short = [self._cost_with_few(contender) for _ in range(2)]
+            many, early, late = self._long_run(contender, waiting, seconds)
+            few = median(short + [self._cost_with_few(contender) for _ in range(2)])
             is_same = verdict(known.SAME_COST, is_met=many / few <= known.SAME_COST)
             costs.append([contender.server, few, many, f"**{many / few:.2f}**; {is_same}"])
-            is_flat = verdict(known.FLAT_MEMORY, is_met=late - early <= known.FLAT_MEMORY)
-            memories.append([contender.server, early, jobs, late, f"{late - early:.1f}; {is_flat}"])
+            gained = late.megabytes - early.megabytes
+            is_flat = verdict(known.FLAT_MEMORY, is_met=gained <= known.FLAT_MEMORY)
+            memories.append([contender.server, *early, *late, f"**{gained:.1f}**; {is_flat}"])
         cost = ["CPU a job, µs", f"{FEW:,} waiting", f"{waiting:,} waiting", "Ratio"]
-        memory = [
-            "Worker's memory",
-            f"MB after {FEW:,} jobs",
-            "Jobs in all",
-            "MB then",
-            "MB gained",
-        ]
+        memory = ["Worker's memory", "After jobs", "MB", "After jobs", "MB", "MB gained"]
         return f"{table(cost, costs)}\n\n{table(memory, memories)}"
 
     def breakdown(self) -> str:
@@ -149,17 +152,19 @@ class PeerTables:
 
     def _long_run(
         self, contender: Contender, waiting: int, seconds: float
-    ) -> tuple[float, int, float, float]:
-        """A job's median cost, the jobs that ran, and the worker's memory early and late."""
+    ) -> tuple[float, Footprint, Footprint]:
+        """A job's median cost, and the worker's memory a quarter of the way and at the end."""
         with trial_of(contender, "") as trial:
             trial.enqueue("bulk", waiting)
             trial.start_worker()
             first = last = trial.after(FEW)
-            costs, early = [], trial.worker_megabytes()
-            while last.since(first).elapsed < seconds and last.jobs + FEW < waiting:
-                previous, last = last, trial.after(last.jobs + FEW)
-                costs.append(last.since(previous).cost)
-            return median(costs), last.jobs, early, trial.worker_megabytes()
+            costs, footprints = [], []
+            for quarter in range(1, 5):
+                while last.since(first).elapsed < seconds * quarter / 4:
+                    previous, last = last, trial.after(last.jobs + FEW)
+                    costs.append(last.since(previous).cost)
+                footprints.append(Footprint(last.jobs, trial.worker_megabytes()))
+            return median(costs), footprints[0], footprints[-1]
 
     @cached_property
     def _contenders(self) -> list[Contender]:
