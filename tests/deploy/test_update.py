@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.deploy.support import RELEASED, copy_project, edit, run, sam
+from tests.deploy.test_settings import Vpc
 from tests.deploy.tools import for_ministack
 from tests.support.local import eventually
 
@@ -26,10 +27,12 @@ class Shop:
             '\tcp -r functions "$$ARTIFACTS_DIR"\n\trm -r "$$ARTIFACTS_DIR/functions/__pycache__"\n'
         )
 
-    def stoker(self, *words):
+    def stoker(self, *words, check=True):
         """Run the command in a shell that has the app's secret. The functions' does not."""
         variables = {"AWS_ENDPOINT_URL": self.endpoint, "BANK_KEY": "hunter2"}
-        return run(sys.executable, "-m", "stoker", *words, cwd=self.folder, **variables).stdout
+        return run(
+            sys.executable, "-m", "stoker", *words, cwd=self.folder, check=check, **variables
+        ).stdout
 
     def deploy(self):
         sam("build", cwd=self.folder)
@@ -86,7 +89,30 @@ def test_an_update_replaces_no_queue_table_or_bucket(shop, client):
         assert found["Attributes"]["ApproximateNumberOfMessagesDelayed"] == "1"
     shop.stoker("--stack", "stoker-staging", "send", "charge_card", "customer_id=1", "amount=5")
     assert eventually(lambda: shop.state_of("charge_card") == ["succeeded"], 120)
-    functions = client("lambda").list_functions()["Functions"]
-    assert [it["VpcConfig"]["SubnetIds"] for it in functions] == [
-        ["subnet-0a1b", "subnet-2c3d"]
-    ] * 4
+    _require_the_doctor_to_see_the_settings(shop)
+
+
+def _require_the_doctor_to_see_the_settings(shop):
+    client = shop.client
+    role = client("cloudformation").describe_stack_resource(
+        StackName="stoker-staging", LogicalResourceId="WorkerRole"
+    )["StackResourceDetail"]["PhysicalResourceId"]
+    attached = client("iam").list_attached_role_policies(RoleName=role)["AttachedPolicies"]
+    assert len(attached) == 4  # The network's and the secrets', beside the usual two.
+
+    # ministack leaves the template's VpcConfig and RecursiveLoop out.
+    vpc = Vpc(client("ec2"), shop.endpoint)
+    for function in client("lambda").list_functions()["Functions"]:
+        name = {"FunctionName": function["FunctionName"]}
+        client("lambda").put_function_recursion_config(RecursiveLoop="Allow", **name)
+        client("lambda").update_function_configuration(
+            VpcConfig={"SubnetIds": [vpc.subnet], "SecurityGroupIds": [vpc.group]}, **name
+        )
+    client("ssm").delete_parameter(Name="/stoker-staging/key")
+
+    found = json.loads(shop.stoker("doctor", "--stack", "stoker-staging", "--json", check=False))
+
+    problems = {it["check"]: it["problem"] for it in found if it["check"] != "scheduler"}
+    assert set(problems) == {"network", "secrets"}
+    assert "no endpoint for sqs, dynamodb, s3, ssm" in problems["network"]
+    assert "ssm:/stoker-staging/key, which does not exist" in problems["secrets"]

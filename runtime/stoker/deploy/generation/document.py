@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.anchor import Anchor
 from ruamel.yaml.emitter import RoundTripEmitter
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.nodes import CollectionNode, MappingNode, Node, ScalarNode, SequenceNode
 
 from stoker.deploy.generation import comments
 from stoker.deploy.generation.comments import Comments, Entry
@@ -134,7 +134,7 @@ def _prepare_for_writing(node: Node) -> None:
     """Do what ruamel.yaml does only for the nodes that it makes from Python objects."""
     if isinstance(node, ScalarNode):
         node.value = re.sub(r"\a(?! \S)", "", node.value)  # Only a space can become a fold.
-    elif node.start_mark.line != node.end_mark.line:
+    elif isinstance(node, CollectionNode) and node.start_mark.line != node.end_mark.line:
         node.flow_style = False  # It would be written on one line.
     if name := node.anchor:
         node.anchor = Anchor()
