@@ -31,7 +31,8 @@ def unique(order_id: int) -> None: ...
 
 @app.job
 def flaky(order_id: int) -> None:
-    assert current_attempt().number > 1
+    if current_attempt().number == 1:
+        raise ConnectionError("The warehouse dropped the connection.")
 
 
 JOBS = {
@@ -46,7 +47,7 @@ JOBS = {
 @pytest.fixture
 def meter(monkeypatch):
     """What one job's own rows and messages use. The switches and the tick's rows are left out."""
-    used, places = Counter(), {}
+    used, places, sizes = Counter(), {}, {}
 
     def watch(port, name, count):
         call = getattr(port, name)
@@ -63,7 +64,9 @@ def meter(monkeypatch):
 
     def put(landed, record, replacing=None):
         if is_its_own(record.key):
-            used["writes"] += ceil((len(record.data) + OVERHEAD) / 1024)
+            size = len(record.data) + OVERHEAD  # The larger of the old item and the new is billed.
+            used["writes"] += ceil(max(size, sizes.get(record.key, 0)) / 1024)
+            sizes[record.key] = size
             before, after = places.get(record.key), record.listing
             if landed and before != after:
                 used["writes"] += bool(before) + bool(after)

@@ -52,9 +52,9 @@ def _observers():
     def observe(job_id, message):
         Active.run.oracle.on_message(Active.run.current, job_id, message)
 
-    def prepare(dispatcher, outgoing):
+    def prepare(dispatcher, outgoing, **options):
         observe(outgoing.id, outgoing.message(0))
-        return real_prepare(dispatcher, outgoing)
+        return real_prepare(dispatcher, outgoing, **options)
 
     def claim(claims, incoming, deadline):
         observe(incoming.id, incoming.message)

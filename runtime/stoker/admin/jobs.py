@@ -108,7 +108,7 @@ class JobAdmin(Component):
     def count_parked(self, most: int = 1_000) -> tuple[Counter[str], bool]:
         """The parked and held jobs of each queue, and whether that is all of them."""
         page = self.index.page(JobRow, self._parked_partitions(None), before=None, size=most)
-        return Counter(row.queue for row in page.items), page.cursor is None
+        return Counter(row.queue for row in page.items if not row.sent), page.cursor is None
 
     def retry(self, job_id: str) -> None:
         """Retry a failed job. One write parks it, so an interruption loses nothing."""

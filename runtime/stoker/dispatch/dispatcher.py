@@ -74,7 +74,7 @@ class Dispatcher(Component):
 
     def send(self, outgoing: OutgoingCall) -> str:
         """Dispatch one call, and return the id of the job that will run it."""
-        prepared = self.prepare(outgoing)
+        prepared = self.prepare(outgoing, alone=True)
         if prepared.entry and (errors := self.publisher.send([prepared.entry])):
             raise errors[0]
         self.announce(prepared)
@@ -85,8 +85,12 @@ class Dispatcher(Component):
         if prepared.event:
             self.bus.emit(prepared.event, timed=False)
 
-    def prepare(self, outgoing: OutgoingCall) -> Prepared:
-        """Store whatever a call needs, and return the message that is left to send."""
+    def prepare(self, outgoing: OutgoingCall, *, alone: bool = False) -> Prepared:
+        """Store whatever a call needs, and return the message that is left to send.
+
+        A stored job that is sent `alone` is left for its claim to un-park. One of many is not:
+        it is likely to wait in its queue, and ticks would have to un-park them all.
+        """
         if outgoing.call.delay or outgoing.call.at or self.features_of(outgoing):
             self.clock.synchronize()
         now = self.clock.now()
@@ -96,7 +100,7 @@ class Dispatcher(Component):
         # A payload is swept unless a row owns it, or its message may not have expired yet.
         needs_owner = is_large and self.limits.message_retention == inf
         needs_row = needs_owner or self.needs_row(outgoing)
-        if needs_row and (prepared := self._park(outgoing, body, now)):
+        if needs_row and (prepared := self._park(outgoing, body, now, alone)):
             return prepared
         if is_large:
             token = self.payloads.upload(JobRow.key(outgoing.id), body)
@@ -128,7 +132,7 @@ class Dispatcher(Component):
             or bool(self.features_of(outgoing))
         )
 
-    def _park(self, outgoing: OutgoingCall, body: str, now: float) -> Prepared | None:
+    def _park(self, outgoing: OutgoingCall, body: str, now: float, alone: bool) -> Prepared | None:
         """Store the job. None if its id has a row, so that a worker must compare the two."""
         decoded = read(self.registry, body)
         row = self._parked_row(outgoing, decoded, body, now)
@@ -145,7 +149,7 @@ class Dispatcher(Component):
             return None
         # From here the job is safe: a tick sends it, and its worker takes its keys.
         with self.bus.tolerating("sending a job that the table holds", row.id):
-            return self._send_parked(outgoing, decoded, seen, row)
+            return self._send_parked(outgoing, decoded, seen, row, alone)
         return Prepared(row.id, self._fifo_wake_up(row), _dispatched(outgoing, row.not_before))
 
     def _discard_unused_payload(self, refused: JobRow) -> None:
@@ -173,12 +177,21 @@ class Dispatcher(Component):
         return seen
 
     def _send_parked(
-        self, outgoing: OutgoingCall, decoded: DecodedMessage, seen: Versioned[JobRow], row: JobRow
+        self,
+        outgoing: OutgoingCall,
+        decoded: DecodedMessage,
+        seen: Versioned[JobRow],
+        row: JobRow,
+        alone: bool,
     ) -> Prepared:
         verdict = Verdict(row)
         for feature in self.features_of(outgoing):
             verdict = verdict if verdict.refusal else feature.after_store(decoded, verdict.row)
         keyed, refusal = verdict.row, verdict.refusal
+        is_due = keyed.not_before == row.not_before <= row.created
+        if alone and is_due and not (refusal or is_fifo(row.queue)):
+            self.parking.release_new(seen, keyed)
+            return Prepared(row.id, event=_dispatched(outgoing, row.not_before))
         if refusal:
             keyed = row.finish(refusal, self.clock.now())
             # A worker has to report the skip to the chain or the batch.

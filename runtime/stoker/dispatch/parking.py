@@ -1,7 +1,8 @@
 """Sending parked jobs, which are stored as rows and still have to be sent to their queues.
 
 A row is written parked, its wake-up is sent, and only then is it un-parked. A crash anywhere
-leaves it parked, and a tick sends it again.
+leaves it parked, and a tick sends it again. A new job that is due at once is only marked as sent,
+and its claim un-parks it, so that it moves in the index once instead of twice.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -51,12 +52,17 @@ class Parking(Component):
             for seen in parked
             if (row := seen.row) and row.parked is not None and row.parked <= soon
         ]
-        unsent = self.publisher.send([self.wake(row) for _, row in due])
-        for position, error in unsent.items():
-            self.bus.trouble("sending a parked job", error, due[position][1].id)
-        sent = [pair for position, pair in enumerate(due) if position not in unsent]
+        waking = [row for _, row in due if not row.sent]
+        unsent = self._send(waking)
+        sent = [(seen, row) for seen, row in due if row.id not in unsent]
         self.backend.parallel(lambda pair: self._unpark(*pair), sent)
-        return len(sent)
+        return len(waking) - len(unsent)
+
+    def release_new(self, seen: Versioned[JobRow], row: JobRow) -> None:
+        """Send a job that has just been stored and is due, and then save `row` over it."""
+        is_sent = not self._send([row])
+        # Only at the version held before sending. If a worker was quicker, it has the job.
+        self.rows.swap(seen, replace(row, sent=is_sent))
 
     def release_due(
         self, select: Callable[[list[Versioned[JobRow]]], list[Versioned[JobRow]]] = list
@@ -93,6 +99,13 @@ class Parking(Component):
         queue = self.registry.home(row.queue, row.job)
         return self.publisher.address(queue, body, row.parked or 0, row.group, attributes)
 
+    def _send(self, rows: Sequence[JobRow]) -> set[str]:
+        """Send wake-ups, and return the ids of the jobs that were not sent."""
+        unsent = self.publisher.send([self.wake(row) for row in rows])
+        for position, error in unsent.items():
+            self.bus.trouble("sending a parked job", error, rows[position].id)
+        return {rows[position].id for position in unsent}
+
     def _find_held(self) -> Iterator[int]:
         with self.bus.tolerating("searching the index for held jobs"):
             yield from (0 for _ in self.held_queues.search())
@@ -106,4 +119,4 @@ class Parking(Component):
     def _unpark(self, seen: Versioned[JobRow], row: JobRow) -> None:
         # Only at the version held before sending: a later write may have parked it anew.
         with self.bus.tolerating("un-parking a job", row.id):
-            self.rows.swap(seen, replace(row, parked=None, held=False))
+            self.rows.swap(seen, row.unpark())

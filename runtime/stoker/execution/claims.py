@@ -125,7 +125,7 @@ class Claims(Component):
                 return NotReady(incoming, row, reason, row.not_before)
             return NotReady(incoming, row, "It is paused.", None)
         is_runnable = decoded.definition is not None and decoded.problem is None
-        is_gated = is_runnable and features and any(feature.gates_start for feature in features)
+        is_gated = is_runnable and features and any(f.gates_start(decoded, row) for f in features)
         return Claimed(claimed(row if is_gated else row.start(lease, now)))
 
     def _is_paused(self, incoming: IncomingJob, controls: ControlsRow, now: float) -> bool:

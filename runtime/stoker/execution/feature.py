@@ -16,7 +16,7 @@ from stoker.execution.scope import CurrentBatch
 from stoker.model.job import JobRow
 from stoker.model.outcome import Outcome
 from stoker.model.row import StoredText
-from stoker.registry import FeatureSet
+from stoker.registry import DecodedMessage, FeatureSet
 from stoker.storage.rows import Versioned
 
 
@@ -35,8 +35,9 @@ class Feature(DispatchFeature):
 
     # Before a start
 
-    gates_start = False
-    """Whether `admit` must agree before the job's try is counted."""
+    def gates_start(self, decoded: DecodedMessage, row: JobRow) -> bool:
+        """Whether `admit` must agree before the job's try is counted, which costs a write."""
+        return False
 
     def precondition(self, incoming: IncomingJob, row: JobRow) -> Outcome | None:
         """The outcome of a job that must not run.
@@ -81,6 +82,16 @@ class Feature(DispatchFeature):
 
     def follow_up(self, claimed: ClaimedJob) -> None:
         """Act on a finished job. It can be repeated, and may raise `OutOfTime` to be resumed."""
+
+    def keys_to_free(self, incoming: IncomingJob) -> tuple[str, ...]:
+        """The keys that `follow_up` deletes, if it does nothing else.
+
+        A success is then finalized at once, with their names on its row for `free_keys`.
+        """
+        return ()
+
+    def free_keys(self, row: JobRow, keys: tuple[str, ...]) -> None:
+        """Delete those of these keys that still name a finished job. It can be repeated."""
 
     def can_stay_unfinalized(self, claimed: ClaimedJob) -> bool:
         """Whether repeating the follow-ups is cheaper than recording that they are done."""

@@ -13,8 +13,10 @@ from stoker.model import events
 from stoker.model.errors import InvalidCall, OutOfTime
 from stoker.model.job import JobRow, Lease
 from stoker.model.outcome import Outcome, failed
+from stoker.model.retry import Policy
 from stoker.model.row import StoredText
 from stoker.model.times import LAST_MOMENT, to_datetime
+from stoker.model.tracebacks import last_frame
 
 HOOK_NEEDS = 5
 """A failure hook waits for the next delivery if this one has fewer seconds left."""
@@ -52,7 +54,7 @@ class Finalizer(Component):
         A later delivery resumes whatever is left after a crash, or for lack of time.
         """
         if job.row.finalized:
-            return Reply.ACKNOWLEDGE
+            return self._acknowledge(job.row)
         incoming, row = job.incoming, job.row
         features = [f for f in self.features.of(incoming.decoded) if f.has_follow_up(incoming)]
         if incoming.needs_hook(row):
@@ -90,7 +92,7 @@ class Finalizer(Component):
         self.bus.emit(events.JobDuplicate(**incoming.facts(row.tries), state=row.state))
         if incoming.blob and incoming.blob not in row.blobs:
             self.payloads.discard(JobRow.key(row.id), incoming.blob)
-        return Reply.ACKNOWLEDGE
+        return self._acknowledge(row)
 
     def conclude(self, job: IncomingJob, row: JobRow, at: float, lease: Lease | None) -> JobRow:
         """After `JobRow.decide`: fail a retry that cannot wait, and seal a job that has ended."""
@@ -103,11 +105,15 @@ class Finalizer(Component):
         if row.state == "failed":
             row = self.decoder.keep(incoming, row)
         features = self.features.of(incoming.decoded)
+        following = features and [f for f in features if f.has_follow_up(incoming)]
+        is_simple = row.state == "succeeded" and len(following) == 1
+        if is_simple and (keys := following[0].keys_to_free(incoming)):
+            return replace(row.finalize(), keys=keys)
         has_follow_ups = (
-            row.state == "cancelled"
+            following
+            or row.state == "cancelled"
             or incoming.needs_hook(row)
             or (incoming.is_unopened and _summary_may_hide_follow_ups(incoming))
-            or (features and any(feature.has_follow_up(incoming) for feature in features))
         )
         return row if has_follow_ups else row.finalize()
 
@@ -136,6 +142,12 @@ class Finalizer(Component):
                 again = events.JobReleased if row.fault.cause == "release" else events.JobRetrying
                 self.bus.emit(again(**facts, until=to_datetime(row.not_before)))
 
+    def _acknowledge(self, row: JobRow) -> Reply:
+        """The reply for a finalized job. Its message stays until its keys have been deleted."""
+        if row.keys:
+            self.features.by_name["unique"].free_keys(row, row.keys)
+        return Reply.ACKNOWLEDGE
+
     def _record(self, job: ClaimedJob, outcome: Outcome, ended: float) -> None:
         """Write the outcome. If there are no follow-ups, the same write finalizes the job."""
         incoming, has_run = job.incoming, job.row.state == "running"
@@ -157,7 +169,8 @@ class Finalizer(Component):
             if final.suspension:
                 return self.decoder.keep(incoming, row.suspend(final, ended))
             row = replace(row, additions=additions).decide(policy, final, ended, chance)
-            return self.conclude(incoming, row, ended, job.lease)
+            row = self.conclude(incoming, row, ended, job.lease)
+            return row if row.is_finished else _shorten(row, policy, final)
 
         job.change(conclude)
 
@@ -178,6 +191,17 @@ class Finalizer(Component):
             if stored := feature.store_additions(incoming, outcome):
                 return stored
         return None
+
+
+def _shorten(row: JobRow, policy: Policy, outcome: Outcome) -> JobRow:
+    """Keep one frame of a first attempt's traceback, if it cannot become the job's last error.
+
+    Most such jobs succeed at their next try, and three writes would each pay for all of it.
+    """
+    if row.tries > 1 or policy.within is not None or not (row.fault and outcome.exception):
+        return row
+    brief = row.fault.traceback and last_frame(outcome.exception)
+    return replace(row, fault=replace(row.fault, traceback=brief))
 
 
 def _summary_may_hide_follow_ups(incoming: IncomingJob) -> bool:

@@ -121,6 +121,7 @@ class IncomingJob(Struct, kw_only=True):
         """Create the job's row, or update the given one, from this message."""
         due = 0 if self.decoded.is_hopeless else self.decoded.message.at
         if row and row.queue:  # A row made by cancelling has only an id.
+            row = row.unpark() if row.sent else row
             if self._shares_payload(row) and not self.is_unopened:  # It may know only the summary.
                 row = replace(row, fingerprints=self.decoded.fingerprints or row.fingerprints)
             return replace(row, not_before=due) if due > row.not_before else row
@@ -221,7 +222,8 @@ class ClaimedJob:
             row = self.persist(lambda: change(self.row))  # It may upload a payload.
             if row.lease and self.row.lease and row.lease.until < self.row.lease.until:
                 row = replace(row, lease=self.row.lease)  # It has been renewed meanwhile.
-            put = self.incoming.put_last if row.finalized and not self.permits else None
+            is_last = row.finalized and not (self.permits or row.keys)
+            put = self.incoming.put_last if is_last else None
             swap = partial(self._rows.swap, self.seen, row, retry_until=self.retry_until, put=put)
             if written := self.seen if row == self.row else swap():
                 self.seen, self.row = written, row

@@ -85,6 +85,11 @@ class JobRow(Row, frozen=True):
     lease: Lease | None = None
     parked: float | None = None
     """When the job is due, if it still has to be sent to its queue."""
+    sent: bool = False
+    """Its wake-up has been sent, and `parked` is left only to save moving it in the index.
+
+    An earlier version ignores this and drops it, which costs a duplicate message at worst.
+    """
     held: bool = False
     """The job is to be sent only once its queue is resumed."""
     finalized: bool = field(default=False, name="settled")
@@ -92,6 +97,8 @@ class JobRow(Row, frozen=True):
     hook_starts: int = 0
     keyed: bool = False
     """The job has taken its unique keys."""
+    keys: tuple[str, ...] = ()
+    """The unique keys whose rows are deleted after the write that finalized a success."""
     booked: str | None = None
     """Empty text while the job is on a waitlist, and then the limit that has woken it."""
     forgotten: bool = False
@@ -197,6 +204,10 @@ class JobRow(Row, frozen=True):
             return self.lease.until
         return now if self.is_finished else max(now, self.not_before)
 
+    def unpark(self) -> Self:
+        """The row of a job whose wake-up has been sent."""
+        return replace(self, parked=None, sent=False, held=False)
+
     def start(self, lease: Lease, now: float) -> Self:
         """Count the try before it runs, or a job that kills its worker would never stop."""
         if self.state != "waiting":
@@ -288,9 +299,8 @@ class JobRow(Row, frozen=True):
     def finalize(self) -> Self:
         """Drop everything except the outcome and, for a failed job, its body."""
         body = self.body if self.is_in_failed_store else None
-        return replace(
-            self, finalized=True, lease=None, parked=None, held=False, body=body, additions=None
-        )
+        row = self if self.parked is None else self.unpark()
+        return replace(row, finalized=True, lease=None, body=body, additions=None)
 
     def revive(self, now: float) -> Self:
         """A failed job with fresh tries, parked so that it is sent again."""

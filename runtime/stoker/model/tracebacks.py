@@ -121,6 +121,13 @@ def format_traceback(exception: BaseException, length: int) -> str:
     return clip(text, length)
 
 
+def last_frame(exception: BaseException) -> str:
+    """Where the app's own code last was, on one line. The log has the other frames."""
+    frames = frames_of(exception)
+    own = [frame for frame in frames if library_of(frame.filename) is None] or frames
+    return "".join(f'File "{f.filename}", line {f.lineno}, in {f.name}\n' for f in own[-1:])
+
+
 def stack_frames(exception: BaseException) -> list[str]:
     """List where an exception was raised, and then each of its causes and group members.
 

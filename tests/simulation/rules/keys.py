@@ -1,7 +1,5 @@
 """Faults planted in unique and debounced jobs."""
 
-from types import SimpleNamespace
-
 from msgspec.structs import replace
 
 from stoker.backends.aws.limits import LIMITS
@@ -18,29 +16,45 @@ def create_unparked(before, row):
 
 
 @breaks(
-    "A failed send undoes nothing",
+    "A job is marked as sent only if its wake-up was",
     "a job was lost",
-    "stoker.dispatch.parking.Parking.release",
+    "stoker.dispatch.parking.Parking.release_new",
     scenarios.rejected_dispatch,
 )
-def drop_unsent_job(real, parking, parked):
+def mark_before_sending(real, parking, seen, row):
+    """Mark a new job as sent, and then send it."""
+    if marked := parking.rows.swap(seen, replace(row, sent=True)):
+        parking.publisher.send([parking.wake(marked.row)])
+
+
+@breaks_writes("Parking a job again clears its mark", "a job was lost")
+def keep_mark(before, row):
+    """Leave a job marked as sent when a worker parks it."""
+    return before and before.sent and row.parked is not None and replace(row, sent=True)
+
+
+@breaks(
+    "A failed send undoes nothing",
+    "a job was lost",
+    "stoker.dispatch.parking.Parking.release_new",
+    scenarios.rejected_dispatch,
+)
+def drop_unsent_job(real, parking, seen, row):
     """Delete the row of a job whose message could not be sent."""
-    sent = real(parking, parked)
+    real(parking, seen, row)
     if process().role == "producer" and process().invocation.errors:
-        for seen in parked:
-            process().engine.admin.jobs.rows.drop(seen)
-    return sent
+        parking.rows.drop(parking.rows.get(type(row), row.id))
 
 
 @breaks(
     "A job frees only its own unique key",
     "two jobs with one unique key",
-    "stoker.features.unique.feature.UniqueFeature.follow_up",
+    "stoker.features.unique.feature.UniqueFeature.free_keys",
 )
-def free_any_key(real, feature, claimed):
+def free_any_key(real, feature, row, keys):
     """Delete a key whichever job holds it."""
     for job in list(process().run.oracle.jobs.values()):
-        real(feature, SimpleNamespace(incoming=claimed.incoming, row=job.row or claimed.row))
+        real(feature, job.row or row, keys)
 
 
 @breaks(

@@ -89,10 +89,10 @@ def overwrite_row(real, rows, seen, row, **options):
     "a job was lost",
     "stoker.dispatch.dispatcher.Dispatcher.prepare",
 )
-def send_nothing_when_refused(real, dispatcher, outgoing):
+def send_nothing_when_refused(real, dispatcher, outgoing, **options):
     """Drop a call whose id has a row."""
     has_row = JobRow.key(outgoing.id) in process().run.table.records
-    prepared = real(dispatcher, outgoing)
+    prepared = real(dispatcher, outgoing, **options)
     return replace(prepared, entry=None) if has_row else prepared
 
 

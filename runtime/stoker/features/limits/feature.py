@@ -25,6 +25,7 @@ from stoker.features.limits.waitlists import Waitlists
 from stoker.model.job import JobRow
 from stoker.model.names import is_fifo
 from stoker.model.times import DAY, HOUR, MINUTE
+from stoker.registry import DecodedMessage
 from stoker.serialization import key_templates
 from stoker.storage.index import chunks
 from stoker.storage.rows import Versioned
@@ -33,11 +34,13 @@ from stoker.storage.rows import Versioned
 class LimitsFeature(Feature, Component):
     """Lets a job start if all of its limits have capacity, or else puts it on a waitlist."""
 
-    gates_start = True
-
     decoder: Decoder
     deferrals: Deferrals
     waitlists: Waitlists
+
+    def gates_start(self, decoded: DecodedMessage, row: JobRow) -> bool:
+        """Every attempt needs its permits."""
+        return True
 
     def admit(self, claimed: ClaimedJob) -> Wait | None:
         """Take a permit from each of the job's limits."""

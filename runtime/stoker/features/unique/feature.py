@@ -36,7 +36,6 @@ class UniqueFeature(Feature, Component):
     """Skips a job whose unique key is held, or that a later call has replaced."""
 
     stores_at_dispatch = True
-    gates_start = True
 
     def ordering_key(self, call: CallPlan) -> Hashable:
         """The filled key, since the order of its calls decides which of them runs."""
@@ -97,6 +96,10 @@ class UniqueFeature(Feature, Component):
             claimed.change(lambda row: replace(row, keyed=True, **due))
         return verdict.refusal
 
+    def gates_start(self, decoded: DecodedMessage, row: JobRow) -> bool:
+        """A job that has taken its keys already has nothing to wait for, unless it is debounced."""
+        return not row.keyed or debounce_of(decoded) is not None
+
     def admit(self, claimed: ClaimedJob) -> Outcome | Wait | None:
         """Let a job start if it holds its keys, and is the last call of its burst."""
         if refusal := self.before_wait(claimed):
@@ -114,11 +117,21 @@ class UniqueFeature(Feature, Component):
 
     def follow_up(self, claimed: ClaimedJob) -> None:
         """Delete the rows of the job's own unique keys, which have been free since it finished."""
-        with suppress(InvalidMessage):  # A call that cannot be read has taken no key.
-            for name, _, _ in self._uniques(claimed.incoming.decoded):
-                seen = self.rows.get(UniqueRow, name)
-                if seen.row and seen.row.names(claimed.row):
-                    self.rows.drop(seen)
+        self.free_keys(claimed.row, self.keys_to_free(claimed.incoming))
+
+    def keys_to_free(self, incoming: IncomingJob) -> tuple[str, ...]:
+        """The names of the job's unique keys."""
+        try:
+            return tuple(name for name, _, _ in self._uniques(incoming.decoded))
+        except InvalidMessage:  # A call that cannot be read has taken no key.
+            return ()
+
+    def free_keys(self, row: JobRow, keys: tuple[str, ...]) -> None:
+        """Delete each key's row, unless another job has taken it."""
+        for name in keys:
+            seen = self.rows.get(UniqueRow, name)
+            if seen.row and seen.row.names(row):
+                self.rows.drop(seen)
 
     def _await_key(self, claimed: ClaimedJob, refusal: Outcome) -> Outcome | Wait:
         """A job that is retried by hand is never skipped, which would drop its payload."""
