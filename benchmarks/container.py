@@ -1,7 +1,7 @@
 """One fresh process, playing Lambda's runtime: `container HANDLER CHANNEL`.
 
-Each line of input is a number of jobs to run. It reports on that turn to standard error, since
-standard output is the function's log.
+Each line of input is a number of jobs to run. Zero only imports the handler, as Lambda's init phase
+does. It reports on that turn to standard error, since standard output is the function's log.
 """
 
 import json
@@ -56,7 +56,7 @@ def main(name: str, channel: str) -> None:
         began, jobs = time.process_time(), int(line)
         handler = import_module(f"benchmarks.handlers.{name}").handler
         kept = sum(len(handler(e, Context())["batchItemFailures"]) for e in islice(events, jobs))
-        cpu = (time.process_time() - began) * 1000 / jobs
+        cpu = (time.process_time() - began) * 1000 / max(jobs, 1)
         turn = {"cpu": cpu, "memory": peak_memory(), "kept": kept, "modules": list(sys.modules)}
         print(json.dumps(turn), file=sys.stderr)
 

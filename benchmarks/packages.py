@@ -24,7 +24,7 @@ class Turn(Struct, frozen=True):
     """What a container says after some jobs."""
 
     cpu: float
-    """For each job, in ms. The first turn includes the imports."""
+    """For each job, in ms. The first turn includes the imports, and may have no job."""
     memory: float
     """The peak so far, in MB."""
     kept: int

@@ -18,13 +18,16 @@ NAMES = {
     "floor": "Two writes, stock botocore",
 }
 TURN = 10
+SHARE = 0.29
+"""The share of a core that a 512 MB function has, once its init phase is over."""
 
 # Each is a heading, a figure with its unit, the baseline, and the targets of Stoker's two columns.
 MEASURES = (
-    ("Cold start, bytecode on both sides", "cold", "ms", BASELINE, (0.85, 0.3)),
-    ("Cold start, baseline without bytecode", "cold", "ms", UNCOMPILED, (0.5, None)),
-    ("CPU for a warm job", "warm", "ms", BASELINE, (0.9, None)),
-    ("Peak memory", "memory", "MB", BASELINE, (1, None)),
+    ("Cold start at 512 MB (a model)", "weighted", "ms", BASELINE, (0.8, 0.3)),
+    ("Cold start, CPU alone", "cold", "ms", BASELINE, (0.7, 0.3)),
+    ("Cold start, CPU alone, baseline without bytecode", "cold", "ms", UNCOMPILED, (0.5, None)),
+    ("CPU for a warm job", "warm", "ms", BASELINE, (0.85, None)),
+    ("Peak memory", "memory", "MB", BASELINE, (0.9, None)),
 )
 
 Round = dict[tuple[str, str], float]
@@ -47,7 +50,12 @@ class Tables:
             ]
             base = median(it[baseline, figure] for it in results)
             rows.append([heading, f"{_number(base)} {unit}", *cells])
-        return table(["", *NAMES.values()], rows)
+        phases = [
+            [heading, *(median(it[name, figure] for it in results) for name in NAMES)]
+            for heading, figure in (("Init phase", "init"), ("First job", "first"))
+        ]
+        columns = ["CPU of a cold start, ms", *NAMES.values()]
+        return f"{table(['', *NAMES.values()], rows)}\n\n{table(columns, phases)}"
 
     def profile(self, jobs: int) -> str:
         with serving() as stub:
@@ -99,7 +107,10 @@ class Tables:
             containers, warm = {}, defaultdict(list)
             for name in random.sample(list(starts), len(starts)):
                 containers[name] = running.enter_context(starts[name])
-                figures[name, "cold"] = containers[name].give(1).cpu
+                init, first = containers[name].give(0).cpu, containers[name].give(1).cpu
+                figures[name, "init"], figures[name, "first"] = init, first
+                figures[name, "cold"] = init + first
+                figures[name, "weighted"] = init + first / SHARE
             for _ in range(1 + turns):
                 for name in random.sample(list(NAMES), len(NAMES)):
                     warm[name].append(containers[name].give(TURN))
