@@ -64,6 +64,15 @@ def shop(word, queues):
     )
 
 
+def test_a_resumable_job_sleeps_and_then_takes_a_signal_from_another_terminal(tmp_path):
+    with dev(UNRULY, ROOT, tmp_path / "log") as running:
+        running.stoker("send", "nap_and_wait", "nap=PT1S", "--id", "a")
+        running.shows("To send it: stoker jobs signal a NAME")
+        assert "waiting for a signal" in running.stoker("jobs", "list")
+        running.stoker("jobs", "signal", "a", "go", "42")
+        assert running.shows(r"answered (\w+)") == ["42"]
+
+
 def test_edits_are_reloaded_and_a_syntax_error_only_makes_jobs_wait(tmp_path):
     source = tmp_path / "shop.py"
     source.write_text(shop("old words", ["default"]))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import boto3
 
-from stoker import App, Retry, current_attempt
+from stoker import App, Retry, current_attempt, steps
 
 print("printed at import")
 
@@ -23,6 +23,12 @@ app = App(queues=["default", "other", "uploads", "orders.fifo"])
 def echo(value: str = "", amount: Decimal | None = None):
     print(f"echo {value} {amount}", end="")
     os.write(1, b" by descriptor\n")
+
+
+@app.job(resumable=True)
+def nap_and_wait(nap: timedelta = timedelta(days=30), days: int | None = None):
+    steps.sleep("nap", nap)
+    print("answered", steps.wait_for("go", timeout=days and timedelta(days=days)))
 
 
 @app.job(retry=Retry(tries=2))

@@ -1,11 +1,12 @@
 """Reading what a job has saved in its journal: its progress, its result and its timeline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stoker.admin.descriptions import Suspension, attempts_used, suspensions
 from stoker.component import Component
 from stoker.features.steps.journals import Journals
 from stoker.features.steps.rows import Checkpoint, JournalRow, Kind
@@ -24,7 +25,10 @@ class TimelineEntry(Struct, frozen=True):
 
     name: str
     kind: Kind | Literal["signal"]
-    state: Literal["done", "moved", "sleeping", "waiting", "timed out", "unread", "rejected"]
+    state: Literal[
+        "done", "moved", "sleeping", "waiting", "timed out", "stopped", "unread", "rejected"
+    ]
+    """A sleep or a wait is `stopped` if its job has ended for good without passing it."""
     started: float
     ended: float | None = None
     """For a cursor, when it last moved."""
@@ -58,7 +62,11 @@ class StatusAdmin(Component):
         journal, result = self.journals.read(row), None
         if stored := journal.result_of(row):
             result = self.payloads.open(JournalRow.key(row.id), stored, most)
-        return JobDetails(journal.progress, result, _timeline(journal))
+        return JobDetails(journal.progress, result, _timeline(row, journal))
+
+    def suspensions(self, jobs: Iterable[JobRow]) -> dict[str, Suspension]:
+        """What each suspended job among these is doing, by id."""
+        return suspensions(self.rows, jobs)
 
     def pauses_until_finished(self, job_id: str, wait: float) -> Iterator[float]:
         """Poll a job for up to `wait` seconds. Yields each pause that the caller is to make."""
@@ -92,11 +100,11 @@ class StatusAdmin(Component):
 
 def _status(row: JobRow, journal: JournalRow) -> Status:
     error = str(row.fault) if row.fault else None
-    return Status(row.id, row.state, row.tries + row.is_suspended, error, journal.progress)
+    return Status(row.id, row.state, attempts_used(row), error, journal.progress)
 
 
-def _timeline(journal: JournalRow) -> list[TimelineEntry]:
-    entries = [_entry(name, checkpoint) for name, checkpoint in journal.checkpoints.items()]
+def _timeline(row: JobRow, journal: JournalRow) -> list[TimelineEntry]:
+    entries = [_entry(row, name, checkpoint) for name, checkpoint in journal.checkpoints.items()]
     entries += [
         TimelineEntry(name, "signal", "rejected" if signal.is_rejected else "unread", signal.sent)
         for name, signal in journal.signals.items()
@@ -104,11 +112,13 @@ def _timeline(journal: JournalRow) -> list[TimelineEntry]:
     return sorted(entries, key=lambda entry: entry.started)
 
 
-def _entry(name: str, it: Checkpoint) -> TimelineEntry:
+def _entry(row: JobRow, name: str, it: Checkpoint) -> TimelineEntry:
     until = it.until if 0 < it.until < LAST_MOMENT else None
     entry = TimelineEntry(name, it.kind, "done", it.started, it.ended or None, until, it.moves)
     if it.kind == "cursor":
         return replace(entry, state="moved")
+    if not it.ended and row.is_finished and not row.is_in_failed_store:
+        return replace(entry, state="stopped")
     if not it.ended:
         return replace(entry, state="sleeping" if it.kind == "sleep" else "waiting")
     return replace(entry, state="timed out") if it.kind == "wait" and not it.signal else entry

@@ -27,7 +27,7 @@ def failed() -> None:
 def list_(session: Session, limit: int | None, as_json: bool, **filters: Any) -> None:
     """List failed jobs, newest first."""
     rows = session.admin.jobs.each(build_filter(session, "failed", **filters))
-    list_jobs(rows, "finished", limit=limit, as_json=as_json, empty="No failed jobs.")
+    list_jobs(session, rows, "finished", limit=limit, as_json=as_json, empty="No failed jobs.")
 
 
 @failed.command()

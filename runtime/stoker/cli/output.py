@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import click
+import msgspec
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from stoker.admin.descriptions import Suspension, attempts_used, due_time
 from stoker.model.job import JobRow
 from stoker.model.names import plain as plain
 from stoker.model.times import rfc3339
@@ -56,18 +58,19 @@ def listing(rows: Iterable[Row], columns: Sequence[str], *, as_json: bool, empty
         say(empty)
 
 
-def job_fields(row: JobRow) -> dict[str, Any]:
+def job_fields(row: JobRow, suspension: Suspension | None) -> dict[str, Any]:
     """The fields that describe a job, in tables and in JSON."""
     return {
         "id": row.id,
         "job": row.job,
         "queue": row.queue,
         "state": row.state,
-        "attempts": row.tries,
+        "suspended": msgspec.to_builtins(suspension),
+        "attempts": attempts_used(row),
         "error": str(row.fault) if row.fault else "(forgotten)" if row.forgotten else None,
         "batch": row.batch,
         "created": timestamp(row.created),
-        "not_before": timestamp(row.not_before),
+        "not_before": timestamp(due_time(row)),
         "finished": timestamp(row.finished),
     }
 
@@ -95,7 +98,7 @@ def _lines(shown: Console, rows: Sequence[Row], columns: Sequence[str]) -> list[
         justify: Any = "right" if type(rows[0][column]) is int else "left"
         table.add_column(column.replace("_", " "), justify=justify, no_wrap=True)
     for row in rows:
-        table.add_row(*(_cell(column, row[column]) for column in columns))
+        table.add_row(*(_cell(column, row) for column in columns))
     rendered = shown.render_lines(table, shown.options.update_width(100_000), pad=False)
     lines = [Text.assemble(*((part.text, part.style or "") for part in line)) for line in rendered]
     for line in lines:
@@ -103,7 +106,10 @@ def _lines(shown: Console, rows: Sequence[Row], columns: Sequence[str]) -> list[
     return lines
 
 
-def _cell(column: str, value: object) -> Text:
+def _cell(column: str, row: Row) -> Text:
+    value = row[column]
+    if column == "state" and row.get("suspended"):
+        return Text(row["suspended"]["state"], style=STATE_STYLES[value])
     if isinstance(value, bool):
         value = "yes" if value else "no"
     text = "" if value is None else plain(value)

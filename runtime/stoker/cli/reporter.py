@@ -1,6 +1,7 @@
 """Printing what the local stack does, one line for each event."""
 
 import json
+import shlex
 import threading
 from collections.abc import Iterable
 from datetime import datetime
@@ -19,7 +20,7 @@ from stoker.model.times import to_datetime
 
 _COLOURS = {
     "succeeded": "green",
-    **dict.fromkeys(("retrying", "released", "waiting", "slot skipped"), "yellow"),
+    **dict.fromkeys(("retrying", "released", "suspended", "waiting", "slot skipped"), "yellow"),
     **dict.fromkeys(("failed", "crashed", "trouble"), "red"),
     **dict.fromkeys(("started", "tick"), "cyan"),
 }
@@ -78,9 +79,11 @@ class ConsoleReporter:
                 return "retrying", f"{self._in(event.until)}: {self._fault(event)}"
             case events.JobReleased():
                 return "released", f"again {self._in(event.until)}"
-            case events.JobSuspended(until=until):
-                latest = f" It continues {self._in(until)}." if until else ""
-                return "suspended", event.reason + latest
+            case events.JobSuspended(until=until) if until:
+                return "suspended", f"{event.reason} It is due {self._in(until)}."
+            case events.JobSuspended():
+                command = f"stoker jobs signal {shlex.quote(plain(event.job_id))} NAME [VALUE]"
+                return "suspended", f"{event.reason} It has no timeout.\nTo send it: {command}"
             case events.JobFailed():
                 return "failed", self._fault(event)
             case events.JobSkipped():

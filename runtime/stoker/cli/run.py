@@ -5,8 +5,9 @@ from contextlib import closing
 
 import click
 
+from stoker.admin.descriptions import Suspension
 from stoker.cli.dev import local_app
-from stoker.cli.output import JOB_COLUMNS, job_fields, json_option, listing, say
+from stoker.cli.output import JOB_COLUMNS, job_fields, json_option, listing, note, say
 from stoker.cli.reporter import ConsoleReporter, verbose_option
 from stoker.cli.session import Session, SessionCommand
 from stoker.local import files
@@ -67,13 +68,17 @@ def run(
                 reporter.heading("As time passes")
                 replay.finish()
             jobs = job_list.jobs(replay.undelivered())
-    _report(jobs, as_json)
+            suspensions = job_list.suspensions(jobs)
+    _report(jobs, suspensions, as_json)
 
 
-def _report(jobs: list[JobRow], as_json: bool) -> None:
+def _report(jobs: list[JobRow], suspensions: dict[str, Suspension], as_json: bool) -> None:
     if not as_json:
         say("")
-    listing(map(job_fields, jobs), JOB_COLUMNS, as_json=as_json, empty="There were no jobs.")
+    fields = (job_fields(job, suspensions.get(job.id)) for job in jobs)
+    listing(fields, JOB_COLUMNS, as_json=as_json, empty="There were no jobs.")
     if jobs and not as_json:
         states = Counter(job.state for job in jobs).most_common()
         say("\n" + ", ".join(f"{count:,} {state}" for state, count in states) + ".")
+    if any(it.state == "waiting for a signal" for it in suspensions.values()):
+        note("To send a signal yourself, use `stoker dev` and `stoker jobs signal`.")

@@ -5,18 +5,25 @@ from itertools import islice
 from typing import Any
 
 import click
+from msgspec.structs import asdict
 
+from stoker.admin.descriptions import Suspension, amount_done
 from stoker.admin.jobs import Filter
+from stoker.admin.status import TimelineEntry
 from stoker.cli import output
 from stoker.cli.output import JOB_COLUMNS, Row, job_fields, note, plain, say, timestamp
 from stoker.cli.params import Seconds, combined, complete_job, complete_queue, queue_named
 from stoker.cli.session import Session
-from stoker.model.job import JobRow, State
+from stoker.model.job import JobRow, PastAttempt, State
 from stoker.model.names import clip, quote, suggest
+from stoker.model.quotas import PAYLOAD_BYTES
+from stoker.model.status import JobProgress
 
 TABLE_ROWS = 50
 ERROR_WIDTH = 80
 TEXT_LENGTH = 20_000
+BAR_WIDTH = 20
+TIMELINE_COLUMNS = ("name", "kind", "state", "started", "seconds", "until", "moves")
 ATTEMPT_COLUMNS = ("attempt", "started", "seconds", "outcome", "error")
 
 limit_option = click.option(
@@ -67,45 +74,55 @@ def list_newest(
 
 
 def list_jobs(
-    rows: Iterable[JobRow], when: str, *, limit: int | None, as_json: bool, empty: str
+    session: Session,
+    rows: Iterable[JobRow],
+    when: str,
+    *,
+    limit: int | None,
+    as_json: bool,
+    empty: str,
 ) -> None:
     """Print jobs, with the time field `when` as a column."""
     columns = (*JOB_COLUMNS[:-1], when, "error")
-    list_newest(map(job_fields, rows), columns, limit=limit, as_json=as_json, empty=empty)
+    # One more than a table shows, so that it can say that there are more.
+    listed = list(islice(rows, limit if as_json else (limit or TABLE_ROWS) + 1))
+    suspensions = session.admin.jobs.status.suspensions(listed)
+    fields = (job_fields(row, suspensions.get(row.id)) for row in listed)
+    list_newest(fields, columns, limit=limit, as_json=as_json, empty=empty)
 
 
 def show_job(session: Session, row: JobRow, *, as_json: bool) -> None:
-    """Print one job with its payload, traceback and attempts."""
-    fields = job_fields(row) | {"retried_by_hand": row.generation}
+    """Print one job with its progress, result, payload, traceback, timeline and attempts."""
+    details = session.admin.details(row, most=PAYLOAD_BYTES)
+    suspension = session.admin.jobs.status.suspensions([row]).get(row.id)
+    fields = job_fields(row, suspension) | {"retried_by_hand": row.generation}
+    progress = details.progress
     texts = {
+        "result": details.result,
         "payload": session.admin.jobs.body(row),
         "traceback": (row.fault and row.fault.traceback) or None,
     }
-    history = [
-        {
-            "attempt": past.number,
-            "started": timestamp(past.started),
-            "seconds": round(past.ended - past.started, 3),
-            "outcome": past.outcome,
-            "error": past.error,
-        }
-        for past in row.history
-    ]
+    timeline = [_timeline_fields(entry) for entry in details.timeline]
+    history = [_attempt_fields(past) for past in row.history]
     if as_json:
-        output.print_json(fields | texts | {"history": history})
+        reported = progress and asdict(progress) | {"fraction": progress.fraction}
+        lists = {"timeline": timeline, "history": history}
+        output.print_json(fields | {"progress": reported} | texts | lists)
         return
-    waits_for = "a limit" if row.is_waitlisted else None
-    show_fields(fields | {"retried_by_hand": row.generation or None, "waits_for": waits_for})
+    readable = {
+        "suspended": suspension and _describe(suspension),
+        "retried_by_hand": row.generation or None,
+        "waits_for": "a limit" if row.is_waitlisted else None,
+        "progress": progress and _progress_bar(progress),
+    }
+    show_fields(fields | readable)
     for title, text in texts.items():
         if text:
-            # Indented, so that no line of it can pass for one of the fields above.
-            lines = clip(text, TEXT_LENGTH).rstrip("\n").split("\n")
-            say("\n  ".join([f"\n{title.capitalize()}", *lines]))
-            if len(text) > TEXT_LENGTH:
-                note(f"Truncated from {len(text):,} characters. Use --json to see all of it.")
-    if history:
-        say("")
-        output.listing(history, ATTEMPT_COLUMNS, as_json=False, empty="")
+            _show_text(title, text)
+    for rows, columns in ((timeline, TIMELINE_COLUMNS), (history, ATTEMPT_COLUMNS)):
+        if rows:
+            say("")
+            output.listing(rows, columns, as_json=False, empty="")
 
 
 def show_fields(fields: Mapping[str, object]) -> None:
@@ -118,3 +135,38 @@ def show_fields(fields: Mapping[str, object]) -> None:
 
 def _brief(row: Row) -> Row:
     return {**row, "error": clip(row["error"], ERROR_WIDTH)} if row.get("error") else row
+
+
+def _show_text(title: str, text: str) -> None:
+    # Indented, so that no line of it can pass for one of the fields above.
+    lines = clip(text, TEXT_LENGTH).rstrip("\n").split("\n")
+    say("\n  ".join([f"\n{title.capitalize()}", *lines]))
+    if len(text) > TEXT_LENGTH:
+        note(f"Truncated from {len(text):,} characters. Use --json to see all of it.")
+
+
+def _describe(suspension: Suspension) -> str:
+    return f"{suspension.state}: {suspension.name}" if suspension.name else suspension.state
+
+
+def _progress_bar(progress: JobProgress) -> str:
+    text = f"{amount_done(progress)}  {progress.note}".rstrip()
+    if progress.fraction is None:
+        return text
+    return f"[{'#' * int(progress.fraction * BAR_WIDTH):-<{BAR_WIDTH}}] {text}"
+
+
+def _timeline_fields(entry: TimelineEntry) -> Row:
+    times = {name: timestamp(getattr(entry, name)) for name in ("started", "ended", "until")}
+    seconds = entry.ended and round(entry.ended - entry.started, 3)
+    return asdict(entry) | times | {"seconds": seconds, "moves": entry.moves or None}
+
+
+def _attempt_fields(past: PastAttempt) -> Row:
+    return {
+        "attempt": past.number,
+        "started": timestamp(past.started),
+        "seconds": round(past.ended - past.started, 3),
+        "outcome": past.outcome,
+        "error": past.error,
+    }

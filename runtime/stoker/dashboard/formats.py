@@ -6,6 +6,7 @@ from urllib.parse import quote
 import msgspec
 from markupsafe import Markup
 
+from stoker.admin.descriptions import amount_done, attempts_used, due_time
 from stoker.model.errors import InvalidMessage
 from stoker.model.names import clip, counted, plain
 from stoker.model.times import DAY, HOUR, MINUTE, to_datetime
@@ -66,8 +67,11 @@ def indented(body: str) -> str:
 
 
 FILTERS = {
+    "amount_done": amount_done,
+    "attempts_used": attempts_used,
     "clip": clip,
     "counted": counted,
+    "due_time": due_time,
     "duration": duration,
     "field": quote,
     "indented": indented,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from stoker.admin.descriptions import Suspension, suspensions
 from stoker.backends.base import Backend
 from stoker.local import moto_state
 from stoker.local.container import Notification
@@ -44,6 +45,10 @@ class JobList:
         rows = self._observed | {row.id: row for row in stored if row}
         # Nothing is running now, so a running row is waiting for a dead worker's lease to expire.
         return [row if row.is_finished else replace(row, state="waiting") for row in rows.values()]
+
+    def suspensions(self, jobs: Iterable[JobRow]) -> dict[str, Suspension]:
+        """Return what each suspended job is doing, by id."""
+        return suspensions(self._rows, jobs)
 
     def _row(self, job: Identity) -> JobRow:
         row = JobRow(job.id, self._clock.now(), job.job, job.queue)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -11,13 +12,14 @@ import msgspec
 from stoker.backends.aws.queue_names import DEAD_QUEUES
 from stoker.backends.base import Delivery
 from stoker.local import mapping, moto_state, protocol
-from stoker.local.container import Container, ContainerConfig, InvocationFailed, Note
+from stoker.local.container import Container, ContainerConfig, InvocationFailed, Note, Notification
 from stoker.local.files import Body, Item, SqsEvent, Tick
 from stoker.local.functions import Function
 from stoker.local.protocol import Identity
 from stoker.model.errors import ConfigError
+from stoker.model.events import JobSuspended
 from stoker.model.names import suggest
-from stoker.model.times import DAY
+from stoker.model.times import DAY, LAST_MOMENT
 from stoker.storage.index import chunks
 
 MAX_DELIVERIES = 2_000
@@ -40,11 +42,12 @@ class Replay:
         self, config: ContainerConfig, *, queue: str | None = None, limit: int = MAX_DELIVERIES
     ):
         """If `queue` is given, every message goes there, whatever its job or event names."""
-        self._config, self._clock = config, config.services.clock
+        self._config, self._clock = replace(config, observe=self._observe), config.services.clock
+        self._show = config.observe
         self._limit = self._left = limit
         self._last_input = self._clock.now()
         self._end = self._last_input + DAY
-        self._scheduler = Container(config, config.functions.scheduler)
+        self._scheduler = Container(self._config, config.functions.scheduler)
         self._workers: dict[Function, Container] = {}
         self.summary = self._scheduler.start()
         config.services.add_queues(queues := self.summary.queues)
@@ -75,11 +78,11 @@ class Replay:
 
     @property
     def has_more(self) -> bool:
-        """Whether any message or parked job is left."""
+        """Whether anything is left that time alone can start."""
         return self._next() is not None
 
     def finish(self) -> None:
-        """Let up to a day pass, running jobs as they become due."""
+        """Let up to a day pass, or as long as a resumable job needs, running jobs when due."""
         self._work(until=lambda: self._end)
         if not (step := self._next()):
             return
@@ -94,6 +97,13 @@ class Replay:
         queues = (*self.summary.queues, *DEAD_QUEUES)
         left = [delivery for queue in queues for delivery in moto_state.messages(queue)]
         return [identity for identity in self._identify(left) if identity]
+
+    def _observe(self, notification: Notification) -> None:
+        """Follow a resumable job to the end of each sleep or timeout, if that costs no time."""
+        match notification:
+            case JobSuspended(until=until) if until and self._config.skips_sleep:
+                self._end = max(self._end, until.timestamp() + DAY)
+        self._show(notification)
 
     def _send(self, bodies: list[str]) -> None:
         defaults = [self._queue] * len(bodies) if self._queue else self._default_queues(bodies)
@@ -150,7 +160,8 @@ class Replay:
             *((moto_state.next_message(queue), None) for queue in DEAD_QUEUES),
             (moto_state.next_parked(), None),
         ]
-        steps = (Step(at, queue) for at, queue in moments if at is not None)
+        # A job that waits for a signal with no timeout is parked until the last moment.
+        steps = (Step(at, queue) for at, queue in moments if at is not None and at < LAST_MOMENT)
         return min(steps, key=lambda step: step.at, default=None)
 
     def _wait_until(self, moment: float) -> None:

@@ -16,7 +16,7 @@ from stoker.model.names import quote
 routes = Blueprint("jobs", __name__)
 
 SHOWN_BYTES = 32 * 1024
-"""How much of a message is shown."""
+"""How much of a message or a result is shown."""
 
 PAGE = 50
 SEARCHED = 200
@@ -38,7 +38,13 @@ def render_list(template: str, state: State | None) -> str:
     size = SEARCHED if filters or state not in (None, "waiting", "failed") else PAGE
     page = admin().jobs.page(Filter(state=state, **filters), before=cursor(), size=size)
     return render_template(
-        template, page=page, size=size, state=state, filters=filters, registry=engine().registry
+        template,
+        page=page,
+        suspensions=admin().jobs.status.suspensions(page.items),
+        size=size,
+        state=state,
+        filters=filters,
+        registry=engine().registry,
     )
 
 
@@ -53,12 +59,24 @@ def listing() -> str:
 
 @routes.get("/job")
 def show() -> str:
-    """Show one job, with its attempts and its message."""
+    """Show one job, with its progress, result, timeline, attempts and message."""
     job = admin().jobs.require(request.args["id"])
     body = admin().jobs.body(job, most=SHOWN_BYTES + 1)
-    is_clipped = body is not None and len(body.encode()) > SHOWN_BYTES
-    has_next = admin().has_next_link(job)
-    return render_template("job.html", job=job, body=body, is_clipped=is_clipped, has_next=has_next)
+    details = admin().details(job, most=SHOWN_BYTES + 1)
+    return render_template(
+        "job.html",
+        job=job,
+        details=details,
+        suspension=admin().jobs.status.suspensions([job]).get(job.id),
+        body=body,
+        is_body_clipped=_is_clipped(body),
+        is_result_clipped=_is_clipped(details.result),
+        has_next=admin().has_next_link(job),
+    )
+
+
+def _is_clipped(text: str | None) -> bool:
+    return text is not None and len(text.encode()) > SHOWN_BYTES
 
 
 @routes.get("/find")
@@ -87,7 +105,8 @@ def confirm_cancel() -> str:
     return render_template(
         "confirm.html",
         heading=f"Cancel this {subject}?",
-        effect=f"{effect} An attempt that is under way runs to its end.",
+        effect=f"{effect} An attempt that is under way stops at its next report or checkpoint, "
+        "or else runs to its end.",
         subjects=[job.id],
         button=f"Cancel the {subject}",
         action=url_for(".cancel", id=job.id),
