@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from datetime import timedelta
 from decimal import Decimal
 
 from functions.services import Bank, CardDeclined, Mailer, Warehouse, customers_to_bill, logger
-from stoker import App, Failure, Queue, Retry, current_attempt, rate_limit
+from stoker import App, Failure, Queue, Retry, current_attempt, rate_limit, steps
 from stoker.crontab import monthly
 
 app = App(
@@ -52,6 +53,29 @@ def charge_card(customer_id: int, amount: Decimal) -> None:
 @charge_card.on_failure
 def ask_for_another_card(failure: Failure, customer_id: int, amount: Decimal) -> None:
     mailer.get().send("card-declined", customer_id)
+
+
+@app.job(resumable=True, result=True)
+def handle_return(customer_id: int, amount: Decimal) -> Decimal:
+    """Refund an order if it comes back in good condition, and return the amount refunded."""
+    steps.step("send label", mailer.get().send, "return-label", customer_id)
+    current_attempt().report(1, 3, "Waiting for the parcel")
+    if not steps.wait_for("inspection", bool, timeout=timedelta(days=30)):
+        steps.step("decline", mailer.get().send, "no-refund", customer_id)
+        current_attempt().report(3, 3, "Declined")
+        return Decimal(0)
+    steps.step("refund", Bank().refund, amount, idempotency_key=current_attempt().job_id)
+    current_attempt().report(2, 3, "Refunded")
+    steps.sleep("bank transfer", timedelta(days=3))
+    steps.step("send survey", mailer.get().send, "survey", customer_id)
+    current_attempt().report(3, 3, "Refunded")
+    return amount
+
+
+@app.job
+def record_inspection(return_id: str, is_intact: bool) -> None:
+    """The warehouse sends this once it has opened a returned parcel."""
+    app.signal(return_id, "inspection", is_intact)
 
 
 @app.job(timeout=10)

@@ -28,6 +28,9 @@ class Bank:
             raise CardDeclined("the amount is over the card's limit")
         logger.info("card charged")
 
+    def refund(self, amount: Decimal, idempotency_key: str) -> None:
+        logger.info("card refunded")
+
 
 class Warehouse:
     """Drops the first connection for each order, and never answers for a carrier's label."""

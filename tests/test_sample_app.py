@@ -1,5 +1,6 @@
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 from functions import app as shop
@@ -15,6 +16,28 @@ def test_a_declined_card_is_not_retried_and_its_owner_is_told(jobs):
     jobs.finish()
     jobs.assert_ran(shop.charge_card, times=1)
     mailer.send.assert_called_once_with("card-declined", 7)
+
+
+def test_a_return_is_refunded_once_although_its_worker_dies(jobs, monkeypatch):
+    mailer = jobs.override(shop.mailer, SimpleNamespace(sent=[]))
+    mailer.send = lambda template, customer_id: mailer.sent.append(template)
+    refunds = []
+    monkeypatch.setattr(shop.Bank, "refund", lambda _, amount, **key: refunds.append(amount))
+    return_id = shop.handle_return.dispatch(7, Decimal("19.90"))
+    jobs.advance(timedelta(days=5))
+    assert shop.app.status(return_id).progress.note == "Waiting for the parcel"
+
+    jobs.crash_at("refund", saved=True)
+    shop.record_inspection.dispatch(return_id, True)
+    jobs.finish()
+    assert refunds == [shop.handle_return.result(return_id)] == [Decimal("19.90")]
+    assert mailer.sent == ["return-label", "survey"]
+
+
+def test_a_parcel_that_never_comes_back_is_not_refunded(jobs):
+    return_id = shop.handle_return.dispatch(7, Decimal("19.90"))
+    jobs.finish()
+    assert shop.handle_return.result(return_id) == 0
 
 
 def test_the_monthly_run_bills_everyone_at_the_providers_pace_and_then_reports():

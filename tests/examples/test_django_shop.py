@@ -124,7 +124,8 @@ def test_lost_connections_and_timed_out_statements_harm_no_other_job(
         (f"reserve-{CUT_OFF}", "exception"),
         (f"ship-{SLOW_ASYNC}", "timeout"),
     ]
-    assert len(heard(JobSucceeded)) == 3 * len(ORDERS) + 5  # The import, three parts, a callback.
+    # The price list has a check, an import, three parts and a callback.
+    assert len(heard(JobSucceeded)) == 3 * len(ORDERS) + 6
     assert postgres.query("select status, count(announced_at) from shop_order group by 1") == [
         ("shipped", len(ORDERS))
     ]

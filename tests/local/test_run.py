@@ -31,7 +31,9 @@ def test_the_sample_events_show_each_kind_of_outcome():
         ("charge_card", "failed", 1),
         ("charge_card", "succeeded", 1),
         ("expire_carts", "succeeded", 1),
+        ("handle_return", "succeeded", 1),
         ("print_label", "failed", 2),
+        ("record_inspection", "succeeded", 1),
         ("refresh_prices", "succeeded", 1),
         ("report_billing", "succeeded", 1),
         ("reserve_stock", "succeeded", 2),
@@ -42,6 +44,7 @@ def test_the_sample_events_show_each_kind_of_outcome():
     assert re.search("send_welcome +duplicate", result.stderr)
     assert "carts runs inline" in result.stderr
     assert "prices is queued" in result.stderr
+    assert re.search("card refunded.*skipped [23] d.*template=survey", result.stderr, re.DOTALL)
     assert "CardDeclined: the amount is over the card's limit" in result.stderr
 
 
@@ -77,6 +80,22 @@ def test_a_skipped_day_runs_what_is_due_in_it_but_no_schedule():
         "tomorrow": ("succeeded", 1),
         "next-week": ("waiting", 0),
     }
+    assert "not due within a day" in story
+
+
+def test_sleeps_and_timeouts_are_skipped_and_a_wait_with_no_timeout_is_left():
+    jobs, story = run(message("nap_and_wait", "a", days=40), message("nap_and_wait", "b c"))
+    assert outcomes(jobs) == {"a": ("succeeded", 1), "b c": ("waiting", 1)}
+    assert jobs["b c"]["suspended"] == {"state": "waiting for a signal", "name": "go"}
+    assert jobs["b c"]["not_before"] is None
+    assert "answered None" in story
+    assert "stoker jobs signal 'b c' NAME" in story
+    assert "not due within a day" not in story
+
+
+def test_real_time_does_not_sit_through_a_sleep_of_days():
+    jobs, story = run(message("nap_and_wait", "a"), options=["--real-time"])
+    assert jobs["a"]["suspended"] == {"state": "sleeping", "name": "nap"}
     assert "not due within a day" in story
 
 

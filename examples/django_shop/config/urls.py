@@ -8,5 +8,7 @@ urlpatterns = [
     path("", views.place_order, name="place-order"),
     path("orders/<uuid:order_id>/", views.show_order, name="order"),
     path("prices/", views.upload_prices, name="prices"),
+    path("prices/<int:price_list_id>/", views.show_price_list, name="price-list"),
+    path("prices/<int:price_list_id>/decision/", views.decide_price_list, name="decision"),
     path("admin/", admin.site.urls),
 ]

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 from decimal import Decimal
 from http import HTTPStatus
+from typing import NamedTuple
 from uuid import UUID
 
 import httpx
@@ -19,7 +20,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from shop.models import Order, PriceList, PriceListPart, Product
-from stoker import App, Fail, Release, Retry, rate_limit
+from stoker import App, Fail, Failure, Release, Retry, current_attempt, rate_limit, steps
 
 app = App(timeout=10, retry=Retry(tries=8, backoff=(10, 60, 600)))
 
@@ -108,10 +109,72 @@ def check_response(response: httpx.Response) -> None:
 
 # Price lists
 
+APPROVAL_TIME = timedelta(days=3)
+
+
+class Findings(NamedTuple):
+    """How far the check of a price list has got, and what it has found."""
+
+    parts: int = 0
+    suspects: int = 0
+    example: str = ""
+
+    @property
+    def summary(self) -> str:
+        """For the person who approves the list."""
+        found = f"Prices that at least double or halve: {self.suspects:,}, such as {self.example}."
+        return found if self.suspects else ""
+
 
 def start_import(price_list_id: int) -> None:
     """Dispatch a price list's first job. The id makes a second dispatch a harmless duplicate."""
+    check_prices.using(id=f"check-{price_list_id}").dispatch(price_list_id)
+
+
+@app.job(resumable=True, timeout=60)
+def check_prices(price_list_id: int) -> None:
+    """Look for mistyped prices, wait for approval if there are any, and start the import.
+
+    This runs again from the top after a crash or a wait, and its checkpoints skip what is done.
+    """
+    parts = PriceListPart.objects.filter(price_list=price_list_id).order_by("pk")
+    part_ids = list(parts.values_list("pk", flat=True))
+    findings = steps.cursor("compare", Findings())
+    for part_id in part_ids[findings.value.parts :]:
+        found = compare_prices(part_id, findings.value)
+        current_attempt().report(found.parts, len(part_ids), found.summary)
+        findings.advance(found)
+    if findings.value.suspects:
+        steps.step("ask", set_status, price_list_id, PriceList.Status.NEEDS_APPROVAL)
+        if not steps.wait_for("approval", bool, timeout=APPROVAL_TIME):
+            set_status(price_list_id, PriceList.Status.REJECTED)
+            return
+    steps.step("accept", set_status, price_list_id, PriceList.Status.IMPORTING)
     import_prices.using(id=f"prices-{price_list_id}").dispatch(price_list_id)
+
+
+@check_prices.on_failure
+def mark_check_failed(failure: Failure, price_list_id: int) -> None:
+    """Record that the check has used up its tries."""
+    set_status(price_list_id, PriceList.Status.FAILED)
+
+
+def compare_prices(part_id: int, so_far: Findings) -> Findings:
+    """Add the prices in one part that would at least double or halve to the findings."""
+    listed = {sku: Decimal(price) for sku, _, price in PriceListPart.objects.get(pk=part_id).rows}
+    current = Product.objects.filter(sku__in=listed).order_by("sku").values_list("sku", "price")
+    suspects = [
+        f"{sku}, from €{old} to €{listed[sku]}"
+        for sku, old in current
+        if listed[sku] != old and not old / 2 < listed[sku] < old * 2
+    ]
+    example = so_far.example or next(iter(suspects), "")
+    return Findings(so_far.parts + 1, so_far.suspects + len(suspects), example)
+
+
+def set_status(price_list_id: int, status: PriceList.Status) -> None:
+    """Record the stage that a price list has reached."""
+    PriceList.objects.filter(pk=price_list_id).update(status=status)
 
 
 @app.job(timeout=60)
@@ -150,7 +213,7 @@ def import_part(part_id: int) -> None:
 @app.job
 def mark_imported(price_list_id: int) -> None:
     """Record that every row was imported."""
-    PriceList.objects.filter(pk=price_list_id).update(status=PriceList.Status.IMPORTED)
+    set_status(price_list_id, PriceList.Status.IMPORTED)
 
 
 @app.job
@@ -172,7 +235,7 @@ def restart_stalled_work() -> None:
     orders = Order.objects.filter(status=Order.Status.PLACED, placed_at__range=window)
     for order_id in orders.values_list("pk", flat=True):
         start_order(order_id)
-    lists = PriceList.objects.filter(status=PriceList.Status.IMPORTING, uploaded_at__range=window)
+    lists = PriceList.objects.filter(status=PriceList.Status.CHECKING, uploaded_at__range=window)
     for price_list_id in lists.values_list("pk", flat=True):
         start_import(price_list_id)
 

@@ -10,15 +10,22 @@ class PriceList(models.Model):
     """An uploaded CSV file of names and prices."""
 
     class Status(models.TextChoices):
+        CHECKING = "checking"
+        NEEDS_APPROVAL = "needs approval"
+        REJECTED = "rejected"
         IMPORTING = "importing"
         IMPORTED = "imported"
         FAILED = "failed"
 
-    status = models.CharField(max_length=20, choices=Status, default=Status.IMPORTING)
+    status = models.CharField(max_length=20, choices=Status, default=Status.CHECKING)
     uploaded_at = models.DateTimeField(auto_now_add=True)
 
     def __str__(self) -> str:
         return f"Price list {self.pk}"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status in (self.Status.REJECTED, self.Status.IMPORTED, self.Status.FAILED)
 
 
 class PriceListPart(models.Model):

@@ -1,15 +1,19 @@
 """The shop's pages. Each saves its data and dispatches a job in one transaction."""
 
+from contextlib import suppress
+from http import HTTPStatus
 from uuid import UUID
 
 from django.contrib.admin.views.decorators import staff_member_required
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
 
 from shop.forms import OrderForm, PriceListForm
-from shop.jobs import start_import, start_order
+from shop.jobs import app, start_import, start_order
 from shop.models import Order, PriceList, PriceListPart
+from stoker import Refused
 
 
 def place_order(request: HttpRequest) -> HttpResponse:
@@ -42,4 +46,27 @@ def upload_prices(request: HttpRequest) -> HttpResponse:
         for start in range(0, len(rows), PriceListPart.SIZE):
             price_list.parts.create(rows=rows[start : start + PriceListPart.SIZE])
         start_import(price_list.pk)
-    return redirect("prices")
+    return redirect("price-list", price_list.pk)
+
+
+@staff_member_required
+def show_price_list(request: HttpRequest, price_list_id: int) -> HttpResponse:
+    """Show how far a price list's check and its import have got."""
+    context = {
+        "price_list": get_object_or_404(PriceList, pk=price_list_id),
+        "check": app.status(f"check-{price_list_id}").progress,
+    }
+    with suppress(Refused):  # There is no batch until the check has passed.
+        context["batch"] = app.progress(f"prices-{price_list_id}-parts")
+    return render(request, "shop/price_list.html", context)
+
+
+@staff_member_required
+@require_POST
+def decide_price_list(request: HttpRequest, price_list_id: int) -> HttpResponse:
+    """Approve or reject a price list, by sending its job the signal that it waits for."""
+    try:
+        app.signal(f"check-{price_list_id}", "approval", "approve" in request.POST)
+    except Refused:
+        return HttpResponse("This list no longer waits for a decision.", status=HTTPStatus.CONFLICT)
+    return redirect("price-list", price_list_id)

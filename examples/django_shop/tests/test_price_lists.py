@@ -1,9 +1,11 @@
+from datetime import timedelta
 from decimal import Decimal
 from unittest.mock import patch
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
-from shop.jobs import import_part, import_prices
+from shop import jobs as shop
+from shop.jobs import check_prices, import_part, import_prices
 from shop.models import PriceList, Product
 
 
@@ -29,6 +31,7 @@ def test_a_price_list_is_imported_as_a_batch(jobs, upload, mug):
 
 def test_a_repeated_import_makes_no_second_batch(jobs, upload):
     upload("MUG-1,Mug,12.50")
+    jobs.drain()
     import_prices.dispatch(PriceList.objects.get().pk)
     jobs.finish()
 
@@ -62,5 +65,71 @@ def test_a_file_with_errors_is_refused_whole(jobs, upload):
     jobs.assert_not_dispatched()
 
 
-def test_only_staff_can_upload(client, db):
-    assert client.post("/prices/").url.startswith("/admin/login/")
+@pytest.fixture
+def mistyped(jobs, upload, mug):
+    """The address of a list whose check has found a suspect price."""
+    page = upload("MUG-1,Mug,1250", "POT-2,Teapot,48.00")
+    jobs.drain()
+    return page.request["PATH_INFO"]
+
+
+def test_a_long_check_outlasts_its_timeout_and_its_page_shows_progress(jobs, upload, admin_client):
+    address = upload(*(f"TEA-{n},Tea {n},4.00" for n in range(2_000))).request["PATH_INFO"]
+    compare, checked = shop.compare_prices, []
+
+    def compare_slowly(part_id, so_far):
+        checked.append(shop.app.status(shop.current_attempt().job_id).progress)
+        jobs.spend(20)
+        return compare(part_id, so_far)
+
+    with patch.object(shop, "compare_prices", compare_slowly):
+        jobs.finish()
+
+    assert len(checked) == 4
+    assert checked[1].fraction == 0.25
+    jobs.assert_succeeded(check_prices, times=1)
+    page = admin_client.get(address).text
+    assert page.count('<progress value="4" max="4">') == 2
+    assert "refresh" not in page
+
+
+def test_a_suspect_price_is_imported_only_once_approved(jobs, mistyped, admin_client, mug):
+    page = admin_client.get(mistyped).text
+    assert "Status: needs approval" in page
+    assert "1, such as MUG-1, from €11.00 to €1250.00" in page
+    assert Product.objects.count() == 1
+
+    jobs.crash_at("accept")
+    admin_client.post(f"{mistyped}decision/", {"approve": ""})
+    jobs.finish()
+    mug.refresh_from_db()
+    assert mug.price == 1250
+    jobs.assert_ran(import_part, times=1)
+
+
+def test_a_rejected_list_changes_nothing(jobs, mistyped, admin_client):
+    admin_client.post(f"{mistyped}decision/", {"reject": ""})
+    assert admin_client.post(f"{mistyped}decision/", {"approve": ""}).status_code == 409
+    jobs.finish()
+
+    assert PriceList.objects.get().status == PriceList.Status.REJECTED
+    jobs.assert_not_ran(import_prices)
+
+
+def test_a_list_that_nobody_approves_is_rejected_after_three_days(jobs, mistyped):
+    jobs.advance(timedelta(days=3, minutes=1))
+
+    assert PriceList.objects.get().status == PriceList.Status.REJECTED
+
+
+def test_a_check_that_keeps_failing_fails_its_list(jobs, upload):
+    upload("MUG-1,Mug,12.50")
+    with patch.object(shop, "compare_prices", side_effect=OSError("The disk is full.")):
+        jobs.finish()
+
+    assert PriceList.objects.get().status == PriceList.Status.FAILED
+
+
+@pytest.mark.parametrize("address", ["/prices/", "/prices/1/", "/prices/1/decision/"])
+def test_only_staff_can_upload_or_approve(client, db, address):
+    assert client.post(address).url.startswith("/admin/login/")
