@@ -98,7 +98,10 @@ def cancel(session: Session, ids: tuple[str, ...], yes: bool) -> None:
             if untracked := session.admin.queues.cannot_hold(session.registry.queues):
                 note(f"Jobs with track=False may still run: {', '.join(untracked)}.")
         elif row.is_leased(session.admin.now()):
-            note(f"The job {quote(row.id)} is running. This attempt goes on, and is its last.")
+            note(
+                f"The job {quote(row.id)} is running. This attempt is its last, and stops at its "
+                "next report or checkpoint, if it makes one."
+            )
 
     if not yes:
         confirm(session, f"cancel {counted(len(set(ids)))}?")
