@@ -28,6 +28,8 @@ class Fault(Struct, frozen=True, omit_defaults=True):
     type: str = ""
     """The class of the job's exception. The message is then the job's, and may quote arguments."""
     traceback: str = ""
+    path: str = ""
+    """The dotted path of that class. Release 0.1.0 does not keep it."""
 
     def __str__(self) -> str:
         if self.cause == "exception" or (self.type and self.type not in ("Fail", "Skip")):
@@ -108,7 +110,8 @@ def raised(policy: Policy, exception: BaseException) -> Outcome:
 
     def fault(cause: Cause) -> Fault:
         kind = clip(type(exception).__name__, 100)
-        return Fault(cause, clip(message_of(exception), 2_000), kind, _traceback(exception))
+        path = clip(f"{type(exception).__module__}.{type(exception).__qualname__}", 300)
+        return Fault(cause, clip(message_of(exception), 2_000), kind, _traceback(exception), path)
 
     match exception:
         case BaseExceptionGroup(exceptions=parts):

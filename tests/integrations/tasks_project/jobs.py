@@ -1,0 +1,3 @@
+from stoker import App
+
+app = App(queues=["default", "mail"])
