@@ -1,6 +1,6 @@
 """The tests that `--backend` skips, or runs with other limits than the database's own.
 
-A name stands for every test whose name, with its parameters, contains it.
+A name stands for every test whose id, with its file and its parameters, contains it.
 """
 
 from msgspec.structs import replace
@@ -19,9 +19,15 @@ SKIPPED = {
     "On a database a large call has a row, so a failed send leaves no orphan.": [
         "an_orphan_is_swept_only_once_no_message_can_point_to_it",
     ],
+    "It tests the pages' script, in a browser.": [
+        "test_browser.py",
+    ],
     "It makes too many requests for a real server.": [
+        "a_bulk_change_does_not_hold_the_rows_it_has_done",
+        "a_daily_slot_runs_once_on_the_day_the_clocks_change",
         "a_member_costs_at_most_three_more_calls_and_no_race",
         "a_page_makes_no_more_calls_however_full_the_table_is",
+        "a_schedule_is_put_read_listed_and_deleted",
         "an_interrupted_retry_of_ten_thousand_loses_none",
     ],
 }
@@ -42,6 +48,8 @@ WITH_SMALL_REQUESTS = [
 """They count requests, or interrupt the nth, and so need requests as small as those of AWS."""
 
 WITH_LONG_RETENTION = [
+    "a_sender_that_dies_never_leaves_a_signal_unnoticed",
+    "a_signal_that_no_job_could_read_is_refused",
     "a_skipped_member_ends_its_batch_and_loses_no_later_link",
     "an_id_is_remembered_for_fifteen_days",
     "one_id_makes_one_job",

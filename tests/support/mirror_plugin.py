@@ -24,7 +24,7 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[item for item in items if not _uses_harness(item)])
         items[:] = filter(_uses_harness, items)
         for item in items:
-            if reason := reason_to_skip(item.name):
+            if reason := reason_to_skip(item.nodeid):
                 item.add_marker(pytest.mark.skip(reason))
 
 
@@ -80,7 +80,7 @@ def mirror(request, mirror_stacks):
 
     def connect(clock):
         backend = mirror_stacks.connect(next(numbers), clock)
-        return replace(backend, limits=limits_for(request.node.name, backend.limits))
+        return replace(backend, limits=limits_for(request.node.nodeid, backend.limits))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(driver, "MemoryStack", partial(MirroredStack, connect, disagreements))
