@@ -89,6 +89,18 @@ def pin(root):
     return (root / dependencies.PINS).read_text().strip()
 
 
+def test_a_requirements_file_may_name_a_path(root):
+    helper = wheel(root, "helper", "1.0")
+    settings = '[tool.stoker]\nrequirements = "needs.txt"'
+    write(root, {"pyproject.toml": settings, "needs.txt": f"./{helper.name}\nweb-kit"})
+
+    assert pin(root) == "web-kit==6.1"
+    assert {path.name for path in install(root).glob("*.dist-info")} == {
+        "helper-1.0.dist-info",
+        "web_kit-6.1.dist-info",
+    }
+
+
 def test_a_pure_python_source_distribution_is_installed(root, index):
     sdist(index, "slugs", "py3-none-any")
     depend(root, "slugs")

@@ -5,6 +5,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import django
 import pytest
 from click.testing import CliRunner
 
@@ -13,7 +14,7 @@ from stoker.deploy import requirements, sources
 from stoker.deploy.deployment import EntryPoints
 from stoker.deploy.existing.django import with_installed_app
 from stoker.deploy.imports import ImportGraph
-from tests.deploy.support import ROOT, edit, run, write
+from tests.deploy.support import ROOT, edit, run, tool, write
 
 URL = "git+https://git.example/stoker.git@0a1b"
 UV = """\
@@ -153,6 +154,17 @@ def test_a_requirements_file_keeps_its_encoding_and_line_endings(root, encoding)
         assert listed == "requirements.txt"
 
 
+@pytest.mark.parametrize("newline", [b"\r\n", b"\r"])
+def test_settings_keep_their_line_endings(site, newline):
+    path = site / "mysite/settings.py"
+    path.write_bytes(before := path.read_bytes().replace(b"\n", newline))
+
+    init(site)
+
+    assert path.read_bytes().replace(b"    'mysite.background'," + newline, b"") == before
+    assert path.read_bytes() != before
+
+
 @pytest.mark.parametrize(
     ("files", "edited", "says"),
     [
@@ -286,6 +298,38 @@ def test_a_build_has_the_apps_that_are_added_later_with_their_data(site):
     assert list(selection(site).uncompiled(site)) == [Path(unwanted[-1])]
 
 
+IN_THE_FUNCTION = """
+import functions.worker, sys
+from django.db.migrations.loader import MigrationLoader
+from django.template.loader import render_to_string
+from django.utils import translation
+
+assert "polls.jobs" in sys.modules
+assert ("polls", "0001_initial") in MigrationLoader(None).disk_migrations
+with translation.override("es"):
+    print(render_to_string("polls/mail.txt"))
+"""
+
+
+def test_a_built_function_renders_an_apps_template_in_its_language(root, tmp_path):
+    python, backend = tool("runtime", "python"), root / "backend"
+    backend.mkdir()
+    start_site(backend)
+    migration = "from django.db import migrations\nclass Migration(migrations.Migration): ..."
+    template = '{% load i18n %}{% translate "Flat Pages" %}'
+    write(backend / "polls", {"migrations/0001_initial.py": migration})
+    write(backend / "polls", {"templates/polls/mail.txt": template})
+    # This translation is compiled already, and its own app is not installed.
+    translated = Path(django.__file__).parent / "contrib/flatpages/locale/es"
+    shutil.copytree(translated, backend / "polls/locale/es")
+    init(root, source=str(ROOT))
+
+    command(root, "build", "--pin", "Worker", tmp_path / "built")
+
+    printed = run(python, "-Sc", IN_THE_FUNCTION, cwd=tmp_path / "built").stdout
+    assert printed == "Páginas estáticas\n"
+
+
 def test_the_imports_of_djangos_jobs_are_checked(site, tmp_path):
     init(site)
     write(site, {"polls/jobs.py": "import numpy", "unused/jobs.py": "import scipy"})
@@ -325,6 +369,7 @@ def test_split_settings_get_the_app_in_their_base_and_deploy_the_web_servers(sit
         "INSTALLED_APPS = (\n    'a',\n)\nINSTALLED_APPS = INSTALLED_APPS + ()\n",
         "INSTALLED_APPS: list[str] = ['a']\n",
         "OWN = ['a']\nINSTALLED_APPS = (\n    OWN\n    + []\n)\n",
+        "INSTALLED_APPS = (\n    [\n        'a',\n    ]\n)\n",
         "\f\nINSTALLED_APPS = ['a',\n]\n",
     ],
 )

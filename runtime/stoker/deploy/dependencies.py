@@ -1,6 +1,5 @@
 """Pinning a function's dependencies, and installing them for Lambda's platform."""
 
-import json
 import re
 from email import message_from_string
 from importlib.metadata import Distribution, distributions
@@ -13,6 +12,7 @@ from stoker.model.errors import ConfigError
 
 PINS = "functions/requirements.txt"
 
+_NAMED = re.compile(r"[\w.-]+(?:\[.*?\])?(?:==| @ )")
 _WITH_WHEELS = {
     "psycopg2": "psycopg2-binary",
     "psycopg-c": "psycopg[binary]",
@@ -35,6 +35,9 @@ def pin(root: Path, version: str, lock: LockFile | None) -> None:
             *("--no-header", "--no-annotate", "--no-emit-package", "stoker"),
             cwd=root,
         )
+    # A bare path, such as `-e .`, has no version, and uv would refuse it as a constraint.
+    lines = (root / PINS).read_text("utf-8").splitlines(keepends=True)
+    (root / PINS).write_text("".join(filter(_NAMED.match, lines)), "utf-8")
 
 
 def install(root: Path, into: Path, python: str, platform: str, *, itself: bool) -> None:
@@ -58,11 +61,6 @@ def install(root: Path, into: Path, python: str, platform: str, *, itself: bool)
         if not failed:
             raise
         raise ConfigError(f"{error}\n\n{_no_wheel(failed[1], platform)}") from None
-    if editable := sorted(package.name for package in _installed(into) if _is_editable(package)):
-        raise ConfigError(
-            f"An editable install only points to this machine's files: {', '.join(editable)}. "
-            "List it without -e, or ship its code with include under [tool.stoker]."
-        )
     compiled = sorted(package.name for package in _installed(into) if _is_for_this_machine(package))
     if compiled:
         raise ConfigError("\n".join(_no_wheel(name, platform) for name in compiled))
@@ -97,11 +95,6 @@ def require_libpq(into: Path) -> None:
 
 def _installed(folder: Path) -> list[Distribution]:
     return list(distributions(path=[str(folder)]))
-
-
-def _is_editable(package: Distribution) -> bool:
-    origin = json.loads(package.read_text("direct_url.json") or "{}")
-    return bool(origin.get("dir_info", {}).get("editable"))
 
 
 def _is_for_this_machine(package: Distribution) -> bool:

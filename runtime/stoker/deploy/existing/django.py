@@ -138,7 +138,8 @@ def with_installed_app(source: str, app: str, path: Path) -> str | None:
     end = (statement.end_lineno or 0) - 1
     quote = "'" if source.count("'") > source.count('"') else '"'
     entry = f"{quote}{app}{quote}"
-    if isinstance(value, ast.List | ast.Tuple) and value.elts and lines[end].strip() in "])":
+    closes_alone = value.end_lineno == statement.end_lineno and lines[end].strip() in ("]", ")")
+    if isinstance(value, ast.List | ast.Tuple) and value.elts and closes_alone:
         last = lines[(value.elts[-1].end_lineno or 0) - 1]
         if last.partition("#")[0].rstrip().endswith(","):
             lines.insert(end, f"{last.removesuffix(last.lstrip())}{entry},")

@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from stoker.model.errors import ConfigError, Refused
+
+_NEWLINE = re.compile(r"\r\n?|\n")
 
 
 class Draft:
@@ -73,8 +76,8 @@ def _load(path: Path) -> tuple[str, str, str]:
         text = data.decode(encoding, "surrogateescape")
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"{path} cannot be read: {error}") from None
-    newline = "\r\n" if "\r\n" in text else "\n"
-    return text.replace("\r\n", "\n"), encoding, newline
+    first = _NEWLINE.search(text)
+    return _NEWLINE.sub("\n", text), encoding, first[0] if first else "\n"
 
 
 def _save(path: Path, text: str) -> None:
