@@ -6,7 +6,7 @@ export SAM_CLI_TELEMETRY := 0
 
 ENGINE_TESTS := $(addprefix tests/,admin cli dashboard dispatch execution features scheduling storage)
 
-.PHONY: run test test-backends test-versions lint bench simulate install pins
+.PHONY: run test test-backends test-versions lint docs bench simulate install pins
 
 run: install
 	@$(BIN)/stoker run events/
@@ -30,6 +30,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: install
+	$(BIN)/mkdocs build --strict
+
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -45,6 +48,6 @@ install: .venv/installed
 	touch $@
 
 pins: install
-	$(BIN)/uv pip compile --quiet pyproject.toml --extra cli --group dev --universal \
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra cli --group dev --group docs --universal \
 		--python-version 3.11 --no-header --no-annotate -o requirements-dev.txt
 	$(BIN)/stoker build --pin
