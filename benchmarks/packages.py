@@ -82,7 +82,7 @@ class Package(Struct, frozen=True):
     ) -> Iterator[Process]:
         # Lambda cannot write bytecode (-B), and keeps its log unbuffered (-u).
         command = [self.python, "-Bum", f"benchmarks.{module}", *map(str, arguments)]
-        env = _like_lambda(stub.endpoint)
+        env = like_lambda(stub.endpoint)
         with (
             TemporaryFile() as log,
             Popen(
@@ -110,7 +110,7 @@ def build(version: str, into: Path) -> tuple[Package, Package]:
     return Package(python, compiled), Package(python, plain)
 
 
-def _like_lambda(endpoint: str) -> dict[str, str]:
+def like_lambda(endpoint: str) -> dict[str, str]:
     """Nothing comes from the shell, so no run can reach AWS."""
     return {
         "AWS_ACCESS_KEY_ID": "benchmark",

@@ -1,15 +1,16 @@
 """Background jobs and scheduled tasks for Python on AWS Lambda."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from stoker.process.collector import gc_paused
 
 with gc_paused():
-    from stoker import steps
     from stoker.api.app import App
     from stoker.api.call import Call
     from stoker.api.dispatchable import DispatchError
     from stoker.api.job import Job
     from stoker.api.resources import Resource
-    from stoker.api.schedules import Schedules, StoredSchedule
     from stoker.api.workflows import Batch, Chain
     from stoker.execution.runner import Failure
     from stoker.execution.scope import Attempt, context, current_attempt
@@ -34,6 +35,20 @@ with gc_paused():
     from stoker.model.retry import Retry
     from stoker.model.signals import Fail, Release, Skip
     from stoker.model.status import JobProgress, NoResult, Status
+
+if TYPE_CHECKING:
+    from stoker import steps
+    from stoker.api.schedules import Schedules, StoredSchedule
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import on first use the names that most workers never need."""
+        if name == "steps":
+            return import_module(f"{__name__}.steps")
+        if name in ("Schedules", "StoredSchedule"):
+            return getattr(import_module(f"{__name__}.api.schedules"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "App",

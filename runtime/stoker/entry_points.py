@@ -1,27 +1,31 @@
 """The four entry points to the engine. Each lists what callers may do, and hides its parts."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from math import inf
 from typing import TYPE_CHECKING
 
-from stoker.admin.description import DescriptionAdmin
-from stoker.admin.jobs import JobAdmin
-from stoker.admin.queues import QueueAdmin
-from stoker.admin.schedules import ScheduleAdmin
-from stoker.admin.workers import WorkerAdmin
 from stoker.backends.base import Backend, Delivery
-from stoker.dispatch.caller import CallerWrites
 from stoker.execution import executor
-from stoker.execution.leases import Leases, Supervision
-from stoker.features.workflows.batches import Batches
-from stoker.features.workflows.in_order import InOrder
 from stoker.model.errors import Refused
 from stoker.model.job import JobRow
 from stoker.process.timeouts import Timeouts
-from stoker.scheduling import scheduler
+from stoker.registry import JobDefinition
 
 if TYPE_CHECKING:
+    from stoker.admin.description import DescriptionAdmin
+    from stoker.admin.jobs import JobAdmin
+    from stoker.admin.queues import QueueAdmin
+    from stoker.admin.schedules import ScheduleAdmin
+    from stoker.admin.workers import WorkerAdmin
+    from stoker.dispatch.caller import CallerWrites
+    from stoker.execution.leases import Leases, Supervision
     from stoker.execution.pipeline import Pipeline
+    from stoker.features.workflows.batches import Batches
+    from stoker.features.workflows.in_order import InOrder
+    from stoker.scheduling import scheduler
 
 
 class Dispatcher:
@@ -42,11 +46,15 @@ class Executor:
     """Runs deliveries in this process, and reports on the process."""
 
     def __init__(
-        self, backend: Backend, parts: executor.Executor, timeouts: Timeouts, leases: Leases
+        self,
+        backend: Backend,
+        parts: executor.Executor,
+        timeouts: Timeouts,
+        leases: Callable[[], Leases],
     ) -> None:
         self._backend, self._parts, self._timeouts = backend, parts, timeouts
-        self.leases = leases
-        """The requests that a supervisor makes for its workers."""
+        self._leases = leases
+        self.is_on_database = backend.schema is not None
         self.execute = parts.execute
         self.decode = parts.decoder.open
         self.guard = timeouts.guard
@@ -55,6 +63,11 @@ class Executor:
         self.tolerating = parts.bus.tolerating
         self.owns_process = timeouts.owns_process
         """False if the process belongs to a host, such as a test runner, and must not be ended."""
+
+    @cached_property
+    def leases(self) -> Leases:
+        """The requests that a supervisor makes for its workers."""
+        return self._leases()
 
     @property
     def attempts(self) -> int:
@@ -66,12 +79,19 @@ class Executor:
         """Why this process must be replaced before it runs another job, if it must."""
         return self._timeouts.replacement
 
+    def prepare(self, jobs: Sequence[JobDefinition]) -> None:
+        """Load what the first delivery of these jobs would have to. No request is made."""
+        for name in {name for job in jobs for name in job.features}:
+            self._parts.features.named(name)
+        if any(job.track for job in jobs):
+            self._backend.prepare()
+
     def pipeline(
         self,
         give_up: Callable[[], object] = bool,
         thorough: bool = False,
         supervision: Supervision | None = None,
-    ) -> "Pipeline":
+    ) -> Pipeline:
         """What a resident worker fetches and runs deliveries with. See `Backend.consumer`."""
         from stoker.execution.pipeline import Pipeline
 
@@ -93,6 +113,11 @@ class Scheduler:
     def __init__(self, parts: scheduler.Scheduler) -> None:
         self._maintenance = parts.maintenance
         self.tick = parts.tick
+
+    def prepare(self) -> None:
+        """Load what the first tick would have to. No request is made."""
+        self._maintenance.features.all()
+        self._maintenance.backend.prepare()
 
     def maintain(self, until: float = inf) -> None:
         """Do a tick's maintenance to the end or until a time, and send no schedule's job."""

@@ -18,7 +18,7 @@ from stoker.model.callables import innermost
 from stoker.model.errors import ConfigError, InvalidMessage, UnknownName
 from stoker.model.events import Event
 from stoker.model.names import match, quote, suggest
-from stoker.model.plans import NO_WORKFLOW, ExclusiveSlot, WorkflowMetadata, restore_slot
+from stoker.model.plans import NO_WORKFLOW, CallPlan, ExclusiveSlot, WorkflowMetadata, restore_slot
 from stoker.model.queue import Queue, declare
 from stoker.model.retry import Policy, Retry
 from stoker.model.row import digest
@@ -102,6 +102,8 @@ class Registry:
         self.listeners: list[tuple[type[Event], Listener]] = []
         self.has_code = True
         """False if it was made from a stored description, and so can neither decode nor run."""
+        self.on_add: list[Callable[[JobDefinition], None]] = []
+        """Each is called with every job that is registered from now on."""
         self._by_name = {RELAY.name: RELAY}
         self._policies: dict[str, Policy] = {}
 
@@ -120,6 +122,8 @@ class Registry:
         self.jobs[job.name] = job
         if job.consumes:
             self.consumers[job.consumes] = job
+        for notify in self.on_add:
+            notify(job)
 
     def find(self, name: str) -> JobDefinition | None:
         """The job with this name or alias, in any spelling, or None."""
@@ -135,6 +139,10 @@ class Registry:
     def is_listening_for(self, event: type[Event]) -> bool:
         """Whether an event of this class would reach a listener."""
         return any(issubclass(event, kind) for kind, _ in self.listeners)
+
+    def relay_call(self) -> CallPlan:
+        """A job that does nothing, so that what follows it is done by another delivery."""
+        return CallPlan(RELAY.name, {}, self.home("default", RELAY.name))
 
     def schedule_of(self, workflow: WorkflowMetadata) -> Schedule | None:
         """The schedule that sent a message, if there is one and the app still defines it."""
@@ -320,10 +328,20 @@ def _as_problem(error: Exception) -> InvalidMessage:
 class FeatureSet(Generic[F]):
     """An engine's features by name, and the choice of those that apply to a job."""
 
-    def __init__(self, registry: Registry, by_name: Mapping[str, F]) -> None:
-        self.by_name = by_name
-        """In the order in which they act."""
-        self._registry = registry
+    def __init__(self, registry: Registry, makers: Mapping[str, Callable[[], F]]) -> None:
+        """`makers` are in the order in which their features act. Each is called on first use."""
+        self._registry, self._makers = registry, makers
+        self._made: dict[str, F] = {}
+
+    def named(self, name: str) -> F:
+        """One feature."""
+        if name not in self._made:
+            self._made.setdefault(name, self._makers[name]())
+        return self._made[name]
+
+    def all(self) -> dict[str, F]:
+        """Every feature by its name, in the order in which they act."""
+        return {name: self.named(name) for name in self._makers}
 
     def of(self, decoded: DecodedMessage) -> list[F]:
         """The features of a received message."""
@@ -340,6 +358,6 @@ class FeatureSet(Generic[F]):
         if workflow.rest or workflow.catch or workflow.membership or workflow.callback_of:
             names += ("workflows",)
         for name in names:
-            if name not in self.by_name:
+            if name not in self._makers:
                 raise LookupError(f"The engine has no feature named {name!r}.")
-        return [feature for name, feature in self.by_name.items() if name in names] if names else []
+        return [self.named(name) for name in self._makers if name in names] if names else []

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, Never, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Never, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from stoker.api import definitions
 from stoker.api.bulk import dispatch_many
@@ -13,7 +13,6 @@ from stoker.api.dispatchable import Dispatchable
 from stoker.api.job import Job
 from stoker.api.options import Id, Options, plain_text
 from stoker.api.resources import Lifetime, Resource
-from stoker.api.schedules import Schedules
 from stoker.api.transactions import AfterCommit
 from stoker.api.workflows import Batch, Chain
 from stoker.execution.tracing import sending
@@ -29,6 +28,9 @@ from stoker.model.times import Duration, count
 from stoker.registry import Middleware, Registry
 from stoker.serialization import shapes
 from stoker.serialization.encoding import to_json
+
+if TYPE_CHECKING:
+    from stoker.api.schedules import Schedules
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -171,8 +173,10 @@ class App:
             definitions.add_schedule(self._registry, schedule)
 
     @property
-    def schedules(self) -> Schedules:
+    def schedules(self) -> "Schedules":
         """The schedules that are made at run time, with `put`, `get`, `list` and `delete`."""
+        from stoker.api.schedules import Schedules
+
         return Schedules(self._connection)
 
     def call(self, job: str, /, **arguments: Any) -> Call:

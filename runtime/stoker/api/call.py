@@ -3,7 +3,6 @@
 from typing import Any, Unpack
 
 from stoker.api.connection import Connection
-from stoker.api.dispatch_in import dispatch_in, dispatch_in_async
 from stoker.api.dispatchable import Dispatchable, DispatchError
 from stoker.api.options import Options, Using
 from stoker.dispatch.dispatcher import OutgoingCall
@@ -56,6 +55,8 @@ class Call(Dispatchable):
         Raises:
             ConfigError: The back end is not the connection's own database.
         """
+        from stoker.api.dispatch_in import dispatch_in
+
         with self._sending() as sent:
             if is_stale_replay((outgoing := self.outgoing()).id):
                 return sent.one(outgoing.id)
@@ -63,6 +64,8 @@ class Call(Dispatchable):
 
     async def dispatch_in_async(self, connection: object) -> str:
         """Do the same as `dispatch_in`, on psycopg's `AsyncConnection`."""
+        from stoker.api.dispatch_in import dispatch_in_async
+
         with self._sending() as sent:
             if is_stale_replay((outgoing := self.outgoing()).id):
                 return sent.one(outgoing.id)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from stoker.api.dispatchable import DispatchError
 from stoker.api.transactions import Held, Send, Transaction, TransactionStack
@@ -11,9 +13,11 @@ from stoker.dispatch.dispatcher import Dispatch
 from stoker.engine import Engine, EngineOptions
 from stoker.model.errors import ConfigError
 from stoker.model.times import MINUTE, Duration, seconds
-from stoker.outbox.database import Committing
-from stoker.outbox.outbox import Outbox
 from stoker.registry import Registry
+
+if TYPE_CHECKING:
+    from stoker.outbox.database import Committing
+    from stoker.outbox.outbox import Outbox
 
 SHORTEST_RETENTION = 30 * MINUTE
 """Twice the longest time for which a duplicate's message can be delayed."""
@@ -36,8 +40,14 @@ class Connection:
         self.deferrers: list[Deferrer] = []
         self.blocks = TransactionStack[Transaction]()
         """The open `after_commit` blocks."""
-        self.outbox = Outbox()
         self._engine: Engine | None = None
+
+    @cached_property
+    def outbox(self) -> "Outbox":
+        """The app's outbox, which only an integration and the scheduler need."""
+        from stoker.outbox.outbox import Outbox
+
+        return Outbox()
 
     @property
     def location(self) -> Location:
@@ -75,7 +85,7 @@ class Connection:
             transaction.hold(held)
         return not held.let_go()
 
-    def save(self, transaction: Transaction, describe: Callable[[], Committing | None]) -> bool:
+    def save(self, transaction: Transaction, describe: "Callable[[], Committing | None]") -> bool:
         """Write the dispatches that a transaction's commit decides, just before that commit.
 
         Returns False if they stay in memory. If this raises, the transaction must roll back.

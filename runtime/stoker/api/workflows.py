@@ -11,7 +11,6 @@ from stoker.dispatch.dispatcher import OutgoingWorkflow
 from stoker.execution.child_ids import child_id
 from stoker.execution.scope import current_context
 from stoker.execution.tracing import Sending, sending
-from stoker.features.workflows.workflows import relay_call
 from stoker.model.errors import InvalidCall, StackError
 from stoker.model.names import clip
 from stoker.model.plans import BatchPlan, CallPlan, ChainPlan, Plan
@@ -141,7 +140,7 @@ def _with_relays(links: Iterable[Plan], connection: Connection) -> Iterator[Plan
     for plan in links:
         empty = 0 if _has_calls(plan) else empty + 1
         if empty > EMPTY_LINKS:
-            yield relay_call(connection.registry)
+            yield connection.registry.relay_call()
             empty = 1
         yield plan
 

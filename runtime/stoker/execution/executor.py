@@ -91,7 +91,7 @@ class Executor(Component):
             self.bus.emit(MessageIgnored(**about, reason=opened.reason))
             return Reply.ACKNOWLEDGE
         if isinstance(opened, Timer):
-            return self.features.by_name[opened.feature].on_timer(opened, delivery)
+            return self.features.named(opened.feature).on_timer(opened, delivery)
         if deadline.at < inf:
             timeout = self.registry.policy(opened.decoded.definition).timeout
             if deadline.left(self.clock.now()) < (timeout if whole_timeout else LEAST):

@@ -145,7 +145,7 @@ class Finalizer(Component):
     def _acknowledge(self, row: JobRow) -> Reply:
         """The reply for a finalized job. Its message stays until its keys have been deleted."""
         if row.keys:
-            self.features.by_name["unique"].free_keys(row, row.keys)
+            self.features.named("unique").free_keys(row, row.keys)
         return Reply.ACKNOWLEDGE
 
     def _record(self, job: ClaimedJob, outcome: Outcome, ended: float) -> None:

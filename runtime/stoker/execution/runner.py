@@ -138,7 +138,7 @@ class Runner(Component):
         self._isolated(scope, allowed, monitor.ends_at + RECORDING, hook, outcome_of)
 
     def _begin_reporting(self, job: ClaimedJob, ends_at: float) -> Run | None:
-        return self.features.by_name["steps"].begin(job, ends_at)
+        return self.features.named("steps").begin(job, ends_at)
 
     def _isolated(
         self,

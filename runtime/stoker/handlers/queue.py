@@ -9,6 +9,7 @@ from stoker.api.app import App, connection_of
 from stoker.backends.base import Delivery
 from stoker.entry_points import Executor
 from stoker.execution.job import Reply
+from stoker.handlers.init_phase import prepare_worker
 from stoker.handlers.invocation import Handler, MemoryWatch, deadline_of, flushing_traces, recycle
 from stoker.handlers.records import deliveries
 from stoker.handlers.sam_local import with_sam_local_hints
@@ -28,7 +29,7 @@ def queue_handler(app: App, *, max_jobs: int | None = None) -> Handler:
 
     def handle(event: Any, context: Any) -> dict[str, Any]:
         engine = connection_of(app).engine
-        if engine.admin.schema:
+        if engine.executor.is_on_database:
             raise ConfigError("The back end is a database: set STOKER_BACKEND=aws to use SQS.")
         executor = engine.executor
         stack = os.environ.get("STOKER_STACK", "")
@@ -48,6 +49,7 @@ def queue_handler(app: App, *, max_jobs: int | None = None) -> Handler:
             recycle(engine, reason, began)
         return {"batchItemFailures": [{"itemIdentifier": d.message_id} for d in kept]}
 
+    prepare_worker(app)
     return with_sam_local_hints(app, handle)
 
 
@@ -55,6 +57,9 @@ def _deliver_each(executor: Executor, batch: list[Delivery], deadline: Deadline)
     """Execute each delivery, and return those whose messages must stay in the queue."""
     kept: list[Delivery] = []
     waiting_groups: set[str | None] = set()
+    if len(batch) > 1 and not is_fifo(batch[0].queue):
+        # Or a message could be left for lack of time so often that it became a dead letter.
+        batch = sorted(batch, key=lambda delivery: -delivery.receives)
     for position, delivery in enumerate(batch):
         if executor.replacement or delivery.group in waiting_groups:
             # Return it at once. On a FIFO queue, SQS holds it behind the head of its group.

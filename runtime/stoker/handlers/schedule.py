@@ -3,6 +3,7 @@
 from typing import Any
 
 from stoker.api.app import App, connection_of
+from stoker.handlers.init_phase import prepare_scheduler
 from stoker.handlers.invocation import (
     Handler,
     MemoryWatch,
@@ -35,4 +36,5 @@ def schedule_handler(app: App, max_sleep: Duration = 60) -> Handler:
             recycle(engine, reason, began)
         return {}
 
+    prepare_scheduler(app)
     return with_sam_local_hints(app, handle)

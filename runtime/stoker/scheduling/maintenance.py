@@ -59,7 +59,7 @@ class Maintenance(Component):
         """Prepare one tick's tasks. Nothing happens until `work` is called."""
         tasks = {
             "parked jobs": self.parking.release_due(self._postpone),
-            **{name: feature.maintain() for name, feature in self.features.by_name.items()},
+            **{name: feature.maintain() for name, feature in self.features.all().items()},
             "dead letters": self.dead_letters.collect(),
             "payloads": self.sweeper.sweep(),
             "expired rows": self.sweeper.purge(),
@@ -68,6 +68,6 @@ class Maintenance(Component):
         return MaintenanceRun(tasks, self.clock, self.bus)
 
     def _postpone(self, due: list[Versioned[JobRow]]) -> list[Versioned[JobRow]]:
-        for feature in self.features.by_name.values():
+        for feature in self.features.all().values():
             due = feature.postpone(due)
         return due

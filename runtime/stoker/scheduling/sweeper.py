@@ -40,7 +40,7 @@ class Sweeper(Component):
         """Once a day, let the features clean up, and go through the payloads page by page."""
         seen, now = self.rows.get(SweepRow, "payloads"), self.clock.now()
         while (state := seen.row or SweepRow()).not_before <= now:
-            for feature in self.features.by_name.values() if state.after == PREFIX else ():
+            for feature in self.features.all().values() if state.after == PREFIX else ():
                 yield from feature.sweep()
             page = self.backend.blobs.listing(after=state.after, most=_PAGE)
             ours = [(key, written) for key, written in page if key.startswith(PREFIX)]

@@ -30,7 +30,7 @@ Arguments = dict[str, Any]
 REQUIRED = inspect.Parameter.empty
 
 # msgspec's other messages, and those of a class's own checks, can quote the value.
-_SAFE_MESSAGE = re.compile(
+_SAFE_MESSAGE = (
     r"(Expected `[\w| ]+`(, got `\w+`| (of length )?[<>=]* ?-?[\d.]+"
     r"| that's a multiple of [\d.]+| with (a|no) timezone component| matching regex '.*')?"
     r"|Object missing required field `\w+`"
@@ -262,7 +262,7 @@ class Parameter:
         return InvalidMessage(f"The argument '{self.name}{path}' is not valid: {problem}.")
 
     def _refusal(self, text: str) -> InvalidMessage:
-        safe = _SAFE_MESSAGE.match(text)
+        safe = re.match(_SAFE_MESSAGE, text)
         problem = safe[0] if safe else "its type rejected the value"
         if problem.endswith("encoded date"):
             problem = "it is not a date, or is ambiguous. Write it as YYYY-MM-DD"

@@ -22,13 +22,13 @@ __all__ = ["Stack", "connect"]
 
 def connect(stack: Stack, retention: float | None = None) -> Backend:
     """The back end of a stack. No request is made until it is used."""
-    queues = SqsQueues(stack)
+    queues, table = SqsQueues(stack), DynamoTable(stack)
     # Never shorter, or SQS could deliver a duplicate of a job that has been forgotten.
     limits = replace(LIMITS, retention=max(retention or 0, LIMITS.retention))
     return Backend(
         limits=limits,
         queues=queues,
-        store=ShardedStore(DynamoTable(stack), in_threads),
+        store=ShardedStore(table, in_threads),
         blobs=S3Blobs(stack, queues.find_bucket),
         clock=AwsClock(queues.time),
         telemetry=CloudWatchLog(stack.name),
@@ -37,6 +37,7 @@ def connect(stack: Stack, retention: float | None = None) -> Backend:
         parallel=in_threads,
         consumer=_consumer,
         identity=f"aws::{stack.name}",
+        prepare=table.prepare,
     )
 
 

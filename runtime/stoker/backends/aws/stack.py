@@ -42,6 +42,8 @@ _BAD_CREDENTIALS = (
 class Stack:
     """A deployed or local stack: the names of its resources, and clients to reach them."""
 
+    _maker: "Clients | None"
+
     def __init__(self, name: str, endpoint: str | None = None) -> None:
         """Without an endpoint, botocore's settings apply, including `AWS_ENDPOINT_URL`."""
         if not _NAME.fullmatch(name):
@@ -71,6 +73,19 @@ class Stack:
                 client = self._clients[service, read_timeout]
         return client
 
+    def prepare(self, service: str) -> bool:
+        """Do as much of making a client as is safe in Lambda's init phase. True if it was made."""
+        "localhost".encode("idna")  # Imports the codec, which opening a socket needs.
+        is_snapshot = os.environ.get("AWS_LAMBDA_INITIALIZATION_TYPE") == "snap-start"
+        if os.environ.get("AWS_ACCESS_KEY_ID") and not is_snapshot:
+            self.client(service)
+            return True
+        # Finding other credentials takes a request, and a snapshot must not keep them.
+        with self._lock:
+            self._maker = self._maker or self._new_maker()
+            self._maker.load(service, self.endpoint)
+        return False
+
     @contextmanager
     def calling(self, what: str) -> Iterator[None]:
         """Turn the SDK's errors into one plain sentence, which never quotes a request."""
@@ -84,14 +99,18 @@ class Stack:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._maker: Clients | None = None
+        self._maker = None
         self._clients: dict[tuple[str, float], Any] = {}
         self._pid = os.getpid()
 
     def _new_client(self, service: str, read_timeout: float) -> Any:
         from botocore.config import Config
+        from botocore.exceptions import NoCredentialsError
 
         self._maker = self._maker or self._new_maker()
+        if not self._maker.has_credentials():  # A client made now would never look again.
+            self._maker = None
+            raise NoCredentialsError
         config = Config(
             connect_timeout=CONNECT_TIMEOUT,
             read_timeout=read_timeout,
@@ -104,25 +123,19 @@ class Stack:
         return self._maker.make(service, self.endpoint, config)
 
     def _new_maker(self) -> "Clients":
-        from botocore.exceptions import NoCredentialsError
-        from botocore.session import Session
-
-        from stoker.backends.aws.sdk import Clients
+        from stoker.backends.aws.sdk import Clients, new_session
 
         if self.name == LOCAL:
             ignored = ("profile", "use_fips_endpoint", "use_dualstack_endpoint")
-            session = Session(dict.fromkeys(ignored, (None, None, None, None)))
+            session = new_session(dict.fromkeys(ignored, (None, None, None, None)))
             session.set_credentials(LOCAL_KEY, LOCAL_KEY)
             session.set_config_variable("region", LOCAL_REGION)
         else:
-            session = Session()
+            session = new_session({})
             # botocore reads only AWS_DEFAULT_REGION, while every other SDK reads AWS_REGION.
             if region := os.environ.get("AWS_REGION"):
                 session.set_config_variable("region", region)
-        maker = Clients(session)
-        if session.get_credentials() is None:  # A client made now would never look again.
-            raise NoCredentialsError
-        return maker
+        return Clients(session)
 
     def _explain(self, what: str, error: BaseException) -> StackError:
         from botocore import exceptions

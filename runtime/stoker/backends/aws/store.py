@@ -1,6 +1,7 @@
 """The requests that Stoker makes to DynamoDB."""
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from stoker.backends.aws.sharding import StoredItem
@@ -30,6 +31,13 @@ class DynamoTable:
             self._bound = client, model_for(self._stack.name, client)
         return self._bound[1]
 
+    def prepare(self) -> None:
+        """Load what the first request would have to."""
+        has_client = self._stack.prepare("dynamodb")
+        import_module("stoker.backends.aws.table")
+        if has_client:
+            self.model  # noqa: B018
+
     def get(self, key: str) -> StoredItem | None:
         """Read an item consistently."""
         with self._stack.calling("the table"):
@@ -51,10 +59,10 @@ class DynamoTable:
         if replacing:
             condition, versions[":seen"] = "version = :seen", {"S": replacing}
         request = self._put_request(item, f"{condition} OR version = :own")
-        request |= {"ExpressionAttributeValues": versions, "ReturnConsumedCapacity": "NONE"}
+        request["ExpressionAttributeValues"] = versions
         with self._stack.calling("the table"):
-            connection = self.model._get_connection().connection
-            return _passes(lambda: connection.dispatch("PutItem", request))
+            client = self._stack.client("dynamodb")
+            return _passes(lambda: client.put_item(**request))
 
     def delete(self, key: str, version: str) -> bool:
         """Delete an item, on the condition of its version."""
@@ -124,7 +132,7 @@ def _passes(write: Callable[[], object]) -> bool:
     try:
         write()
     except Exception as error:
-        # A model wraps the error, and a connection does not.
+        # A model wraps the error, and a client does not.
         cause = getattr(error, "cause", error)
         answer = getattr(cause, "response", None) or {}
         if answer.get("Error", {}).get("Code") == "ConditionalCheckFailedException":

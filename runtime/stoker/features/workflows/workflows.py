@@ -40,7 +40,6 @@ from stoker.model.plans import (
 )
 from stoker.model.quotas import PAYLOAD_BYTES
 from stoker.model.row import StoredText, digest
-from stoker.registry import RELAY, Registry
 from stoker.serialization import wire
 
 CLIMB = 25
@@ -209,7 +208,7 @@ class Workflows(Component):
             if self.cutoff.is_near(self.clock.now()):
                 break
         workflow = WorkflowMetadata(membership=membership, carried=astuple(counts))
-        self.start(relay_call(self.registry), digest(astuple(membership), "relay"), workflow, {})
+        self.start(self.registry.relay_call(), digest(astuple(membership), "relay"), workflow, {})
         return None
 
     def _note_failure(self, batch_id: str) -> None:
@@ -264,11 +263,6 @@ class Workflows(Component):
 
     def _update(self, batch_id: str, **fields: bool) -> BatchRow | None:
         return self.rows.update(BatchRow, batch_id, lambda b: b and replace(b, **fields)).row
-
-
-def relay_call(registry: Registry) -> CallPlan:
-    """A job that does nothing, so that what follows it is done by another delivery."""
-    return CallPlan(RELAY.name, {}, registry.home("default", RELAY.name))
 
 
 def revised(workflow: WorkflowMetadata, retries: int) -> WorkflowMetadata:
