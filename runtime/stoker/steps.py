@@ -46,6 +46,7 @@ def step(name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
     """
     run = _current_run("step")
     if callable(function) and callables.is_async(function):
+        run.expect(name)
         return cast(T, step_async(name, function, *args, **kwargs))
     checkpoint = Step(run, name, function)
     if checkpoint.saved:

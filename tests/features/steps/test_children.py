@@ -153,3 +153,43 @@ def test_a_transaction_item_gets_a_new_id_in_each_run(app, jobs, note):
     parent.dispatch()
     jobs.finish()
     assert len(set(keys)) == 2
+
+
+def test_a_dispatch_between_a_cursor_and_its_loop_is_refused_before_it_can_repeat(app, jobs, note):
+    is_mended = False
+
+    @app.job(resumable=True, timeout=10)
+    def parent() -> None:
+        if is_mended:
+            note.dispatch("begun")
+        rows = steps.cursor("rows", 0)
+        if not is_mended:
+            note.dispatch("begun")
+        for row in range(rows.value, 6):
+            jobs.spend(3)
+            rows.advance(row + 1)
+
+    job_id = parent.dispatch()
+    jobs.finish()
+    jobs.assert_failed(parent, error="between the cursor 'rows' and its loop")
+    is_mended = True
+    jobs.retry(job_id)
+    jobs.finish()
+    assert (app.status(job_id).state, note.seen) == ("succeeded", ["begun"])
+
+
+def test_cursors_of_one_loop_may_advance_in_any_order(app, jobs, note):
+    @app.job(resumable=True)
+    def parent() -> None:
+        rows, total = steps.cursor("rows", 0), steps.cursor("total", 0)
+        for row in range(rows.value, 3):
+            note.dispatch(row)
+            total.advance(total.value + 10)
+            rows.advance(row + 1)
+        note.dispatch("done")
+        steps.sleep("nap", HOUR)
+
+    parent.dispatch()
+    jobs.finish()
+    jobs.assert_succeeded(parent)
+    assert Counter(note.seen) == Counter([0, 1, 2, "done"])

@@ -1,5 +1,6 @@
 """Sleeps, waits and signals."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -234,3 +235,26 @@ def test_cancelling_a_batch_ends_a_member_that_waits_for_ever(app, jobs, review,
     jobs.spend(WEEK + DAY)
     jobs.drain()
     assert (note.seen, app.status(jobs.ran(review)[0].id).state) == (["over"], "cancelled")
+
+
+def test_the_tick_after_a_batch_is_cancelled_ends_its_suspended_members(app, jobs, review, note):
+    inner = app.batch([review.bind(None)])
+    batch_id = app.batch([review.bind(WEEK), inner], finally_=note.bind("over")).dispatch()
+    app.batch([review.bind(2 * WEEK)]).dispatch()
+    jobs.advance(HOUR)
+    app.cancel_batch(batch_id)
+    jobs.advance(180, ticks=True)
+    states = Counter(app.status(run.id).state for run in jobs.ran(review))
+    assert (note.seen, states) == (["over"], {"cancelled": 2, "waiting": 1})
+    assert not [key for key in jobs.stack.store.records if key.startswith("batch-cancelled")]
+
+
+def test_a_member_that_was_running_when_its_batch_was_cancelled_does_not_sleep(app, jobs, note):
+    @app.job(resumable=True)
+    def member() -> None:
+        app.cancel_batch("all")
+        steps.sleep("nap", WEEK)
+
+    app.batch([member.bind()], finally_=note.bind("over"), id="all").dispatch()
+    jobs.drain()
+    assert note.seen == ["over"]

@@ -43,12 +43,8 @@ class Step:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Wraps the call of the function. If that raises, the job may try the step again."""
-        try:
-            with self._run.in_step(self._name):
-                yield
-        except Exception:
-            self._run.free(self._name)
-            raise
+        with self._run.in_step(self._name):
+            yield
 
     def finish(self, value: object) -> Any:
         """Save the function's value, and return it as a replay would."""
@@ -81,12 +77,19 @@ class Cursor(Generic[T]):
     @property
     def value(self) -> T:
         """The last value passed to `advance`, in this run or an earlier one, or the initial one."""
+        self._run.children.read(self._name)
         return cast(T, self._value)
 
     def advance(self, value: T) -> None:
         """Record that the work up to this value is done. The job may be suspended here."""
         run, name = self._run, self._name
         run.require_safe_point(name)
+        if run.children.precedes_loop(name):
+            raise StepError(
+                f"A dispatch came between the cursor {quote(name)} and its loop, so each later "
+                "run would send it again. Move it before the cursor. If it is a part of the "
+                "loop, read the cursor's value before it."
+            )
         with _explaining(f"The cursor {quote(name)} cannot be saved."):
             text = self._type.dump(value)
         is_new, self._text, self._value = text != self._text, text, self._type.load(text)

@@ -36,6 +36,12 @@ class Children:
         """How many of them came before a checkpoint, and so are not held by a transaction."""
         self._item_starts: dict[str, int] = {}
         """For each cursor, where in that list its current item begins."""
+        self._peers: dict[str, frozenset[str]] = {}
+        """For each cursor, those that were open when it was first read, and so before its loop."""
+        self._before_loop: dict[str, str] = {}
+        """The cursors opened since any was last used, each with its enclosing step."""
+        self._ambiguous: set[str] = set()
+        """Those that a dispatch has followed, which may or may not be part of their first item."""
 
     def name(self, plan: Plan) -> str:
         """The id of the next dispatch of this call, chain or batch."""
@@ -45,6 +51,7 @@ class Children:
         self._occurrences[call] += 1
         child = digest(call, self._occurrences[call])
         self._replayed.append(child[:_REMEMBERED])
+        self._ambiguous.update(n for n, step in self._before_loop.items() if step == self._step)
         return child
 
     def sent_long_ago(self, child: str) -> bool:
@@ -81,15 +88,35 @@ class Children:
         self._cursors[cursor] = moves
         if moves:
             self._item_starts[cursor] = len(self._replayed)
+        else:
+            self._before_loop[cursor] = self._step
+
+    def read(self, cursor: str) -> None:
+        """Note that the job has read a cursor, as it does to begin a loop."""
+        if cursor not in self._peers:
+            self._peers[cursor] = frozenset(self._cursors)
+        self._leave_before_loop(keep=cursor)
+
+    def precedes_loop(self, cursor: str) -> bool:
+        """Whether a dispatch came between opening a cursor and reading it."""
+        return cursor in self._ambiguous and cursor not in self._before_loop
 
     def moved(self, cursor: str, moves: int) -> None:
         """Note a cursor's new position. A replay will not open the cursors of earlier items."""
-        while cursor in self._cursors:
-            self._cursors.popitem()
+        self._leave_before_loop()
+        names, peers = list(self._cursors), self._peers.get(cursor, ())
+        for later in names[names.index(cursor) + 1 :] if cursor in names else ():
+            if later not in peers:
+                del self._cursors[later]
         self._cursors[cursor] = moves
         self._occurrences.clear()
         self._forget_from(self._item_starts.get(cursor, len(self._replayed)))
         self._item_starts[cursor] = len(self._replayed)
+
+    def _leave_before_loop(self, keep: str | None = None) -> None:
+        """A loop has begun. For the other cursors, any dispatch so far may be a part of it."""
+        self._ambiguous -= self._before_loop.keys() - {keep}
+        self._before_loop.clear()
 
     def _fingerprint(self, plan: Plan) -> str:
         what: object = plan

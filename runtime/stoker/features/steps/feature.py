@@ -9,6 +9,7 @@ from stoker.execution.feature import Feature
 from stoker.execution.job import ClaimedJob, IncomingJob
 from stoker.features.steps.journals import Journals
 from stoker.features.steps.resumable import ResumableRun
+from stoker.features.steps.rows import JournalRow
 from stoker.features.steps.rules import NO_FIFO, Resumable, SavesResult
 from stoker.features.steps.run import JournaledRun
 from stoker.model.errors import InvalidCall
@@ -56,7 +57,7 @@ class StepsFeature(Feature, Component):
         if outcome.verdict != "retry" or row.state != "running" or not _resumable(incoming.decoded):
             return row, outcome
         journal, suspension = self.journals.read(row), outcome.suspension
-        if suspension and journal.is_answered(suspension.until):
+        if suspension and self._is_wait_needless(row, journal, suspension.until):
             outcome = replace(outcome, suspension=replace(suspension, until=self.clock.now()))
         return row.as_first_try() if journal.advanced_in == row.started else row, outcome
 
@@ -69,9 +70,19 @@ class StepsFeature(Feature, Component):
         if not claimed.row.is_in_failed_store:
             self.journals.close(claimed.row)
 
+    def maintain(self) -> Iterator[int]:
+        """End the suspended members of cancelled batches."""
+        if any(job.rules_of(Resumable) for job in self.registry.jobs.values()):
+            yield from self.journals.wake_cancelled()
+
     def sweep(self) -> Iterator[int]:
         """Review the journals that are due for it."""
         return self.journals.review()
+
+    def _is_wait_needless(self, row: JobRow, journal: JournalRow, until: float) -> bool:
+        if until <= self.clock.now():
+            return False
+        return journal.is_answered(until) or self.journals.is_batch_cancelled(row)
 
 
 def _resumable(decoded: DecodedMessage) -> Resumable | None:

@@ -10,11 +10,13 @@ from stoker.dispatch.parking import Parking
 from stoker.execution.job import ClaimedJob
 from stoker.features.steps.rows import JOURNALS, REVIEW, JournalRow
 from stoker.features.steps.values import Misfit
+from stoker.features.workflows.batch_rows import LATEST, CancelNoticeRow
 from stoker.features.workflows.batches import batch_stop
 from stoker.model.errors import Contended, JobInterrupted
 from stoker.model.job import JobRow
 from stoker.model.plans import Membership
 from stoker.model.row import StoredText
+from stoker.model.times import MINUTE
 from stoker.storage.index import just_after
 from stoker.storage.rows import RACES, Versioned
 
@@ -100,6 +102,21 @@ class Journals(Component):
             reviews = [partial(self._review, *pair) for pair in zip(due, jobs, strict=True)]
             yield len(self.backend.parallel(lambda review: review(), reviews))
 
+    def wake_cancelled(self) -> Iterator[int]:
+        """If a batch has been cancelled, resume its suspended members so that they can end."""
+        notice, began = self.rows.get(CancelNoticeRow, LATEST), self.clock.now()
+        if notice.row is None:
+            return
+        for listed in self.index.scan(JournalRow, [JOURNALS]):
+            jobs = self.index.read(JobRow, [JobRow.key(seen.row.id) for seen in listed if seen.row])
+            yield len(self.backend.parallel(self._wake_if_cancelled, jobs))
+        if began >= notice.row.at + MINUTE:  # Until then, the index may have lacked a member.
+            self.rows.drop(notice)
+
+    def is_batch_cancelled(self, job: JobRow) -> bool:
+        """Whether a job is a member of a cancelled batch, at any depth."""
+        return bool(job.batch and batch_stop(self.rows, Membership(job.batch, "", 0), spared=True))
+
     def _review(self, seen: Versioned[JournalRow], found: Versioned[JobRow]) -> None:
         journal, job = seen.row, found.row
         if journal is None or found.error:
@@ -111,11 +128,13 @@ class Journals(Component):
         else:
             if journal.is_answered(job.not_before):
                 self.wake(journal)
-            elif job.is_suspended and self._is_batch_cancelled(job):
-                # A member hears of that on delivery, and a wait with no timeout would never end.
-                resumed = self.rows.swap(found, job.resume(self.clock.now()))
-                self.parking.release([resumed] if resumed else [])
+            else:
+                self._wake_if_cancelled(found)
             self.rows.swap(seen, replace(journal, review_at=self.clock.now() + REVIEW))
 
-    def _is_batch_cancelled(self, job: JobRow) -> bool:
-        return bool(job.batch and batch_stop(self.rows, Membership(job.batch, "", 0), spared=True))
+    def _wake_if_cancelled(self, found: Versioned[JobRow]) -> None:
+        """A member hears that its batch is cancelled only when it is delivered."""
+        job, now = found.row, self.clock.now()
+        if job and job.is_suspended and now < job.not_before and self.is_batch_cancelled(job):
+            resumed = self.rows.swap(found, job.resume(now))
+            self.parking.release([resumed] if resumed else [])

@@ -57,8 +57,10 @@ class ResumableRun(JournaledRun):
         self._rule, self._is_stopping = rule, is_stopping
         self._libraries: Iterable[Library] = ()
         self._pace = Pace(self.now(), ends_at)
-        self._names: set[str] = set()
-        """Those that this run has used."""
+        self._names: dict[str, None] = {}
+        """Those that this run has used, in order."""
+        self._unawaited: set[str] = set()
+        """The async steps that have been called, and have yet to start."""
         self._unsaved: dict[str, tuple[Checkpoint, str | None]] = {}
         """Each checkpoint that has yet to be written, with the text of a value to add to it."""
         self._saved_at = self.now()
@@ -100,6 +102,11 @@ class ResumableRun(JournaledRun):
     def _returned(self, value: object) -> None:
         if self._suspension:  # The job has swallowed it.
             raise Suspended
+        if self._unawaited and not self._interruption:
+            raise StepError(
+                f"The step {quote(min(self._unawaited))} has an async function, and was never "
+                "awaited. Await it, in an async job."
+            )
         super()._returned(value)
 
     def _conclude(self, outcome: Outcome) -> Outcome:
@@ -125,35 +132,42 @@ class ResumableRun(JournaledRun):
                 f"The name {quote(name)} is used twice. Each step, cursor, sleep and wait needs "
                 "its own. In a loop, put the item's id in the name, or use a cursor."
             )
+        if name in self._unsaved:  # A cursor of a step that has raised, and is called again.
+            self.save()
         checkpoints = self._journal.checkpoints
         saved = checkpoints.get(name)
         if saved and saved.kind != kind:
             raise StepError(f"{quote(name)} was saved as a {saved.kind}, and is now a {kind}.")
-        if not saved and len(self._names | checkpoints.keys()) >= CHECKPOINTS:
+        if not saved and len(self._names.keys() | checkpoints.keys()) >= CHECKPOINTS:
             raise StepError(
                 f"A job can have {CHECKPOINTS:,} steps, cursors, sleeps and waits, and "
                 f"{quote(name)} is one more. Use one cursor for a loop."
             )
-        self._names.add(name)
+        self._names[name] = None
+        self._unawaited.discard(name)
         if not self._has_advanced and not self._open_step:
             self._pace.replayed(self.now())
         return saved
 
     @contextmanager
     def in_step(self, name: str) -> Iterator[None]:
-        """Wraps the call of a step's function."""
+        """Wraps a step's function. If that raises, its name and those inside it are free again."""
         outer, token = self._open_step, _enclosing_step.set(name)
-        self._open_step = name
+        self._open_step, before = name, len(self._names)
         try:
             with self.children.in_step(name):
                 yield
+        except BaseException:
+            for used in (name, *list(self._names)[before:]):
+                self._names.pop(used, None)
+            raise
         finally:
             _enclosing_step.reset(token)
             self._open_step = outer
 
-    def free(self, name: str) -> None:
-        """Let a name be used again, because its step has raised."""
-        self._names.discard(name)
+    def expect(self, name: str) -> None:
+        """Note a step that starts only when it is awaited. The job cannot succeed without it."""
+        self._unawaited.add(str(name))
 
     def load(self, value: StoredText | None, kind: ValueType) -> object:
         """Decode a saved value. Raises `Misfit` if it does not fit the type."""

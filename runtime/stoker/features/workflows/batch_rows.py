@@ -191,3 +191,20 @@ class BatchRow(Row, frozen=True):
     def blobs(self) -> set[str]:
         """The stored payload of its continuation, if it has one."""
         return blobs_of(self.continuation)
+
+
+LATEST = "latest"
+"""The name of the one `CancelNoticeRow`."""
+
+
+class CancelNoticeRow(Row, frozen=True):
+    """Tells the ticks that some batch was cancelled, whose members may be suspended."""
+
+    kind = "batch-cancelled"
+
+    at: float
+
+    @property
+    def retained_from(self) -> float:
+        """A tick deletes it. This is for an app whose ticks do not look for it."""
+        return self.at

@@ -10,8 +10,10 @@ from stoker.backends.base import Page
 from stoker.component import Component
 from stoker.features.workflows.batch_rows import (
     BATCHES,
+    LATEST,
     SENDING_TIME,
     BatchRow,
+    CancelNoticeRow,
     Continuation,
     Counts,
     NodeRow,
@@ -78,6 +80,10 @@ class Batches(Component):
             return replace(batch, is_cancelled=True)
 
         self.rows.update(BatchRow, batch_id, cancel)
+        if any("steps" in job.features for job in self.registry.jobs.values()):
+            with self.bus.tolerating("asking a tick to end a batch's suspended members"):
+                notice = CancelNoticeRow(self.clock.now())
+                self.rows.update(CancelNoticeRow, LATEST, lambda _: notice)
 
     def prune(self, older_than: float) -> int:
         """Remove old batches that ended with failures, or were never sent whole."""
