@@ -7,6 +7,7 @@ from math import ceil
 import pytest
 
 from stoker import App, current_attempt
+from stoker.execution.job import Reply
 from stoker.model.times import DAY
 from stoker.testing import harness
 from tests.deploy.support import ROOT
@@ -83,7 +84,7 @@ def meter(monkeypatch):
         watch(store, "get_many", lambda _, keys: used.update(reads=sum(map(is_its_own, keys))))
         for name in ("send", "hide", "delete"):
             watch(queues, name, lambda *_: used.update(["sqs"]))
-        watch(queues, "receive", lambda found, q: used.update(sqs=len(found), runs=len(found)))
+        watch(queues, "receive", lambda found, q: used.update(["sqs", "runs"] if found else []))
         yield jobs, used
 
 
@@ -94,7 +95,40 @@ def test_a_job_uses_what_the_manual_says(meter, case):
     JOBS[case].dispatch(7)
     jobs.finish()
 
-    sqs, runs, writes, reads = (used[it] for it in ("sqs", "runs", "writes", "reads"))
+    assert_in_manual(case, used)
+
+
+@pytest.mark.parametrize(("job", "also"), [(plain, ""), (untracked, " and `track=False`")])
+def test_ten_jobs_in_one_invocation_use_what_the_manual_says(meter, job, also):
+    jobs, used = meter
+    for order_id in range(10):
+        job.dispatch(order_id)
+
+    batch = jobs.stack.queues.receive("default", most=10, wait=0, hide=720)
+    assert [jobs.engine.executor.execute(one) for one in batch] == [Reply.ACKNOWLEDGE] * 10
+    used["sqs"] += 1  # Lambda deletes the batch in one request.
+
+    assert_in_manual(f"With `batch_size=10`{also}", used, jobs=10)
+
+
+@pytest.mark.parametrize("is_bulk", [True, False])
+def test_a_unique_job_that_waits_in_its_queue_takes_twelve_write_units(meter, is_bulk):
+    jobs, used = meter
+    if is_bulk:
+        app.dispatch_many([unique.bind(7)])
+    else:
+        unique.dispatch(7)
+        jobs.engine.scheduler.maintain()
+
+    jobs.finish()
+
+    assert used["writes"] == 12
+
+
+def assert_in_manual(case, used, jobs=1):
+    sqs, runs, writes, reads = (used[it] / jobs for it in ("sqs", "runs", "writes", "reads"))
     dollars = 0.40 * sqs + 0.20 * runs + 0.625 * writes + 0.125 * reads
     [row] = re.findall(rf"^\| {re.escape(case)} \|.*", (ROOT / "docs/cost.md").read_text(), re.M)
-    assert row == f"| {case} | {sqs} | {runs} | {writes} | {reads} | ${dollars:.2f} |"
+    assert (
+        row == f"| {case} | {sqs:g} | {runs:g} | {writes:g} | {reads:g} | ${dollars + 1e-9:.2f} |"
+    )

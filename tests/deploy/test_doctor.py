@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from functions.app import app as sample
-from stoker import App
+from stoker import App, Queue
 from stoker.cli.root import stoker
 from stoker.deploy.doctor import examine_ticks
 from tests.deploy.support import edit
@@ -37,6 +37,29 @@ def findings(result):
     found = json.loads(result.stdout)
     assert result.exit_code == bool(found)
     return [(it["check"], f"{it['problem']} {it['fix']}") for it in found]
+
+
+@pytest.mark.parametrize(
+    ("mapped", "timeout", "says"),
+    [
+        (10, 10, None),
+        (1, 10, "takes 1 messages.*expects 10.*BatchSize: 10"),
+        (10, 11, r"10 jobs like click.*130 s.*after 120 s.*Queue\(timeout=130\)"),
+        (10, 100, r"can take 1020 s.*the job's timeout\.$"),
+    ],
+)
+def test_a_batch_must_match_its_mapping_and_fit_its_function(
+    doctor, template, mapped, timeout, says
+):
+    app = App(queues=[Queue("high", batch_size=10, timeout=120), "default"])
+    app.job(lambda: None, name="click", queue="high", timeout=timeout)
+    edit(template, "BatchSize: 1\n", f"BatchSize: {mapped}\n")
+
+    found = findings(doctor("--json", app=app))
+
+    assert [(check, bool(re.search(says, text))) for check, text in found] == (
+        [("batch size", True)] if says else []
+    )
 
 
 def test_the_sample_agrees_with_the_template(doctor):

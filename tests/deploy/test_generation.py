@@ -188,6 +188,26 @@ def test_a_setting_follows_the_app_and_returns_to_its_default(generate):
     assert data() == fresh("default", "mail")
 
 
+def test_a_batch_size_gives_a_queue_a_function_with_time_for_the_batch(generate, command):
+    def batch_size():
+        return Template(TEMPLATE).deployment().queues["clicks"].mappings[0].batch_size
+
+    generate(["default", "clicks"])
+    assert batch_size() == 1
+
+    generate(queues := ["default", Queue("clicks", batch_size=10)])
+    assert (batch_size(), settings("clicks")) == (10, ("ClicksWorker", 20, 660, 3960))
+    assert settings("default") == ("Worker", 20, 120, 720)
+    command("doctor", queues)
+
+    edit(TEMPLATE, "BatchSize: 10", "BatchSize: 7")
+    assert "Replaced your" in generate(["default", Queue("clicks", batch_size=5, timeout=60)])
+    assert (batch_size(), settings("clicks")) == (5, ("ClicksWorker", 20, 60, 360))
+
+    generate(["default", "clicks"])
+    assert (batch_size(), settings("clicks")) == (1, ("Worker", 20, 120, 720))
+
+
 def test_queues_without_settings_share_the_default_queues_function(generate):
     generate([Queue("default", timeout=30), "mail"])
 
@@ -365,7 +385,15 @@ def test_bad_input_is_named_and_changes_nothing(generate, files, says):
 
 
 @pytest.mark.parametrize(
-    "options", [{"concurrency": 1}, {"timeout": 901}, {"timeout": "1"}, {"memory": 512.5}]
+    "options",
+    [
+        {"concurrency": 1},
+        {"timeout": 901},
+        {"timeout": "1"},
+        {"memory": 512.5},
+        {"batch_size": 11},
+        {"batch_size": 0},
+    ],
 )
 def test_a_setting_that_lambda_would_refuse_stops_the_import(options):
     with pytest.raises(ConfigError, match=f"'mail': {next(iter(options))} must be"):

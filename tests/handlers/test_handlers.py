@@ -14,13 +14,16 @@ from stoker.testing.driver import HOSTED
 SECRET = "4242-4242"
 
 
-def invoke(app, *bodies, queue="default", seconds=120, groups=None):
+def invoke(app, *bodies, queue="default", seconds=120, groups=None, receives=None):
     records = [
         {
             "messageId": f"m{n}",
             "body": body if isinstance(body, str) else json.dumps(body),
             "eventSourceARN": f"arn:aws:sqs:us-east-1:123456789012:{queue}",
-            "attributes": {"MessageGroupId": groups[n]} if groups else {},
+            "attributes": {
+                "MessageGroupId": groups and groups[n],
+                "ApproximateReceiveCount": receives and receives[n],
+            },
         }
         for n, body in enumerate(bodies)
     ]
@@ -58,6 +61,13 @@ def test_every_record_is_run_or_handed_back_and_bad_input_touches_no_neighbour(a
 def test_a_further_record_starts_only_if_its_whole_timeout_fits(app, jobs, work):
     assert invoke(app, message("slow"), message(), message()) == ["m1", "m2"]
     jobs.assert_ran(work, times=1)
+
+
+def test_a_record_that_was_left_before_goes_first_unless_its_queue_is_fifo(app, jobs, work):
+    assert invoke(app, message("slow"), message("slow"), receives="12") == ["m0"]
+
+    bodies = ({"id": name, **message("slow")} for name in "ab")
+    assert invoke(app, *bodies, queue="orders.fifo", groups="gg", receives="12") == ["m1"]
 
 
 def test_a_fifo_record_that_waits_holds_back_its_own_group(app, jobs, work):

@@ -11,6 +11,7 @@ from stoker.deploy.deployment import Deployment, Function, Mapping, Queue
 from stoker.deploy.redrive import longest_visibility, receives_of
 from stoker.model.errors import ConfigError
 from stoker.model.names import is_fifo
+from stoker.model.queue import LONGEST_TIMEOUT
 from stoker.model.times import MINUTE, rfc3339
 from stoker.process.timeouts import RECORDING
 from stoker.registry import Registry
@@ -181,6 +182,7 @@ def _consumers(registry: Registry, queue: Queue) -> Iterator[Finding]:
         )
     for mapping in queue.mappings:
         yield from _mapping(queue, mapping)
+        yield from _batch(registry, queue, mapping)
         yield from _timeouts(registry, queue, mapping.function)
         yield from _recursion(mapping.function)
         yield from _log_level(mapping.function)
@@ -205,12 +207,30 @@ def _mapping(queue: Queue, mapping: Mapping) -> Iterator[Finding]:
             "without it, Lambda deletes a job that is waiting for its retry.",
             "Set FunctionResponseTypes: [ReportBatchItemFailures].",
         )
-    if mapping.batch_size not in (1, None):
+
+
+def _batch(registry: Registry, queue: Queue, mapping: Mapping) -> Iterator[Finding]:
+    size, function = registry.declared[queue.name].batch_size or 1, mapping.function
+    if mapping.batch_size not in (size, None):
         yield Finding(
             "batch size",
-            f"{which} takes {mapping.batch_size} messages at a time, not 1, "
-            "so jobs wait on one another and share one time limit.",
-            "Set BatchSize: 1.",
+            f"The mapping from {queue.name!r} to {function.name} takes {mapping.batch_size} "
+            f"messages at a time, but the app expects {size}.",
+            f"Set BatchSize: {size}, or change Queue(batch_size=...) and run `stoker template`.",
+        )
+    jobs = [it for it in registry.jobs.values() if registry.route(it.name, it) == queue.name]
+    if size == 1 or function.timeout is None or not jobs:
+        return
+    longest = max(jobs, key=lambda job: registry.policy(job).timeout)
+    timeout = registry.policy(longest).timeout
+    if (needed := ceil(size * (timeout + RECORDING))) > function.timeout:
+        longer = f", or set Queue(timeout={needed})" if needed <= LONGEST_TIMEOUT else ""
+        yield Finding(
+            "batch size",
+            f"{size} jobs like {longest.name}, with timeout={timeout:g}, can take {needed} s, but "
+            f"the function {function.name} stops after {function.timeout} s, so the last of a "
+            f"batch from {queue.name!r} may have to be delivered again.",
+            f"Lower the queue's batch_size or the job's timeout{longer}.",
         )
 
 

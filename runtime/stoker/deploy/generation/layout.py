@@ -100,7 +100,7 @@ def lay_out(
         raise ConfigError(
             f"A stack has at most {MOST_QUEUES} queues and {MOST_WORKERS} worker functions, but "
             f"the app needs {len(queues)} and {len(names)}. Let queues share a function by leaving "
-            "out their timeout and memory, or split the app."
+            "out their timeout, memory and batch_size, or split the app."
         )
     served = {name: [it for it in queues if places[it].worker == name] for name in names}
     timeouts = {name: planner.timeout(name, served[name]) for name in names}
@@ -189,7 +189,8 @@ def _placed(queue: Queue, place: Place, timeouts: Mapping[str, int]) -> PlacedQu
 
 
 def _function_settings(queues: list[Queue]) -> dict[str, int]:
-    return {name: n for it in queues for name, n in it.stated.items() if name != "concurrency"}
+    stated = (setting for queue in queues for setting in queue.stated.items())
+    return {name: value for name, value in stated if name in ("timeout", "memory")}
 
 
 def _stem(name: str) -> str:

@@ -120,6 +120,8 @@ class Update:
             for queue in worker.queues:
                 if not self._mine.find(*(event := _event(worker.id, queue.event))):
                     self._merge.force(*event)
+                if queue.declared.batch_size:
+                    stated.append((*event, "Properties", "BatchSize"))
                 if queue.declared.concurrency:
                     stated.append((*event, "Properties", "ScalingConfig", "MaximumConcurrency"))
         if settings.secrets:
