@@ -1,3 +1,5 @@
+from random import Random
+
 import psycopg
 import pytest
 
@@ -68,3 +70,10 @@ def test_an_error_does_not_quote_the_row(backend):
     with pytest.raises(StackError, match="at most 1 MiB") as raised:
         backend.queues.send("default", [Outgoing(body="s3cret" * 200_000)])
     assert "s3cret" not in str(raised.value)
+
+
+def test_a_group_too_long_for_an_index_is_still_a_group(backend, postgres):
+    group = "".join(chr(0x4E00 + n) for n in Random(0).sample(range(20_000), 1_024))
+    for body, name in [("a", group), ("b", group), ("c", f"{group}!")]:
+        postgres.query("select stoker.enqueue('orders.fifo', %s, %s)", body, name)
+    assert [delivery.body for delivery in take(backend, "orders.fifo")] == ["a", "c"]

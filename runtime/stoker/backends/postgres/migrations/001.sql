@@ -58,12 +58,18 @@ begin
     from jsonb_array_elements(_entries::jsonb) entry;
 end $$;
 
--- For producers in other languages.
+-- For producers in other languages. A long group would not fit in the index, so it is hashed.
 create function {prefix}enqueue(queue text, body text, group_id text default null) returns void
 language sql as $$
     select {prefix}send(
         queue,
-        json_build_array(json_build_array(body, group_id, null, 0))::text,
+        json_build_array(json_build_array(
+            body,
+            case when octet_length(group_id) <= 1024 then group_id
+                else encode(sha256(convert_to(group_id, 'UTF8')), 'hex') end,
+            null,
+            0
+        ))::text,
         extract(epoch from clock_timestamp())::float8
     );
     select pg_notify(rtrim('{prefix}', '.'), queue);
