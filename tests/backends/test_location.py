@@ -49,6 +49,8 @@ def test_a_relative_sqlite_path_is_fixed_before_a_job_can_change_directory(tmp_p
         ("postgresql://app:s3cret/shop", "USER:PASSWORD@HOST"),
         ("postgresql://app:s3cret%zz@db/shop", "%25"),
         ("postgresql://app:s3cret@db/shop?pgbouncer=true", "no connection option 'pgbouncer'"),
+        ("redis+tls://:s3cret@cache/0", "rediss:// for TLS"),
+        ("redis+sentinel://:s3cret@cache/0", "Sentinel is not supported"),
         ("redis://:s3cret", "USER:PASSWORD@HOST"),
         ("redis://:s3cret@cache/jobs", "database's number"),
         ("redis://:s3cret@cache/0?nonsense=1", r"options \(nonsense\)"),

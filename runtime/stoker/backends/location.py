@@ -130,6 +130,11 @@ def _normalize(url: str) -> str:
         )
     if scheme == "sqlite":
         return _sqlite_url(match[2])
+    if _KINDS[scheme] == "redis" and url[len(scheme)] == "+":  # It would connect without TLS.
+        raise ConfigError(
+            "A Redis URL must begin with redis://, rediss:// for TLS, or unix://. "
+            "Sentinel is not supported."
+        )
     server = _SERVER.fullmatch(match[2])
     if not (server and _HOSTS.fullmatch(server["host"])):
         raise ConfigError(
