@@ -6,6 +6,7 @@ The drivers' own pools start threads or leave a reply unread when `JobTimeout` i
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from time import monotonic
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet, finalize
 
@@ -13,6 +14,9 @@ from stoker.model.errors import StackError
 
 C = TypeVar("C")
 T = TypeVar("T")
+
+LONGEST_IDLE = 60
+"""A connection that has been unused for this many seconds is closed at the end of a request."""
 
 _pools: "WeakSet[Pool[Any]]" = WeakSet()
 
@@ -32,7 +36,8 @@ class Pool(Generic[C]):
         """`explain` turns each of the driver's `errors` into one sentence."""
         self._connect, self._close = connect, close
         self._errors, self._explain, self._is_disconnect = errors, explain, is_disconnect
-        self._idle: list[C] = []
+        self._idle: list[tuple[C, float]] = []
+        """Each with the time of its last use, oldest first."""
         _pools.add(self)
         finalize(self, _close_all, self._idle, close).atexit = False
 
@@ -52,7 +57,7 @@ class Pool(Generic[C]):
                 self._close(connection)
                 raise
             else:
-                self._idle.append(connection)
+                self._put_back(connection)
                 return result
 
     @contextmanager
@@ -66,7 +71,7 @@ class Pool(Generic[C]):
             if isinstance(error, self._errors):
                 raise self._explain(error) from None
             raise
-        self._idle.append(connection)
+        self._put_back(connection)
 
     def close_idle(self) -> None:
         """Close the connections that are not in use."""
@@ -74,7 +79,7 @@ class Pool(Generic[C]):
 
     def _take(self) -> tuple[C, bool]:
         try:
-            return self._idle.pop(), True
+            return self._idle.pop()[0], True
         except IndexError:
             pass
         try:
@@ -82,11 +87,20 @@ class Pool(Generic[C]):
         except self._errors as error:
             raise self._explain(error) from None
 
+    def _put_back(self, connection: C) -> None:
+        idle, now = self._idle, monotonic()
+        idle.append((connection, now))
+        try:
+            while now - idle[0][1] > LONGEST_IDLE:
+                self._close(idle.pop(0)[0])
+        except IndexError:  # Other threads have taken the rest.
+            return
 
-def _close_all(idle: list[C], close: Callable[[C], object]) -> None:
+
+def _close_all(idle: list[tuple[C, float]], close: Callable[[C], object]) -> None:
     with suppress(IndexError):
         while True:
-            close(idle.pop())
+            close(idle.pop()[0])
 
 
 def _before_fork() -> None:
