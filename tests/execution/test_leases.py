@@ -1,15 +1,22 @@
 """Renewing a lease, and deciding when to renew and when to kill, on the virtual clock."""
 
+import threading
 from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
 from stoker import Retry, StackError, without_overlapping
+from stoker.backends.base import Delivery
 from stoker.events import JobStarted
 from stoker.execution.leases import KILL_MARGIN, RENEW_EVERY, TERM, Held, LeaseWatch
 from stoker.features.limits.rules import LimitRow
 from stoker.model.times import HOUR, MINUTE
+from stoker.workers.assignment import Assignment
+from stoker.workers.background import Background
+from stoker.workers.child import Child
+from stoker.workers.replacement import Progress
+from stoker.workers.settings import Settings
 from tests.support.meddling import Killed, another_process, intercepting
 from tests.support.operations import shared_state
 
@@ -185,3 +192,68 @@ def test_a_job_does_not_start_on_a_lock_that_lapsed_while_its_lease_was_renewed(
     assert (len(stalls), starts) == (1, [])
     jobs.finish()
     assert starts == [1]
+
+
+def test_a_claim_that_stalls_for_most_of_its_lease_spends_no_try(app, jobs, supervised):
+    starts, stalls = [], []
+    job = app.job(lambda: starts.append(1), name="job", retry=Retry(tries=1))
+
+    def stall_once(name, *args):
+        if name == "store.put" and not stalls:
+            stalls.append(name)
+            jobs.stack.clock.sleep(TERM - KILL_MARGIN)
+
+    job_id = job.dispatch()
+    with intercepting(jobs, stall_once):
+        supervised.run()
+    assert (len(stalls), starts) == (1, [])
+    jobs.finish()
+    assert (jobs.job(job_id).state, jobs.job(job_id).tries, starts) == ("succeeded", 1, [1])
+
+
+def test_a_claim_whose_answer_is_lost_in_a_restart_spends_no_try(app, jobs, supervised):
+    store, clock, starts = jobs.stack.store, jobs.stack.clock, []
+    job_id = app.job(lambda: starts.append(1), name="job", retry=Retry(tries=1)).dispatch()
+    restarts = []
+
+    def commit_and_restart(name, *args):
+        if name == "store.put" and not restarts:
+            type(store).put(store, *args)
+            restarts.append(clock.now())
+        if restarts and clock.now() < restarts[0] + 20:
+            raise StackError("The server is restarting.")
+
+    with intercepting(jobs, commit_and_restart):
+        supervised.run()
+    jobs.finish()
+    assert (jobs.job(job_id).state, jobs.job(job_id).tries, starts) == ("succeeded", 1, [1])
+
+
+def test_requests_do_not_pile_up_while_the_server_stalls(jobs):
+    """Each would hold a connection, and the app's own database has only so many."""
+    stalled = []
+    background = SimpleNamespace(run=lambda doing, request, then=bool: stalled.append(then))
+    launch = SimpleNamespace(spawn=lambda *_: 0)
+    child = Child(launch, Assignment(settings=Settings(queues=())), Progress(), background)
+    child.engine, child.send = jobs.engine, None
+    child.state.began(Delivery(queue="default", message_id="1", body="", sent=0), "id", "job")
+    child.state.holds("id", "token", (), TERM)
+    for second in range(10 * MINUTE):
+        child.look_after(child.born + second)
+    assert len(stalled) == 4
+    while stalled:
+        stalled.pop()(None)
+    child.look_after(child.born + HOUR)
+    child.close()
+    assert len(stalled) == 2
+
+
+def test_a_request_that_gets_no_thread_counts_as_failed(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    background, results = Background(print), []
+    background.run("renewing a lease", int, results.append)
+    background.drain(30)
+    assert results == [None]

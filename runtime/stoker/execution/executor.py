@@ -79,7 +79,7 @@ class Executor(Component):
                 return self.finalizer.finalize(job, ran) if ran else self._run(job)
 
     def _run(self, job: ClaimedJob) -> Reply:
-        outcome = self.runner.run(job)
+        outcome = None if job.has_lapsed() else self.runner.run(job)
         return self.finalizer.finalize(job, outcome) if outcome else self.finalizer.undo(job)
 
     def _open(

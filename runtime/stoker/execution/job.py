@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
+from math import inf
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
@@ -177,7 +178,7 @@ class ClaimedJob:
         """As it was when any permits were taken, since a renewal may have left those out."""
         self.deadline = deadline
         self.permits: list[Permit] = []
-        self.retry_until = owner.clock.now() + BRIEFLY
+        self.retry_until = deadline.last_claim(lease, owner.clock.now() + BRIEFLY)
         """Until when a write that fails is repeated."""
         self._backend, self._rows = owner.backend, owner.rows
         self._expiring: tuple[str, ...] = ()
@@ -200,6 +201,11 @@ class ClaimedJob:
             self.lease = self.row.lease or self.lease
         self._expiring = permits
         self.report_lease()
+
+    def has_lapsed(self) -> bool:
+        """Whether a resident worker took so long to claim the job that it could not run now."""
+        deadline, now = self.deadline, self._backend.clock.now()
+        return deadline.at == inf and deadline.allowance(inf, self.lease, now) <= 0
 
     def release_lease(self) -> None:
         """Let another delivery take the job."""

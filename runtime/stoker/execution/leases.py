@@ -81,6 +81,10 @@ class Renewable(Deadline, frozen=True, kw_only=True):
         """A lease of one term."""
         return Lease(token, now + TERM)
 
+    def last_claim(self, lease: Lease, briefly: float) -> float:
+        """The lease's end. The claim may have been written, and would then count as a crash."""
+        return lease.until
+
     def last_write(self, lease: Lease) -> float:
         """Some minutes from now, however long ago the lease was taken."""
         return self.clock.now() + PATIENCE

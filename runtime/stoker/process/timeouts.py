@@ -60,6 +60,10 @@ class Deadline(Struct, frozen=True):
         """A lease that lasts as long as an attempt with this timeout can."""
         return Lease(token, now + min(timeout + SLACK, self.left(now) + HARD_KILL + SKEW))
 
+    def last_claim(self, lease: Lease, briefly: float) -> float:
+        """The last moment at which to repeat a claim. Waiting uses up the job's own time."""
+        return briefly
+
     def last_write(self, lease: Lease) -> float:
         """The last moment at which to try to record an outcome."""
         return min(lease.until, self.at - RECORDING / 4)

@@ -38,9 +38,11 @@ class Background:
             finally:
                 self._results.put(partial(finish, result))
 
-        with suppress(RuntimeError):  # No thread can start. Whatever matters is tried again.
+        self._unfinished += 1
+        try:
             threading.Thread(target=work, name="stoker-supervisor", daemon=True).start()
-            self._unfinished += 1
+        except RuntimeError:  # No thread can start. Whatever matters is tried again.
+            self._results.put(partial(finish, None))
 
     def wake(self, *_: object) -> None:
         """End the current `wait`. A signal handler may call this."""

@@ -19,6 +19,8 @@ from stoker.workers.shared_state import Activity, SharedState, monotonic
 
 PRINTING = 0.2
 """How long a process gets to print its traceback before a hard kill."""
+MOST_RENEWALS = 3
+"""How many may be under way at once. Each holds a connection for as long as the server stalls."""
 
 IGNORED_TIMEOUT = "Its job ignored its timeout."
 LEASE_ENDING = "Its job's lease could not be renewed."
@@ -50,6 +52,7 @@ class Child:
         self.killed_because: str | None = None
         self._kill_at = inf
         self._lease = LeaseWatch()
+        self._renewals = 0
         self._hide_at = -inf
         self._settled_fetch = -inf
 
@@ -79,7 +82,7 @@ class Child:
         self.activity, held = self.state.activity.read(), self.state.held.read()
         self._kill_if_due(held, now)
         if self.engine and not self.killed_because:
-            if held and self._lease.is_renewal_due(held, now):
+            if held and self._renewals < MOST_RENEWALS and self._lease.is_renewal_due(held, now):
                 self._renew(self.engine, held, now)
             if self.activity and now >= max(
                 self.activity.began + leases.RENEW_EVERY, self._hide_at
@@ -106,16 +109,21 @@ class Child:
 
     def _renew(self, engine: Engine, held: Held, began: float) -> None:
         def note(renewed: bool | None) -> None:
+            self._renewals -= 1
             self._lease = self._lease.after(held, began, renewed, monotonic())
 
+        self._renewals += 1
         self._lease = self._lease.renewing(held, began)
         self._background.run("renewing a lease", partial(engine.executor.leases.renew, held), note)
 
     def _keep_hidden(self, engine: Engine, activity: Activity, now: float) -> None:
+        def note(_: None) -> None:
+            self._hide_at = now + leases.RENEW_EVERY
+
         # Apart from the lease, which must not wait for it. SQS refuses this after 12 hours.
-        self._hide_at = now + leases.RENEW_EVERY
+        self._hide_at = inf
         hide = partial(engine.executor.leases.keep_hidden, activity.message.delivery())
-        self._background.run("keeping a message hidden", hide)
+        self._background.run("keeping a message hidden", hide, note)
 
     def _hand_back(self, fetched_before: float) -> None:
         left = self.state.leftovers(fetched_before)
