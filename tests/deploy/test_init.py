@@ -25,12 +25,6 @@ def dependencies(folder):
     return tomllib.loads((folder / "pyproject.toml").read_text())["project"]["dependencies"]
 
 
-def as_wheel(source):
-    run(find_uv_bin(), "build", "--quiet", cwd=source)  # By way of the source archive.
-    [wheel] = source.glob("dist/*.whl")
-    return wheel.as_uri()
-
-
 def as_git_url(source):
     git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com")
     for words in (["init"], ["add", "."], ["commit", "-m", "Start"]):
@@ -39,10 +33,10 @@ def as_git_url(source):
     return f"git+{source.as_uri()}@{commit}"
 
 
-@pytest.mark.parametrize("publish", [as_wheel, as_git_url])
-def test_a_new_project_runs_tests_and_builds_outside_the_checkout(tmp_path, publish):
+def test_a_new_project_from_a_git_url_runs_tests_and_builds(tmp_path):
     tool("sam", "sam")
-    url, home, shop = publish(copy_project(tmp_path / "source")), tmp_path / "env", tmp_path / "a b"
+    url = as_git_url(copy_project(tmp_path / "source"))
+    home, shop = tmp_path / "env", tmp_path / "a b"
     run(find_uv_bin(), "venv", "--python", sys.executable, home, cwd=tmp_path)
     pins = ("--constraints", ROOT / "requirements-dev.txt")
     run(find_uv_bin(), "pip", "install", "-p", home, *pins, f"stoker[cli] @ {url}", cwd=tmp_path)
@@ -59,8 +53,7 @@ def test_a_new_project_runs_tests_and_builds_outside_the_checkout(tmp_path, publ
         ("send_welcome", "succeeded"),
         ("expire_carts", "succeeded"),
     }
-    # The one shell has stoker on its path. For the other, the build must install it first.
-    sam("build", cwd=shop, **(active if publish is as_wheel else {}))
+    sam("build", cwd=shop)  # This shell has no stoker on its path, so the build must install it.
     assert "2 passed" in run("make", "test", cwd=shop).stdout
     for function in ("Worker", "Scheduler"):
         script = "import functions.worker, functions.scheduler"

@@ -1,8 +1,7 @@
-"""The steps of docs/existing-project.md, taken as written, as far as a job on ministack."""
+"""The steps of docs/tutorial.md and docs/existing-project.md, as far as a job on ministack."""
 
 import json
 import os
-import re
 import sqlite3
 import subprocess
 import sys
@@ -15,9 +14,10 @@ from uv import find_uv_bin
 from tests.deploy.support import ROOT, copy_project, environment, run, tool, write
 from tests.deploy.tools import for_ministack
 from tests.support.local import eventually
-from tests.support.manual import BLOCK
+from tests.support.manual import BLOCK, save_example, section
 
 PAGE = (ROOT / "docs/existing-project.md").read_text()
+TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
 UV = find_uv_bin()
 
 DATABASE = """\
@@ -45,13 +45,13 @@ Base.metadata.create_all(engine)
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     source = copy_project(tmp_path_factory.mktemp("source"))
-    run(UV, "build", "--quiet", "--wheel", cwd=source)
+    run(UV, "build", "--quiet", cwd=source)  # By way of the source archive.
     return next(source.glob("dist/*.whl")).as_uri()
 
 
 @pytest.fixture
 def follow(tmp_path, wheel, endpoint):
-    """Takes a section's steps in a project, and returns what its last command printed."""
+    """Takes a text's steps in a project, and returns what its last command printed."""
     tools = tmp_path / "tools"
     tools.mkdir()
     for program in (tool("sam", "sam"), Path(UV), Path(UV).with_name("uvx")):
@@ -59,8 +59,11 @@ def follow(tmp_path, wheel, endpoint):
 
     def shell(project, line):
         path = os.pathsep.join([f"{project}/.venv/bin", f"{tools}", environment()["PATH"]])
+        # `uv pip` installs into UV_PYTHON, so that must be the project's own once it has one.
+        own = project / ".venv/bin/python"
+        python = str(own) if own.exists() else sys.executable
         variables = environment(
-            PATH=path, STOKER=wheel, AWS_ENDPOINT_URL=endpoint, UV_PYTHON=sys.executable
+            PATH=path, STOKER=wheel, AWS_ENDPOINT_URL=endpoint, UV_PYTHON=python
         )
         answers = "y\n"  # `sam deploy` asks before it makes a change.
         done = subprocess.run(
@@ -72,12 +75,13 @@ def follow(tmp_path, wheel, endpoint):
             for_ministack.adapt(project)  # The step that docs/deploying.md gives for ministack.
         return done.stdout
 
-    def follow(project, heading):
-        section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    def follow(project, text):
         printed = None
-        for _, language, code in BLOCK.findall(section.replace("mysite", project.name)):
+        for _, language, code in BLOCK.findall(text.replace("mysite", project.name)):
             if language == "python":
-                write(project, {re.match(r"# (\S+)", code)[1]: code})
+                save_example(project, code)
+            elif language == "text":
+                assert all(line in " ".join(printed.split()) for line in code.splitlines()), printed
             else:
                 printed = [shell(project, line) for line in code.splitlines()][-1]
         return printed
@@ -86,17 +90,31 @@ def follow(tmp_path, wheel, endpoint):
     return follow
 
 
-def run_and_deploy(follow, project):
-    assert "1 succeeded" in follow(project, "Run the job")
-    follow(project, "Deploy it")
-
+def assert_welcomed(follow, project, stack):
     def finished():
-        command = f"stoker --stack {project.name}-jobs jobs list --json"
-        rows = json.loads(follow.shell(project, command))
-        return [(it["job"], it["state"]) for it in rows if it["state"] in ("succeeded", "failed")]
+        rows = json.loads(follow.shell(project, f"stoker --stack {stack} jobs list --json"))
+        ended = [it for it in rows if it["state"] in ("succeeded", "failed")]
+        return [it["state"] for it in ended if it["job"] == "send_welcome"]
 
-    assert eventually(finished, 120) == [("send_welcome", "succeeded")]
+    assert eventually(finished, 120) == ["succeeded"]
     follow.shell(project, "stoker doctor && stoker template --check")
+
+
+def run_and_deploy(follow, project):
+    assert "1 succeeded" in follow(project, section(PAGE, "Run the job"))
+    follow(project, section(PAGE, "Deploy it"))
+    assert_welcomed(follow, project, f"{project.name}-jobs")
+
+
+def test_the_tutorial(tmp_path, follow):
+    project = tmp_path / "shop"
+    project.mkdir()
+
+    follow(project, TUTORIAL)
+
+    assert_welcomed(follow, project, "shop")
+    waiting = follow.shell(project, "stoker --stack shop jobs list --state waiting --json")
+    assert "send_tips" in [it["job"] for it in json.loads(waiting)]
 
 
 def test_a_project_fresh_from_startproject(tmp_path, follow):
@@ -107,7 +125,7 @@ def test_a_project_fresh_from_startproject(tmp_path, follow):
     wanted = ("django", "-r", ROOT / "pyproject.toml", "--extra", "cli")
     run(UV, "pip", "install", "-c", ROOT / "requirements-dev.txt", *wanted, cwd=project)
 
-    follow(project, "Django")
+    follow(project, section(PAGE, "Django"))
 
     run_and_deploy(follow, project)
 
@@ -123,7 +141,7 @@ def test_a_project_with_fastapi_and_sqlalchemy(tmp_path, follow):
     }
     write(project, code)
 
-    follow(project, "FastAPI, or any other project")
+    follow(project, section(PAGE, "FastAPI, or any other project"))
 
     run_and_deploy(follow, project)
     with closing(sqlite3.connect(database)) as connection:

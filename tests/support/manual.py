@@ -22,6 +22,19 @@ def blocks(text, *languages):
     return [(elsewhere, code) for elsewhere, language, code in found if language in languages]
 
 
+def section(text, heading):
+    """The text under a second-level heading."""
+    return text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+
+
+def save_example(project, code):
+    """Write a block to the file that its first line names, as `# PATH` or `# Add to PATH`."""
+    adds, name = re.match(r"# (Add to )?(\S+)", code).groups()
+    path = project / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"{path.read_text()}\n\n{code}" if adds else code)
+
+
 def run_examples(name, text, monkeypatch):
     """Run a page's Python blocks as one module, and then the tests that they define."""
     module = ModuleType("example_" + re.sub(r"\W", "_", name))
