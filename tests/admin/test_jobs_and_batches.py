@@ -35,7 +35,7 @@ def test_a_running_job_is_listed_and_its_cancellation_explained(stoker, app, job
     job_id = watched.dispatch()
     jobs.drain()
     assert seen[0]["id"] == job_id
-    assert "This attempt goes on" in seen[1]
+    assert "This attempt is its last" in seen[1]
 
 
 def test_since_stops_reading_the_index(stoker, jobs, note):
