@@ -71,6 +71,7 @@ nav:
           - arguments.md
           - hooks.md
           - schedules.md
+          - run-time-schedules.md
           - results.md
           - long-jobs.md
           - resumable-jobs.md
