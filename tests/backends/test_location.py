@@ -67,6 +67,11 @@ def test_a_wrong_url_gets_its_fix_and_is_not_quoted(url, fix):
     assert raised.value.__context__ is None or raised.value.__suppress_context__
 
 
+def test_a_redis_databases_identity_is_its_number_however_that_is_written():
+    urls = "redis://a/3", "redis://b?db=3", "redis://a/0?db=3", "redis://a"
+    assert [Location.choose(url).identity for url in urls] == ["redis:3:"] * 3 + ["redis:0:"]
+
+
 def test_a_location_is_shown_without_its_secrets():
     location = Location.choose("postgres://app:s3cret@db:5/shop?password=s3cret", "Shop")
     assert str(location) == "the stack shop on postgresql://db:5/shop"

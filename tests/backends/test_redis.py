@@ -68,6 +68,11 @@ def test_a_killed_server_comes_back_with_its_jobs_and_its_clients():
         assert [d.body for d in backend.queues.receive("default", most=9, wait=0, hide=9)] == ["x"]
 
 
+def test_a_database_that_the_server_lacks_gets_its_fix(redis_server):
+    with pytest.raises(StackError, match="a lower database number"):
+        send(redis_server.url.removesuffix("0") + "99")
+
+
 def test_keys_of_a_newer_version_are_refused(redis_server, redis_url):
     redis_server.client().set("stoker:version", 2)
     with pytest.raises(StackError, match="a newer Stoker"):

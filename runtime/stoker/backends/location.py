@@ -4,7 +4,7 @@ import os
 import re
 from importlib import import_module
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from msgspec import Struct
 
@@ -65,7 +65,8 @@ class Location(Struct, frozen=True):
         """Tells back ends apart. It omits the host, which two machines may spell differently."""
         database = self.public_url.partition("://")[2].partition("/")[2]
         if self.kind == "redis":
-            database = database or "0"
+            options = dict(parse_qsl((self.url or "").partition("?")[2]))
+            database = options.get("db") or database or "0"
         return f"{self.kind}:{database}:{self.stack}"
 
     @property

@@ -136,6 +136,8 @@ class Server:
         # An unknown command's error goes on to quote its arguments.
         reason = str(error).partition(", with args")[0].partition(" script: ")[0].rstrip(".")
         advice = next((fix for kind, fix in _ADVICE.items() if isinstance(error, kind)), None)
+        if "DB index" in reason:
+            advice = "end the URL with a lower database number, such as /0"
         summary = f"Could not use {self._location.public_url} ({reason})"
         return StackError(f"{summary}: {advice}." if advice else f"{summary}.")
 
