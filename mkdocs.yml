@@ -1,6 +1,7 @@
 site_name: Stoker
 site_description: Background jobs and scheduled tasks for Python
 hooks: [docs/.site/hooks.py]
+extra_css: [stylesheets/site.css]
 
 theme:
   name: material
@@ -31,12 +32,14 @@ plugins:
         python:
           paths: [runtime]
           options:
-            filters: ["!^_"]
+            filters: ["!^_", "!^(feature|outgoing|plan|stated)$"]  # For Stoker's own use.
             heading_level: 3
             inherited_members: true
             members_order: source
+            merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_if_no_docstring: true
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
