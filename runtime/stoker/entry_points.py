@@ -84,7 +84,7 @@ class Executor:
         for name in {name for job in jobs for name in job.features}:
             self._parts.features.named(name)
         if any(job.track for job in jobs):
-            self._backend.prepare()
+            self._backend.prepare(any(job.features for job in jobs))
 
     def pipeline(
         self,
@@ -117,7 +117,7 @@ class Scheduler:
     def prepare(self) -> None:
         """Load what the first tick would have to. No request is made."""
         self._maintenance.features.all()
-        self._maintenance.backend.prepare()
+        self._maintenance.backend.prepare(True)
 
     def maintain(self, until: float = inf) -> None:
         """Do a tick's maintenance to the end or until a time, and send no schedule's job."""

@@ -65,7 +65,7 @@ def among(modules, packages):
 def test_a_plain_worker_imports_all_that_it_needs_during_init_and_no_more(start, setup):
     at_init, later, calls = start(setup, invokes=True)
 
-    assert (among(at_init, UNNEEDED), later) == ([], [])
+    assert (among(at_init, [*UNNEEDED, "pynamodb"]), later) == ([], [])
     assert calls == {"GetItem": 1, "PutItem": 2}
 
 
@@ -73,6 +73,7 @@ def test_init_makes_no_request_and_loads_only_the_features_in_use(start):
     at_init, _, calls = start("app.job(send_invoice, unique='all'); queue_handler(app)")
 
     assert (among(at_init, UNNEEDED), calls) == (["stoker.features.unique.feature"], {})
+    assert "pynamodb.models" in at_init
 
 
 def test_a_scheduler_is_loaded_during_init_without_a_request(start):

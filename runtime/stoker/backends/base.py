@@ -357,8 +357,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     """As `Location.identity`. Empty for a back end that does not outlive its process."""
     schema: Schema | None = None
     caller_sql: CallerSql | None = None
-    prepare: Callable[[], None] = lambda: None
-    """Loads what the store's first request would have to, and makes no request."""
+    prepare: Callable[[bool], None] = lambda fully: None
+    """Loads what the store needs for `get` and `put`, or `fully`, and makes no request."""
 
     def token(self) -> str:
         """A random identifier of 32 hexadecimal digits."""

@@ -27,10 +27,10 @@ def mark_before_sending(real, parking, seen, row):
         parking.publisher.send([parking.wake(marked.row)])
 
 
-@breaks_writes("Parking a job again clears its mark", "a job was lost")
+@breaks_writes("A delivery clears the mark of a sent job", "a job was lost")
 def keep_mark(before, row):
-    """Leave a job marked as sent when a worker parks it."""
-    return before and before.sent and row.parked is not None and replace(row, sent=True)
+    """Leave a job marked as sent, so that nothing sends it when it is parked again."""
+    return before and before.sent and replace(row, sent=True)
 
 
 @breaks(

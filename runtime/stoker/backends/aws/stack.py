@@ -73,18 +73,17 @@ class Stack:
                 client = self._clients[service, read_timeout]
         return client
 
-    def prepare(self, service: str) -> bool:
-        """Do as much of making a client as is safe in Lambda's init phase. True if it was made."""
+    def prepare(self, service: str) -> None:
+        """Do as much of making a client as is safe in Lambda's init phase."""
         "localhost".encode("idna")  # Imports the codec, which opening a socket needs.
         is_snapshot = os.environ.get("AWS_LAMBDA_INITIALIZATION_TYPE") == "snap-start"
         if os.environ.get("AWS_ACCESS_KEY_ID") and not is_snapshot:
             self.client(service)
-            return True
+            return
         # Finding other credentials takes a request, and a snapshot must not keep them.
         with self._lock:
             self._maker = self._maker or self._new_maker()
             self._maker.load(service, self.endpoint)
-        return False
 
     @contextmanager
     def calling(self, what: str) -> Iterator[None]:

@@ -15,7 +15,10 @@ _PAST_EVERY_KEY = "\U0010ffff"
 
 
 class DynamoTable:
-    """The stack's table. `sharding.Table` describes these operations."""
+    """The stack's table. `sharding.Table` describes these operations.
+
+    `get` and `put` use PynamoDB's client without its model, so a plain job never imports it.
+    """
 
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
@@ -31,21 +34,19 @@ class DynamoTable:
             self._bound = client, model_for(self._stack.name, client)
         return self._bound[1]
 
-    def prepare(self) -> None:
-        """Load what the first request would have to."""
-        has_client = self._stack.prepare("dynamodb")
-        import_module("stoker.backends.aws.table")
-        if has_client:
-            self.model  # noqa: B018
+    def prepare(self, fully: bool) -> None:
+        """Load the client, which is all that `get` and `put` need. The rest need PynamoDB too."""
+        self._stack.prepare("dynamodb")
+        if fully:
+            import_module("stoker.backends.aws.table")
 
     def get(self, key: str) -> StoredItem | None:
         """Read an item consistently."""
         with self._stack.calling("the table"):
-            model = self.model
-            try:
-                return model.get(key, consistent_read=True).record()
-            except model.DoesNotExist:
-                return None
+            answer = self._stack.client("dynamodb").get_item(
+                TableName=self._stack.name, Key={"pk": {"S": key}}, ConsistentRead=True
+            )
+        return item_of(answer["Item"]) if "Item" in answer else None
 
     def get_many(self, keys: Sequence[str]) -> list[StoredItem]:
         """Read up to 100 items consistently."""
@@ -54,7 +55,6 @@ class DynamoTable:
 
     def put(self, item: StoredItem, replacing: str | None) -> bool:
         """Write an item, on the condition of its version."""
-        # Every job writes twice, and a model and a condition object would add a tenth to its CPU.
         condition, versions = _IS_ABSENT, {":own": {"S": item.version}}
         if replacing:
             condition, versions[":seen"] = "version = :seen", {"S": replacing}
@@ -126,6 +126,20 @@ def attributes_of(item: StoredItem) -> dict[str, dict[str, Any]]:
         ("marks", "SS", list(item.marks) or None),
     )
     return {name: {kind: value} for name, kind, value in attributes if value is not None}
+
+
+def item_of(attributes: dict[str, dict[str, Any]]) -> StoredItem:
+    """The reverse of `attributes_of`."""
+    values = {name: value for name, typed in attributes.items() for value in typed.values()}
+    return StoredItem(
+        key=values["pk"],
+        version=values["version"],
+        data=values["data"],
+        shelf=values.get("shelf"),
+        place=values.get("place"),
+        expires=int(float(values["expires"])) if "expires" in values else None,
+        marks=frozenset(values.get("marks", ())),
+    )
 
 
 def _passes(write: Callable[[], object]) -> bool:
