@@ -128,6 +128,8 @@ def test_a_project_fresh_from_startproject(tmp_path, follow):
     follow(project, section(PAGE, "Django"))
 
     run_and_deploy(follow, project)
+    elsewhere = "cd .. && stoker --stack mysite-jobs queues list || true"
+    assert eventually(lambda: "default" in follow.shell(project, elsewhere), 150)  # After a tick.
 
 
 def test_a_project_with_fastapi_and_sqlalchemy(tmp_path, follow):
