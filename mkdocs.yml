@@ -94,15 +94,20 @@ nav:
           - tracing.md
       - Deploying:
           - deploying.md
+          - building.md
           - stack-settings.md
           - resident-workers.md
           - cdk-and-terraform.md
           - checklist.md
+          - deleting-a-stack.md
       - Operating:
           - operating.md
+          - monitoring.md
+          - alarms.md
           - dashboard.md
   - Reference:
       - command.md
+      - doctor.md
       - settings.md
       - quotas.md
       - api.md
@@ -111,7 +116,10 @@ nav:
   - Explanation:
       - guarantees.md
       - architecture.md
+      - internals.md
       - simulation.md
+      - simulation-coverage.md
+      - server-tests.md
       - performance.md
       - cost.md
       - Contributing: repository/CONTRIBUTING.md

@@ -210,7 +210,8 @@ def test_a_deleted_stack_comes_back_with_its_bucket_as_the_manual_says(
     stacks.delete_stack(**back)
     stacks.get_waiter("stack_delete_complete").wait(**wait)
 
-    [script] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.S)
+    page = (ROOT / "docs/deleting-a-stack.md").read_text()
+    [script] = re.findall(r"```python\n(.*?)```", page, re.S)
     run(sys.executable, "-c", script, "back", cwd=built, AWS_ENDPOINT_URL=endpoint)
     kept, imports = (json.loads((built / f"{it}.json").read_text()) for it in ("kept", "imports"))
     del kept["Resources"]["PayloadsOverTls"]  # ministack cannot import a bucket's policy.
