@@ -1,5 +1,6 @@
 """Noting which part of Stoker a worker is in, at regular intervals of its CPU time."""
 
+import os
 import signal
 from functools import cache
 from traceback import walk_stack
@@ -31,11 +32,12 @@ PARTS = {
 @cache
 def start(path: str) -> None:
     """Write the part of each sample to a file. Later calls do nothing."""
-    file = open(path, "a", buffering=1)  # noqa: PTH123, SIM115 - It lasts as long as the process.
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
     def sample(number: int, frame: FrameType | None) -> None:
-        parts = (_part_of(inner.f_globals["__name__"]) for inner, _ in walk_stack(frame))
-        print(next(filter(None, parts), ""), file=file)
+        parts = (_part_of(inner.f_globals.get("__name__", "")) for inner, _ in walk_stack(frame))
+        # Unbuffered, since the next signal can interrupt this handler.
+        os.write(file, f"{next(filter(None, parts), '')}\n".encode())
 
     signal.signal(signal.SIGPROF, sample)
     signal.setitimer(signal.ITIMER_PROF, 0.002, 0.002)

@@ -157,10 +157,11 @@ class PeerTables:
         with trial_of(contender, "") as trial:
             trial.enqueue("bulk", waiting)
             trial.start_worker()
-            first = last = trial.after(FEW)
+            last = trial.after(FEW)
             costs, footprints = [], []
-            for quarter in range(1, 5):
-                while last.since(first).elapsed < seconds * quarter / 4:
+            for _ in range(4):
+                began = last
+                while last.since(began).elapsed < seconds / 4:
                     previous, last = last, trial.after(last.jobs + FEW)
                     costs.append(last.since(previous).cost)
                 footprints.append(Footprint(last.jobs, trial.worker_megabytes()))
