@@ -9,11 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.packages import build
+from benchmarks.manual import updated
+from benchmarks.packages import ROOT, build
 from benchmarks.peers.servers import SERVERS
 from benchmarks.peers.tables import PeerTables
 from benchmarks.tables import Tables
 from stoker.deploy import tools
+
+PAGE = ROOT / "docs/performance.md"
 
 SECTIONS: dict[str, Callable[[Tables], str]] = {
     "ratios": lambda tables: tables.ratios(rounds=21, turns=12),
@@ -46,6 +49,7 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--python", default="3.13", help="the version for the Lambda sections")
     parser.add_argument("--server", choices=servers, help="compare with peers on this one alone")
+    parser.add_argument("--update", action="store_true", help="put Lambda's tables in the manual")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(names):
         parser.error(f"there is no section {min(unknown)!r}")
@@ -53,7 +57,9 @@ def main() -> None:
 
     with TemporaryDirectory() as folder:
         if on_lambda := [name for name in chosen if name in SECTIONS]:
-            show_lambda(Tables(*build(options.python, Path(folder))), on_lambda)
+            printed = show_lambda(Tables(*build(options.python, Path(folder))), on_lambda)
+            if options.update:
+                PAGE.write_text(updated(PAGE.read_text(), printed))
         if with_peers := [name for name in chosen if name in PEER_SECTIONS]:
             wanted = [servers[options.server]] if options.server else list(SERVERS)
             tables = PeerTables(Path(folder), wanted)
@@ -62,23 +68,26 @@ def main() -> None:
                 print(f"\n{PEER_SECTIONS[name](tables)}", flush=True)
 
 
-def show_lambda(tables: Tables, chosen: list[str]) -> None:
-    print(machine(tables.compiled.python), flush=True)
+def show_lambda(tables: Tables, chosen: list[str]) -> str:
+    """Print each section as soon as it is measured, and return them all."""
+    printed: list[str] = []
 
-    def show(name: str) -> None:
-        print(f"\n{SECTIONS[name](tables)}", flush=True)
+    def show(text: str) -> None:
+        printed.append(text)
+        print(text, end="\n\n", flush=True)
 
+    show(machine(tables.compiled.python))
     for name in chosen:
         if name in ALONE:
-            show(name)
+            show(SECTIONS[name](tables))
     with ThreadPoolExecutor(1) as beside:
         endurance = "endurance" in chosen and beside.submit(SECTIONS["endurance"], tables)
         for name in chosen:
             if name not in (*ALONE, "endurance"):
-                show(name)
+                show(SECTIONS[name](tables))
         if endurance:
-            print(f"\n{endurance.result()}")
-    print(flush=True)
+            show(endurance.result())
+    return "\n\n".join(printed)
 
 
 def machine(python: str) -> str:

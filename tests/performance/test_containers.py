@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from benchmarks.manual import updated
 from benchmarks.packages import ROOT, Package
 from benchmarks.stub import serving
 from benchmarks.tables import Tables
@@ -57,14 +58,23 @@ def test_bulk_dispatch_takes_a_request_for_ten_calls(stub):
     assert calls == {"SendMessageBatch": 200}
 
 
+def test_new_figures_replace_only_the_tables_with_their_headings():
+    page = "Python 3.1 on Linux, old.\n\n| A |\n|-|\n| 1 |\n| 2 |\n\nText.\n\n| B |\n|-|\n| 3 |\n"
+    printed = "Python 3.2 on Linux, new.\n\n| A |\n|-|\n| 4 |\n\n| C |\n|-|\n| 5 |"
+
+    assert updated(page, printed) == (
+        "Python 3.2 on Linux, new.\n\n| A |\n|-|\n| 4 |\n\nText.\n\n| B |\n|-|\n| 3 |\n"
+    )
+
+
 def test_the_benchmarks_print_the_tables_that_the_manual_holds():
     tables = Tables(HERE, HERE)
     printed = [
-        tables.ratios(rounds=2, turns=1),
+        *tables.ratios(rounds=2, turns=1).split("\n\n"),
         tables.profile(jobs=30),
         tables.endurance(jobs=10),
-        tables.load("tick", "Schedules", [10]),
-        tables.load("parked", "Parked jobs", [10]),
+        tables.load("loads tick", "Schedules", [10]),
+        tables.load("loads parked", "Parked jobs", [10]),
     ]
     manual = (ROOT / "docs/performance.md").read_text().splitlines()
     for heading, _, *rows in map(str.splitlines, printed):
