@@ -148,6 +148,7 @@ class Admin:
         """How long a finished job is remembered, in seconds."""
         self.status, self.details = jobs.status.status, jobs.status.details
         self.result, self.poll = jobs.status.result, jobs.status.pauses_until_finished
+        self.suspensions = jobs.status.suspensions
         self.signal = jobs.signals.send
         self.controls = queues.pauses.current
         self.release_held = jobs.parking.release_held

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.admin.descriptions import Suspension, attempts_used, suspensions
+from stoker.admin.display import SuspensionStatus, attempts_used, suspensions
 from stoker.component import Component
 from stoker.features.steps.journals import Journals
 from stoker.features.steps.rows import Checkpoint, JournalRow, Kind
@@ -64,7 +64,7 @@ class StatusAdmin(Component):
             result = self.payloads.open(JournalRow.key(row.id), stored, most)
         return JobDetails(journal.progress, result, _timeline(row, journal))
 
-    def suspensions(self, jobs: Iterable[JobRow]) -> dict[str, Suspension]:
+    def suspensions(self, jobs: Iterable[JobRow]) -> dict[str, SuspensionStatus]:
         """What each suspended job among these is doing, by id."""
         return suspensions(self.rows, jobs)
 

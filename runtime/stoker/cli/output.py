@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stoker.admin.descriptions import Suspension, attempts_used, due_time
+from stoker.admin.display import SuspensionStatus, attempts_used, due_time
 from stoker.model.job import JobRow
 from stoker.model.names import plain as plain
 from stoker.model.times import rfc3339
@@ -58,7 +58,7 @@ def listing(rows: Iterable[Row], columns: Sequence[str], *, as_json: bool, empty
         say(empty)
 
 
-def job_fields(row: JobRow, suspension: Suspension | None) -> dict[str, Any]:
+def job_fields(row: JobRow, suspension: SuspensionStatus | None) -> dict[str, Any]:
     """The fields that describe a job, in tables and in JSON."""
     return {
         "id": row.id,

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import click
 
-from stoker.admin.descriptions import Suspension
+from stoker.admin.display import SuspensionStatus
 from stoker.cli.dev import local_app
 from stoker.cli.output import JOB_COLUMNS, job_fields, json_option, listing, note, say
 from stoker.cli.reporter import ConsoleReporter, verbose_option
@@ -72,7 +72,7 @@ def run(
     _report(jobs, suspensions, as_json)
 
 
-def _report(jobs: list[JobRow], suspensions: dict[str, Suspension], as_json: bool) -> None:
+def _report(jobs: list[JobRow], suspensions: dict[str, SuspensionStatus], as_json: bool) -> None:
     if not as_json:
         say("")
     fields = (job_fields(job, suspensions.get(job.id)) for job in jobs)

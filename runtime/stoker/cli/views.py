@@ -7,7 +7,7 @@ from typing import Any
 import click
 from msgspec.structs import asdict
 
-from stoker.admin.descriptions import Suspension, amount_done
+from stoker.admin.display import SuspensionStatus, amount_done
 from stoker.admin.jobs import Filter
 from stoker.admin.status import TimelineEntry
 from stoker.cli import output
@@ -86,7 +86,7 @@ def list_jobs(
     columns = (*JOB_COLUMNS[:-1], when, "error")
     # One more than a table shows, so that it can say that there are more.
     listed = list(islice(rows, limit if as_json else (limit or TABLE_ROWS) + 1))
-    suspensions = session.admin.jobs.status.suspensions(listed)
+    suspensions = session.admin.suspensions(listed)
     fields = (job_fields(row, suspensions.get(row.id)) for row in listed)
     list_newest(fields, columns, limit=limit, as_json=as_json, empty=empty)
 
@@ -94,7 +94,7 @@ def list_jobs(
 def show_job(session: Session, row: JobRow, *, as_json: bool) -> None:
     """Print one job with its progress, result, payload, traceback, timeline and attempts."""
     details = session.admin.details(row, most=PAYLOAD_BYTES)
-    suspension = session.admin.jobs.status.suspensions([row]).get(row.id)
+    suspension = session.admin.suspensions([row]).get(row.id)
     fields = job_fields(row, suspension) | {"retried_by_hand": row.generation}
     progress = details.progress
     texts = {
@@ -145,7 +145,7 @@ def _show_text(title: str, text: str) -> None:
         note(f"Truncated from {len(text):,} characters. Use --json to see all of it.")
 
 
-def _describe(suspension: Suspension) -> str:
+def _describe(suspension: SuspensionStatus) -> str:
     return f"{suspension.state}: {suspension.name}" if suspension.name else suspension.state
 
 

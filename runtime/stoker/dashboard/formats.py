@@ -6,7 +6,7 @@ from urllib.parse import quote
 import msgspec
 from markupsafe import Markup
 
-from stoker.admin.descriptions import amount_done, attempts_used, due_time
+from stoker.admin.display import amount_done, attempts_used, due_time
 from stoker.model.errors import InvalidMessage
 from stoker.model.names import clip, counted, plain
 from stoker.model.times import DAY, HOUR, MINUTE, to_datetime

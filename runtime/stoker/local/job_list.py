@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from stoker.admin.descriptions import Suspension, suspensions
+from stoker.admin.display import SuspensionStatus, suspensions
 from stoker.backends.base import Backend
 from stoker.local import moto_state
 from stoker.local.container import Notification
@@ -46,7 +46,7 @@ class JobList:
         # Nothing is running now, so a running row is waiting for a dead worker's lease to expire.
         return [row if row.is_finished else replace(row, state="waiting") for row in rows.values()]
 
-    def suspensions(self, jobs: Iterable[JobRow]) -> dict[str, Suspension]:
+    def suspensions(self, jobs: Iterable[JobRow]) -> dict[str, SuspensionStatus]:
         """Return what each suspended job is doing, by id."""
         return suspensions(self._rows, jobs)
 

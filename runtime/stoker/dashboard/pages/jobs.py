@@ -40,7 +40,7 @@ def render_list(template: str, state: State | None) -> str:
     return render_template(
         template,
         page=page,
-        suspensions=admin().jobs.status.suspensions(page.items),
+        suspensions=admin().suspensions(page.items),
         size=size,
         state=state,
         filters=filters,
@@ -67,7 +67,7 @@ def show() -> str:
         "job.html",
         job=job,
         details=details,
-        suspension=admin().jobs.status.suspensions([job]).get(job.id),
+        suspension=admin().suspensions([job]).get(job.id),
         body=body,
         is_body_clipped=_is_clipped(body),
         is_result_clipped=_is_clipped(details.result),

@@ -1,4 +1,4 @@
-"""The words in which the command and the dashboard describe a job's progress and suspension."""
+"""How the command and the dashboard show a job's attempts, progress and suspension."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -12,7 +12,7 @@ from stoker.model.times import LAST_MOMENT
 from stoker.storage.rows import Rows
 
 
-class Suspension(Struct, frozen=True):
+class SuspensionStatus(Struct, frozen=True):
     """What a suspended job is doing."""
 
     state: Literal["sleeping", "waiting for a signal", "ready to continue"]
@@ -20,7 +20,7 @@ class Suspension(Struct, frozen=True):
     """Of the sleep or the signal."""
 
 
-def suspensions(rows: Rows, jobs: Iterable[JobRow]) -> dict[str, Suspension]:
+def suspensions(rows: Rows, jobs: Iterable[JobRow]) -> dict[str, SuspensionStatus]:
     """What each suspended job among these is doing, by id. The others cost no request."""
     suspended = [job for job in jobs if job.is_suspended]
     journals = rows.get_many(JournalRow, [JournalRow.key(job.id) for job in suspended])
@@ -30,12 +30,12 @@ def suspensions(rows: Rows, jobs: Iterable[JobRow]) -> dict[str, Suspension]:
     }
 
 
-def _suspension(job: JobRow, journal: JournalRow) -> Suspension:
+def _suspension(job: JobRow, journal: JournalRow) -> SuspensionStatus:
     for name, checkpoint in reversed(journal.checkpoints.items()):
         if not checkpoint.ended and checkpoint.until == job.not_before:
             is_sleep = checkpoint.kind == "sleep"
-            return Suspension("sleeping" if is_sleep else "waiting for a signal", name)
-    return Suspension("ready to continue")
+            return SuspensionStatus("sleeping" if is_sleep else "waiting for a signal", name)
+    return SuspensionStatus("ready to continue")
 
 
 def due_time(job: JobRow) -> float | None:
