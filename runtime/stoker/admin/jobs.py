@@ -14,11 +14,10 @@ from stoker.backends.base import Page
 from stoker.component import Component
 from stoker.dispatch.parking import Parking
 from stoker.features.workflows.batch_rows import BatchRow
-from stoker.features.workflows.batches import batch_stop
+from stoker.features.workflows.batches import is_batch_cancelled
 from stoker.model.errors import Refused
 from stoker.model.job import FAILED, PARKED, RECENT, WAITING, JobRow, State
 from stoker.model.names import quote
-from stoker.model.plans import Membership
 from stoker.model.quotas import PAYLOAD_BYTES
 from stoker.model.times import MINUTE
 from stoker.storage.index import chunks, just_after
@@ -151,7 +150,7 @@ class JobAdmin(Component):
     def _revived(self, row: JobRow) -> JobRow:
         _require_failed(row)
         # It would be cancelled on arrival, and its payload dropped.
-        if row.batch and batch_stop(self.rows, Membership(row.batch, "", 0), spared=True):
+        if is_batch_cancelled(self.rows, row):
             raise Refused(f"The batch of the job {quote(row.id)} was cancelled, so it cannot run.")
         return row.revive(self.clock.now())
 

@@ -12,6 +12,7 @@ from stoker.features.steps.resumable import ResumableRun
 from stoker.features.steps.rows import JournalRow
 from stoker.features.steps.rules import NO_FIFO, Resumable, SavesResult
 from stoker.features.steps.run import JournaledRun
+from stoker.features.workflows.batches import is_batch_cancelled
 from stoker.model.errors import InvalidCall
 from stoker.model.job import JobRow
 from stoker.model.names import is_fifo
@@ -82,7 +83,7 @@ class StepsFeature(Feature, Component):
     def _is_wait_needless(self, row: JobRow, journal: JournalRow, until: float) -> bool:
         if until <= self.clock.now():
             return False
-        return journal.is_answered(until) or self.journals.is_batch_cancelled(row)
+        return journal.is_answered(until) or is_batch_cancelled(self.rows, row)
 
 
 def _resumable(decoded: DecodedMessage) -> Resumable | None:

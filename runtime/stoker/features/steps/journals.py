@@ -11,10 +11,9 @@ from stoker.execution.job import ClaimedJob
 from stoker.features.steps.rows import JOURNALS, REVIEW, JournalRow
 from stoker.features.steps.values import Misfit
 from stoker.features.workflows.batch_rows import LATEST, CancelNoticeRow
-from stoker.features.workflows.batches import batch_stop
+from stoker.features.workflows.batches import is_batch_cancelled
 from stoker.model.errors import Contended, JobInterrupted
 from stoker.model.job import JobRow
-from stoker.model.plans import Membership
 from stoker.model.row import StoredText
 from stoker.model.times import MINUTE
 from stoker.storage.index import just_after
@@ -98,7 +97,7 @@ class Journals(Component):
     def review(self) -> Iterator[int]:
         """Finish what a crash or an earlier version has left undone, in short steps."""
         for due in self.index.scan(JournalRow, [JOURNALS], before=just_after(self.clock.now())):
-            jobs = self.index.read(JobRow, [JobRow.key(seen.row.id) for seen in due if seen.row])
+            jobs = self._jobs_of(due)
             reviews = [partial(self._review, *pair) for pair in zip(due, jobs, strict=True)]
             yield len(self.backend.parallel(lambda review: review(), reviews))
 
@@ -108,14 +107,12 @@ class Journals(Component):
         if notice.row is None:
             return
         for listed in self.index.scan(JournalRow, [JOURNALS]):
-            jobs = self.index.read(JobRow, [JobRow.key(seen.row.id) for seen in listed if seen.row])
-            yield len(self.backend.parallel(self._wake_if_cancelled, jobs))
+            yield len(self.backend.parallel(self._wake_if_cancelled, self._jobs_of(listed)))
         if began >= notice.row.at + MINUTE:  # Until then, the index may have lacked a member.
             self.rows.drop(notice)
 
-    def is_batch_cancelled(self, job: JobRow) -> bool:
-        """Whether a job is a member of a cancelled batch, at any depth."""
-        return bool(job.batch and batch_stop(self.rows, Membership(job.batch, "", 0), spared=True))
+    def _jobs_of(self, journals: list[Versioned[JournalRow]]) -> list[Versioned[JobRow]]:
+        return self.index.read(JobRow, [JobRow.key(seen.row.id) for seen in journals if seen.row])
 
     def _review(self, seen: Versioned[JournalRow], found: Versioned[JobRow]) -> None:
         journal, job = seen.row, found.row
@@ -135,6 +132,6 @@ class Journals(Component):
     def _wake_if_cancelled(self, found: Versioned[JobRow]) -> None:
         """A member hears that its batch is cancelled only when it is delivered."""
         job, now = found.row, self.clock.now()
-        if job and job.is_suspended and now < job.not_before and self.is_batch_cancelled(job):
+        if job and job.is_suspended and now < job.not_before and is_batch_cancelled(self.rows, job):
             resumed = self.rows.swap(found, job.resume(now))
             self.parking.release([resumed] if resumed else [])

@@ -22,6 +22,7 @@ from stoker.features.workflows.batch_rows import (
 )
 from stoker.features.workflows.rows import PositionRow
 from stoker.model.errors import Refused, StackError
+from stoker.model.job import JobRow
 from stoker.model.names import quote
 from stoker.model.outcome import Outcome, cancelled
 from stoker.model.plans import Membership
@@ -139,6 +140,11 @@ def read_part(payloads: Payloads, owner: str, stored: StoredText, kind: type[T])
 def read_continuation(payloads: Payloads, batch_id: str, stored: StoredText) -> Continuation:
     """A batch's callbacks, and the rest of the chain in which it is a link."""
     return read_part(payloads, BatchRow.key(batch_id), stored, Continuation)
+
+
+def is_batch_cancelled(rows: Rows, job: JobRow) -> bool:
+    """Whether a job is a member of a cancelled batch, at any depth."""
+    return bool(job.batch and batch_stop(rows, Membership(job.batch, "", 0), spared=True))
 
 
 def batch_stop(rows: Rows, membership: Membership | None, *, spared: bool) -> Outcome | None:
