@@ -29,7 +29,7 @@ from stoker.serialization.message import Message, fingerprint
 from stoker.serialization.signature import Arguments, Signature
 from stoker.serialization.workflow_checks import check_workflow
 
-T = TypeVar("T")
+R = TypeVar("R", bound=Rule)
 F = TypeVar("F", covariant=True)
 
 Middleware = Callable[[Any], Iterator[None]]
@@ -62,7 +62,7 @@ class JobDefinition(Struct, kw_only=True):
     def __post_init__(self) -> None:
         self.features = tuple(dict.fromkeys(rule.feature for rule in self.rules))
 
-    def rules_of(self, kind: type[T]) -> tuple[T, ...]:
+    def rules_of(self, kind: type[R]) -> tuple[R, ...]:
         """The job's rules of one class."""
         return tuple(rule for rule in self.rules if isinstance(rule, kind))
 
@@ -254,6 +254,10 @@ class DecodedMessage(Struct):
             raise self.problem or InvalidMessage("The body was not decoded.")
         signature = self.definition.signature
         return self.definition, signature.with_defaults(signature.build(self.normalized))
+
+    def rule_of(self, kind: type[R]) -> R | None:
+        """The job's rule of one class, if the job is known and has one."""
+        return next(iter(self.definition.rules_of(kind)), None) if self.definition else None
 
     @property
     def is_hopeless(self) -> bool:

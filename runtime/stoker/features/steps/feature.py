@@ -30,20 +30,20 @@ class StepsFeature(Feature, Component):
 
     def before_store(self, decoded: DecodedMessage, row: JobRow) -> JobRow:
         """Refuse a resumable job on a FIFO queue."""
-        if is_fifo(row.queue) and _resumable(decoded):
+        if is_fifo(row.queue) and decoded.rule_of(Resumable):
             raise InvalidCall(f"{row.job}: {NO_FIFO}")
         return row
 
     def precondition(self, incoming: IncomingJob, row: JobRow) -> Outcome | None:
         """The same, for a producer that does not know the job."""
-        is_refused = is_fifo(incoming.queue) and _resumable(incoming.decoded)
+        is_refused = is_fifo(incoming.queue) and incoming.decoded.rule_of(Resumable)
         return failed("invalid", NO_FIFO) if is_refused else None
 
     def begin(self, claimed: ClaimedJob, ends_at: float) -> JournaledRun:
         """The run that saves the attempt's progress, result and checkpoints."""
-        job = claimed.incoming.decoded.definition
-        result = next(iter(job.rules_of(SavesResult)), None) if job else None
-        if rule := _resumable(claimed.incoming.decoded):
+        decoded = claimed.incoming.decoded
+        result = decoded.rule_of(SavesResult)
+        if rule := decoded.rule_of(Resumable):
             return ResumableRun(self.journals, claimed, result, rule, ends_at, self.is_stopping)
         return JournaledRun(self.journals, claimed, result)
 
@@ -55,7 +55,8 @@ class StepsFeature(Feature, Component):
         The journal is read again because a crashed run is recorded by another worker, and because
         a signal can arrive at any moment: see `Journals.wake`.
         """
-        if outcome.verdict != "retry" or row.state != "running" or not _resumable(incoming.decoded):
+        is_retried = outcome.verdict == "retry" and row.state == "running"
+        if not (is_retried and incoming.decoded.rule_of(Resumable)):
             return row, outcome
         journal, suspension = self.journals.read(row), outcome.suspension
         if suspension and self._is_wait_needless(row, journal, suspension.until):
@@ -64,7 +65,7 @@ class StepsFeature(Feature, Component):
 
     def has_follow_up(self, incoming: IncomingJob) -> bool:
         """Whether the job has checkpoints to drop."""
-        return _resumable(incoming.decoded) is not None
+        return incoming.decoded.rule_of(Resumable) is not None
 
     def follow_up(self, claimed: ClaimedJob) -> None:
         """Close the journal, unless a manual retry may continue from it."""
@@ -84,7 +85,3 @@ class StepsFeature(Feature, Component):
         if until <= self.clock.now():
             return False
         return journal.is_answered(until) or is_batch_cancelled(self.rows, row)
-
-
-def _resumable(decoded: DecodedMessage) -> Resumable | None:
-    return next(iter(decoded.definition.rules_of(Resumable)), None) if decoded.definition else None

@@ -59,7 +59,7 @@ class UniqueFeature(Feature, Component):
 
         The date is fixed before the row is written, so its producer and its worker agree on it.
         """
-        debounce = debounce_of(decoded)
+        debounce = decoded.rule_of(Debounce)
         with suppress(InvalidMessage):  # The worker will record why.
             key = debounce and self.rows.get(DebounceRow, self._name(decoded, debounce.key)).row
             if key and not key.is_older(row.created):
@@ -72,7 +72,7 @@ class UniqueFeature(Feature, Component):
         if slot and slot.at > self.clock.now():  # The run that is unfinished then decides.
             return Verdict(row)
         try:
-            verdict = self._take(decoded, row, debounce_of(decoded), wins_ties=False)
+            verdict = self._take(decoded, row, decoded.rule_of(Debounce), wins_ties=False)
         except InvalidMessage:  # The worker will record why.
             return Verdict(row)
         if verdict.refusal:
@@ -81,7 +81,7 @@ class UniqueFeature(Feature, Component):
 
     def precondition(self, incoming: IncomingJob, row: JobRow) -> Outcome | None:
         """A debounced job cannot use a FIFO queue."""
-        is_refused = is_fifo(incoming.queue) and debounce_of(incoming.decoded)
+        is_refused = is_fifo(incoming.queue) and incoming.decoded.rule_of(Debounce)
         return failed("invalid", NO_FIFO_DELAY) if is_refused else None
 
     def before_wait(self, claimed: ClaimedJob) -> Outcome | None:
@@ -98,7 +98,7 @@ class UniqueFeature(Feature, Component):
 
     def gates_start(self, decoded: DecodedMessage, row: JobRow) -> bool:
         """A job that has taken its keys already has nothing to wait for, unless it is debounced."""
-        return not row.keyed or debounce_of(decoded) is not None
+        return not row.keyed or decoded.rule_of(Debounce) is not None
 
     def admit(self, claimed: ClaimedJob) -> Outcome | Wait | None:
         """Let a job start if it holds its keys, and is the last call of its burst."""
@@ -210,12 +210,7 @@ class UniqueFeature(Feature, Component):
         return digest(job.name, key_templates.fill(template, arguments))
 
 
-def debounce_of(decoded: DecodedMessage) -> Debounce | None:
-    """The debounce rule of a message's job, if it has one."""
-    return next(iter(decoded.definition.rules_of(Debounce)), None) if decoded.definition else None
-
-
 def _debounce_of(claimed: ClaimedJob) -> Debounce | None:
     # An operator's retry is meant to run, and a suspended job to finish, so neither is debounced.
     is_exempt = claimed.row.generation or claimed.row.was_suspended
-    return None if is_exempt else debounce_of(claimed.incoming.decoded)
+    return None if is_exempt else claimed.incoming.decoded.rule_of(Debounce)
