@@ -151,7 +151,7 @@ def _do_assignment(
     session: Session, launch: Launch, assignment: Assignment, state: SharedState
 ) -> NoReturn:
     """Be one of a supervisor's processes."""
-    progress, favourite = launch.progress, assignment.favourite
+    progress = launch.progress
     with handling_signals(progress.signals, state.is_aborting):
         settings, backend = _with_queues(session, assignment.settings), session.backend
         options = _engine_options(session, launch, settings)
@@ -165,10 +165,9 @@ def _do_assignment(
         if assignment.role == "scheduler":
             stop = tick_each_minute(engine, progress, maintain_first=True)
         else:
-            queues = tuple(sorted(settings.queues, key=lambda queue: queue != favourite))
             stop = ResidentWorker(
                 engine,
-                replace(settings, queues=queues),
+                replace(settings, queues=assignment.by_priority(settings.queues)),
                 progress,
                 supervision=state,
                 back_off=_back_off(session),

@@ -31,6 +31,10 @@ class Assignment(Struct, frozen=True, kw_only=True):
     memory: int = -1
     lifeline: int = -1
 
+    def by_priority(self, queues: tuple[str, ...]) -> tuple[str, ...]:
+        """The queues in the order in which this process serves them."""
+        return tuple(sorted(queues, key=lambda queue: queue != self.favourite))
+
     def attach(self) -> SharedState:
         """Arrange for this process to die with its supervisor, and open the memory they share."""
         _die_when_closed(self.lifeline)

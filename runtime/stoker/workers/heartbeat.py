@@ -59,10 +59,9 @@ class Heartbeat:
             )
 
     def _describe(self, child: Child, offset: float, *, paused: bool) -> Worker:
-        favourite, now = child.assignment.favourite, child.activity
-        job = (
-            RunningJob(now.job_id, now.job, now.message.queue, now.began + offset) if now else None
-        )
-        queues = tuple(sorted(self._queues, key=lambda queue: queue != favourite))
+        queues, job = child.assignment.by_priority(self._queues), None
+        if activity := child.activity:
+            queue, started = activity.message.queue, activity.began + offset
+            job = RunningJob(activity.job_id, activity.job, queue, started)
         state = "running" if job else "paused" if paused else "idle" if child.engine else "starting"
         return Worker(child.pid, queues, "stopping" if child.is_retiring else state, job)
