@@ -10,7 +10,7 @@ import click
 from msgspec.structs import replace
 
 from stoker.admin.schedules import ScheduleStatus
-from stoker.backends.base import Backend, Delivery
+from stoker.backends.base import Backend
 from stoker.cli.changes import confirm, yes_option
 from stoker.cli.output import json_option, listing, note, say, timestamp
 from stoker.cli.params import Seconds, complete_schedule
@@ -144,8 +144,7 @@ def test(session: Session, name: str) -> None:
     if is_fifo(queue) or queue in engine.registry.consumers:
         say(f"Sent {job_id}. A job on {queue} can only run from its queue.")
         return
-    body = call.message(now).encode()
-    engine.executor.execute(Delivery(queue=queue, message_id=job_id, body=body, sent=now))
+    engine.executor.execute(call.inline_delivery(now))
     row = engine.admin.jobs.require(job_id)
     show_job(session, row, as_json=False)
     if not row.is_finished:

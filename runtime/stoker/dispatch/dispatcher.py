@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stoker.backends.base import Delivery
 from stoker.component import Component
 from stoker.dispatch.feature import DispatchFeature, Verdict
 from stoker.dispatch.parking import Parking
@@ -39,6 +40,11 @@ class OutgoingCall(Struct, frozen=True):
         """The call's message, with any delay counted from `now`."""
         at = max(self.call.at, now + self.call.delay if self.call.delay else 0)
         return Message(self.call.job, self.call.args, self.id, at, self.context, self.workflow)
+
+    def inline_delivery(self, now: float) -> Delivery:
+        """A delivery that no queue has made, to run the call in this process."""
+        body = self.message(now).encode()
+        return Delivery(queue=self.call.queue, message_id=self.id, body=body, sent=now)
 
 
 class OutgoingWorkflow(Struct, frozen=True):

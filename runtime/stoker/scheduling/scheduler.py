@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from stoker.backends.base import Delivery
 from stoker.component import Component
 from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.execution.executor import Executor
@@ -109,7 +108,5 @@ class Scheduler(Component):
         for call in calls:
             if self.timeouts.replacement:
                 return
-            now = self.clock.now()
-            body = call.message(now).encode()
-            delivery = Delivery(queue=call.call.queue, message_id=call.id, body=body, sent=now)
+            delivery = call.inline_delivery(self.clock.now())
             self.executor.execute(delivery, deadline, whole_timeout=True)
