@@ -29,9 +29,14 @@ MOST_BYTES = 350_000
 """Less than a DynamoDB item holds, and enough for several thousand jobs."""
 
 
+def needs_code(doing: str) -> ConfigError:
+    """The error for something that the description is not enough for."""
+    return ConfigError(f"{doing} needs the app's code. Name the app with --app MODULE:ATTR.")
+
+
 def _missing_code() -> NoReturn:
     """Stands in for each function of an app that is only described."""
-    raise ConfigError("This needs the app's code. Name the app with --app MODULE:ATTR.")
+    raise needs_code("This")
 
 
 class DescribedJob(Struct, frozen=True, omit_defaults=True):

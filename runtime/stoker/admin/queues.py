@@ -7,12 +7,13 @@ from itertools import repeat
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stoker.admin.description import needs_code
 from stoker.admin.jobs import Filter, JobAdmin
 from stoker.backends.base import Delivery
 from stoker.component import Component
 from stoker.dispatch.parking import WAKE_UP
 from stoker.execution.claims import CLEARED
-from stoker.model.errors import ConfigError, StackError, StaleReceipt
+from stoker.model.errors import StackError, StaleReceipt
 from stoker.model.events import QueueBusy
 from stoker.model.outcome import cancelled
 from stoker.scheduling.dead_letters import DeadLetters
@@ -107,7 +108,7 @@ class QueueAdmin(Component):
         """
         self.registry.check_queue(queue)
         if not self.registry.has_code and (untracked := self.cannot_hold([queue])):
-            raise _needs_code(f"Clearing the untracked {', '.join(untracked)}")
+            raise needs_code(f"Clearing the untracked {', '.join(untracked)}")
         # Waiting for `began` to pass spares every job that is dispatched after the command.
         earliest, began = self.clock.bounds()
         self.clock.sleep(began - earliest)
@@ -121,7 +122,7 @@ class QueueAdmin(Component):
     def monitor(self, most: int, queues: Iterable[str] | None = None) -> list[QueueBusy]:
         """Emit `QueueBusy` for each queue with more than this many messages waiting."""
         if not self.registry.has_code and self.registry.is_listening_for(QueueBusy):
-            raise _needs_code("Calling the listeners for QueueBusy")
+            raise needs_code("Calling the listeners for QueueBusy")
         names = [self.registry.check_queue(queue) for queue in queues or self.registry.queues]
         depths = self.backend.parallel(self.backend.queues.depth, names)
         busy = [
@@ -170,7 +171,3 @@ class QueueAdmin(Component):
 
     def _until(self, seconds: float | None) -> float:
         return FOREVER if seconds is None else min(self.clock.bounds()) + seconds
-
-
-def _needs_code(doing: str) -> ConfigError:
-    return ConfigError(f"{doing} needs the app's code. Name the app with --app MODULE:ATTR.")

@@ -79,7 +79,7 @@ class Call(Dispatchable):
         Raises:
             ConfigError: The back end is not AWS.
         """
-        if self._connection.engine.admin.schema is not None:
+        if self._connection.engine.executor.is_on_database:
             raise ConfigError(
                 "transaction_item is for DynamoDB, and this app's back end is not AWS. Use "
                 "dispatch_in, or the Django or SQLAlchemy integration."

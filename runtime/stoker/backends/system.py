@@ -43,7 +43,7 @@ def in_threads(action: Callable[[T], R], items: Sequence[T], /) -> list[R]:
     """Act on several items at once, and return the results in order."""
     # A pool for each call, so that no thread is alive across a fork or a frozen container.
     if len(items) < 2 or not threading.main_thread().is_alive():  # No pool starts during exit.
-        return [action(item) for item in items]
+        return in_turn(action, items)
     from concurrent.futures import ThreadPoolExecutor
 
     pool = ThreadPoolExecutor(min(THREADS, len(items)), thread_name_prefix="stoker")
