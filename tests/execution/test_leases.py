@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from stoker import Retry, StackError, without_overlapping
 from stoker.backends.base import Delivery
 from stoker.events import JobStarted
-from stoker.execution.leases import KILL_MARGIN, RENEW_EVERY, TERM, Held, LeaseWatch
+from stoker.execution.leases import KILL_MARGIN, RENEW_EVERY, TERM, HeldLease, LeaseWatch
 from stoker.features.limits.rules import LimitRow
 from stoker.model.times import HOUR, MINUTE
 from stoker.workers.assignment import Assignment
@@ -20,7 +20,7 @@ from stoker.workers.settings import Settings
 from tests.support.meddling import Killed, another_process, intercepting
 from tests.support.operations import shared_state
 
-HELD = Held("job", "token", (), expires=TERM)
+HELD = HeldLease("job", "token", (), expires=TERM)
 
 
 def kill_time(outage_from, outage_to):

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from stoker.api.dispatchable import DispatchError
-from stoker.api.transactions import Held, Send, Transaction, TransactionStack
+from stoker.api.transactions import HeldDispatch, Send, Transaction, TransactionStack
 from stoker.backends.base import Backend
 from stoker.backends.location import Location, configured_url
 from stoker.dispatch.dispatcher import Dispatch
@@ -80,7 +80,7 @@ class Connection:
 
         `dispatches` are what it would send, for an outbox to store instead.
         """
-        held = Held(self, dispatches, send)
+        held = HeldDispatch(self, dispatches, send)
         for transaction in self.transactions():
             transaction.hold(held)
         return not held.let_go()

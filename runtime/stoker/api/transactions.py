@@ -19,7 +19,7 @@ Send = Callable[[], object]
 _log = logging.getLogger("stoker.transactions")
 
 
-class Held:
+class HeldDispatch:
     """A dispatch that is held back, with its holders. Its creator, as None, is the first."""
 
     def __init__(self, owner: object, dispatches: Sequence[Dispatch], send: Send) -> None:
@@ -60,7 +60,7 @@ class Transaction:
     def __init__(self, key: Hashable = None) -> None:
         """Objects that follow the same database transaction have the same `key`."""
         self._key = key or object()
-        self._levels: list[list[Held]] = [[]]
+        self._levels: list[list[HeldDispatch]] = [[]]
         self._lock = threading.Lock()
         self._pid = os.getpid()
 
@@ -75,7 +75,7 @@ class Transaction:
         """Whether a savepoint is open in it."""
         return len(self._levels) > 1
 
-    def hold(self, held: Held) -> None:
+    def hold(self, held: HeldDispatch) -> None:
         """Hold a dispatch back until this transaction commits."""
         with self._lock:
             if self._levels:
@@ -91,7 +91,7 @@ class Transaction:
         """Prepare for a resumable job's checkpoint. False if that could outlive a rollback."""
         return False
 
-    def deciding(self, owner: object) -> list[Held]:
+    def deciding(self, owner: object) -> list[HeldDispatch]:
         """An app's unsaved dispatches that wait for nothing but the innermost level's commit."""
         with self._lock:
             held = [one for one in self._levels[-1] if one.owner is owner]

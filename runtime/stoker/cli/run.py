@@ -56,8 +56,8 @@ def run(
             job_list.observe(notification)
             reporter(notification)
 
-        site = ContainerConfig(services, functions, observe, skips_sleep=not real_time)
-        with closing(Replay(site, queue=queue, limit=limit)) as replay:
+        config = ContainerConfig(services, functions, observe, skips_sleep=not real_time)
+        with closing(Replay(config, queue=queue, limit=limit)) as replay:
             reporter.fit(replay.summary.jobs)
             for file in inputs:
                 reporter.heading(file.name)

@@ -32,7 +32,7 @@ PATIENCE = 5 * MINUTE
 """How long a worker keeps trying to record an outcome, which stands until the job is taken over."""
 
 
-class Held(Struct, frozen=True, array_like=True):
+class HeldLease(Struct, frozen=True, array_like=True):
     """A worker's lease on a job, and the permits that go with it."""
 
     job_id: str
@@ -111,22 +111,24 @@ class LeaseWatch(Struct, frozen=True):
     is_lost: bool = False
     next_try: float = -inf
 
-    def is_renewal_due(self, held: Held, now: float) -> bool:
+    def is_renewal_due(self, held: HeldLease, now: float) -> bool:
         """Whether to begin a renewal."""
         watch = self._about(held)
         due = max(held.expires, watch.renewed_until) - TERM + RENEW_EVERY
         return not watch.is_lost and now >= max(due, watch.next_try)
 
-    def must_kill(self, held: Held, now: float) -> bool:
+    def must_kill(self, held: HeldLease, now: float) -> bool:
         """Whether the app's code, if it is running, could otherwise overlap another attempt."""
         watch = self._about(held)
         return watch.is_lost or now >= max(held.expires, watch.renewed_until) - KILL_MARGIN
 
-    def renewing(self, held: Held, now: float) -> "LeaseWatch":
+    def renewing(self, held: HeldLease, now: float) -> "LeaseWatch":
         """A renewal has begun. If its request hangs, another begins beside it."""
         return replace(self._about(held), next_try=now + RENEW_EVERY / 2)
 
-    def after(self, held: Held, began: float, renewed: bool | None, now: float) -> "LeaseWatch":
+    def after(
+        self, held: HeldLease, began: float, renewed: bool | None, now: float
+    ) -> "LeaseWatch":
         """A renewal has ended with the result of `Leases.renew`, or with None for an error."""
         if self._about(held) is not self:
             return self
@@ -136,7 +138,7 @@ class LeaseWatch(Struct, frozen=True):
             return replace(self, renewed_until=max(self.renewed_until, began + TERM))
         return replace(self, is_lost=True)
 
-    def _about(self, held: Held) -> "LeaseWatch":
+    def _about(self, held: HeldLease) -> "LeaseWatch":
         """A renewal says nothing of another lease, or of a permit that was taken after it."""
         is_same = (held.token, held.permits) == (self.token, self.permits)
         return self if is_same else LeaseWatch(held.token, held.permits)
@@ -147,7 +149,7 @@ class Leases(Component):
 
     renew_permit: Callable[[str, Lease], bool]
 
-    def renew(self, held: Held) -> bool:
+    def renew(self, held: HeldLease) -> bool:
         """Extend a lease and its permits to one term from now. False if any of them is gone."""
         self.clock.synchronize()
         lease = Lease(held.token, self.clock.now() + TERM)

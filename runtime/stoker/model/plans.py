@@ -101,7 +101,7 @@ class WorkflowMetadata(_Value, frozen=True):
 NO_WORKFLOW = WorkflowMetadata()
 
 
-def mark_of(slot: Slot | None) -> Context:
+def context_of(slot: Slot | None) -> Context:
     """What a slot adds to the context of its message."""
     return {EXCLUSIVE: True} if isinstance(slot, ExclusiveSlot) else {}
 

@@ -19,7 +19,7 @@ from stoker.outbox.table import Table
 
 _log = logging.getLogger("stoker.transactions")
 
-AfterCommit = Callable[[], list[StokerError]]
+SendSaved = Callable[[], list[StokerError]]
 """Sends what was saved. Returns the errors that a sweep will not cure."""
 
 
@@ -37,7 +37,7 @@ class Outbox:
 
     def save(
         self, engine: Engine, committing: Committing, dispatches: Sequence[Dispatch]
-    ) -> AfterCommit:
+    ) -> SendSaved:
         """Write dispatches in a transaction. If this raises, the transaction must not commit."""
         database, sql = committing.database, committing.sql
         inserted, rest = _insert_plain_calls(engine, committing, dispatches)

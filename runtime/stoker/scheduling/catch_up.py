@@ -13,7 +13,7 @@ from stoker.scheduling.slots import (
     Slots,
     TickProgress,
     call_for_slot,
-    was_missed,
+    missed_reason,
 )
 from stoker.scheduling.state import LOOK_BACK, Step
 
@@ -87,7 +87,7 @@ class CatchUp:
         if (key := (str(schedule.timetable), since, end)) not in self._listed:
             self._listed[key] = list(schedule.slots(since, end))
         step.missed, run = split_late(self._listed[key], schedule.missed)
-        self._slots.skip(schedule, step.missed, was_missed(schedule.missed))
+        self._slots.skip(schedule, step.missed, missed_reason(schedule.missed))
         if wanted:
             return run
         self._slots.skip(schedule, run, UNWANTED)

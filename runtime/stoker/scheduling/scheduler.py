@@ -19,7 +19,7 @@ READY = 2
 """Maintenance pauses this many seconds before the minute begins."""
 HEAD_START = 1
 """How long late slots may keep the current ones waiting, so that a short backlog stays in order."""
-FIRST_CLAIM = 5
+STORED_HEAD_START = 5
 """How long the minute's stored schedules may keep inline jobs and maintenance waiting."""
 
 
@@ -56,7 +56,7 @@ class Scheduler(Component):
             self._await_minute(minute, stored, sleeps=sleeps)
             inline_at, end = minute if sleeps else None, minute + MINUTE
             on_time = self.slots.send(progress, end, inline_at=inline_at) if in_code else []
-            stored.send_minute(until=self._within(FIRST_CLAIM, deadline))
+            stored.send_minute(until=self._within(STORED_HEAD_START, deadline))
             self._run_inline([call for call in on_time if call.linger], deadline)
         ends_at = clock.now() + deadline.left(clock.now())
         self._share(min(next_tick, ends_at), tasks, stored, catch_up)

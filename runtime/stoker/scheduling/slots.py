@@ -10,7 +10,7 @@ from stoker.dispatch.bulk import Bulk
 from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.model.events import SlotSent, SlotSkipped
 from stoker.model.names import is_fifo
-from stoker.model.plans import ExclusiveSlot, Slot, WorkflowMetadata, mark_of
+from stoker.model.plans import ExclusiveSlot, Slot, WorkflowMetadata, context_of
 from stoker.model.schedule import Missed, Schedule
 from stoker.model.times import to_datetime
 from stoker.registry import Registry
@@ -161,7 +161,7 @@ def call_for_slot(schedule: Schedule, at: int, *, inline: bool = False) -> Outgo
     linger = INLINE_LINGER if inline and schedule.inline else 0
     kind = ExclusiveSlot if schedule.is_stored and not schedule.overlap else Slot
     workflow = WorkflowMetadata(slot=kind(schedule.name, at))
-    return OutgoingCall(schedule.job_id(at), call, workflow, mark_of(workflow.slot), linger)
+    return OutgoingCall(schedule.job_id(at), call, workflow, context_of(workflow.slot), linger)
 
 
 def rerouted(schedule: Schedule, registry: Registry) -> Schedule:
@@ -176,7 +176,7 @@ def skipped(schedule: str, slots: list[int], reason: str) -> SlotSkipped:
     return SlotSkipped(schedule=schedule, slot=last, reason=reason, count=len(slots))
 
 
-def was_missed(missed: Missed) -> str:
+def missed_reason(missed: Missed) -> str:
     """The reason for skipping a late slot."""
     return f"It was missed, and missed={missed!r}."
 

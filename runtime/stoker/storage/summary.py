@@ -7,7 +7,7 @@ payload crashes every worker can still be failed, and its chain or batch notifie
 from msgspec.structs import replace
 
 from stoker.model.errors import InvalidMessage, UnknownName
-from stoker.model.plans import mark_of, restore_slot
+from stoker.model.plans import context_of, restore_slot
 from stoker.model.quotas import CONTEXT_BYTES
 from stoker.registry import DecodedMessage, Registry
 from stoker.serialization import message as messages
@@ -30,7 +30,7 @@ def summarize(message: Message, fingerprint: str, payload: str | None = None) ->
     if len(wire.canonical(workflow.catch)) > CONTEXT_BYTES:
         workflow, args = replace(workflow, catch=None), args | {_FINGERPRINT: ""}
     given = {name: value for name, value in args.items() if value}
-    context = message.context | mark_of(workflow.slot)
+    context = message.context | context_of(workflow.slot)
     return replace(message, args=given, context=context, workflow=workflow).encode()
 
 

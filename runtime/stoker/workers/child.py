@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stoker.engine import Engine
 from stoker.execution import leases
-from stoker.execution.leases import Held, LeaseWatch
+from stoker.execution.leases import HeldLease, LeaseWatch
 from stoker.execution.prefetch import HAND_BACK_AFTER
 from stoker.workers.assignment import TRACEBACK, Assignment
 from stoker.workers.background import Background
@@ -95,7 +95,7 @@ class Child:
         os.close(self._lifeline)
         self._hand_back(fetched_before=inf)
 
-    def _kill_if_due(self, held: Held | None, now: float) -> None:
+    def _kill_if_due(self, held: HeldLease | None, now: float) -> None:
         kill_at = self.state.kill_at
         is_unsafe = held is not None and kill_at < inf and self._lease.must_kill(held, now)
         # Read again, or the code that is running now might not be the lease's.
@@ -107,7 +107,7 @@ class Child:
         if now >= self._kill_at:
             self.send(signal.SIGKILL)
 
-    def _renew(self, engine: Engine, held: Held, began: float) -> None:
+    def _renew(self, engine: Engine, held: HeldLease, began: float) -> None:
         def note(renewed: bool | None) -> None:
             self._renewals -= 1
             self._lease = self._lease.after(held, began, renewed, monotonic())

@@ -19,7 +19,7 @@ from msgspec import Struct
 
 from stoker.backends.base import Delivery
 from stoker.backends.location import Location
-from stoker.execution.leases import Held
+from stoker.execution.leases import HeldLease
 from stoker.execution.prefetch import MOST
 
 T = TypeVar("T")
@@ -121,7 +121,7 @@ class SharedState:
         self._progress = memoryview(memory)[16 : 16 + MOST]
         self.started = Cell(memory, 1, Started)
         self.activity = Cell(memory, 2, Activity)
-        self.held = Cell(memory, 3, Held)
+        self.held = Cell(memory, 3, HeldLease)
         self.stopped = Cell(memory, 4, str)
         """Why the worker has stopped."""
         self._fetch = Cell(memory, 5, Fetch)

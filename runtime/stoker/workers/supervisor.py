@@ -105,7 +105,7 @@ class Supervisor:
         ended = dict(_exited())
         for child in list(self._children):
             if child.engine is None and (started := child.state.started.read()):
-                self._welcome(child, started, now)
+                self._on_started(child, started, now)
             if child.pid in ended:
                 self._after_exit(child, ended[child.pid], now)
             else:
@@ -143,7 +143,7 @@ class Supervisor:
 
     # Starting processes
 
-    def _welcome(self, child: Child, started: Started, now: float) -> None:
+    def _on_started(self, child: Child, started: Started, now: float) -> None:
         """Connect to the back end of a process that has imported the app."""
         is_first, location = not self._engines, started.location
         if location not in self._engines:

@@ -89,11 +89,11 @@ class Server:
 
     def queue_names(self) -> list[str]:
         """The queues that have messages."""
+        # A pattern has no alternatives. This one covers `inbox`, `received` and `waiting`.
+        pattern = f"{self.prefix}[irw][nea][bci]*"
         names, cursor = set(), None
         while cursor != b"0":
-            cursor, keys = self.command(
-                "SCAN", cursor or 0, "MATCH", f"{self.prefix}[irw][nea][bci]*", "COUNT", 10_000
-            )
+            cursor, keys = self.command("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 10_000)
             for key in keys:
                 kind, _, queue = key.decode().removeprefix(self.prefix).partition(":")
                 if kind in ("waiting", "received") or (

@@ -166,7 +166,7 @@ def _decide(
     if decided.open_wait(name) and now >= wait.until:
         decided = decided.with_checkpoint(name, replace(wait, ended=now))
     if decided != journal:
-        run.advance()
+        run.note_progress()
     return decided
 
 

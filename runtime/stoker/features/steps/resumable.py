@@ -77,7 +77,7 @@ class ResumableRun(JournaledRun):
         _enclosing_step.set(None)
         with self._body():
             with self._suspending_in_outage():
-                self._briefly(self._take_over)
+                self._with_retries(self._take_over)
             return super().call(function, libraries)
         return None
 
@@ -172,7 +172,7 @@ class ResumableRun(JournaledRun):
     def load(self, value: StoredText | None, kind: ValueType) -> object:
         """Decode a saved value. Raises `Misfit` if it does not fit the type."""
         with self._suspending_in_outage():
-            return kind.load(self._briefly(self._journals.open, self._job.row.id, value))
+            return kind.load(self._with_retries(self._journals.open, self._job.row.id, value))
 
     # Checkpoints
 
@@ -201,10 +201,10 @@ class ResumableRun(JournaledRun):
     def save(self, change: Change = lambda journal: journal) -> JournalRow:
         """Write the journal now, and return it."""
         with self._lock, self._suspending_in_outage():
-            self._briefly(self._save, change)
+            self._with_retries(self._save, change)
             return self._journal
 
-    def advance(self) -> None:
+    def note_progress(self) -> None:
         """Note progress that `save` is about to write directly."""
         self._has_advanced = True
 
@@ -261,7 +261,7 @@ class ResumableRun(JournaledRun):
         if children:
             self.children.restore(children)
 
-    def _briefly(self, request: Callable[..., T], *arguments: object) -> T:
+    def _with_retries(self, request: Callable[..., T], *arguments: object) -> T:
         return persist(self._journals.backend, self.now() + BRIEFLY, lambda: request(*arguments))
 
     @contextmanager

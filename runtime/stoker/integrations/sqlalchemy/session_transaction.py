@@ -12,7 +12,7 @@ import weakref
 from sqlalchemy import Connection
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
-from stoker.api.transactions import Held, Send, Transaction, send_each
+from stoker.api.transactions import HeldDispatch, Send, Transaction, send_each
 from stoker.integrations.sqlalchemy.connections import autocommits
 from stoker.integrations.statements import is_read, is_write
 
@@ -44,7 +44,7 @@ class SessionTransactionState(Transaction):
         """Whether the transaction began implicitly and has changed nothing."""
         return not (self.is_explicit or self.in_savepoint or self.has_changes or self._is_dirty())
 
-    def hold(self, held: Held) -> None:
+    def hold(self, held: HeldDispatch) -> None:
         """Keep a dispatch until the transaction ends, or the session is garbage collected."""
         super().hold(held)
         if self._finalizer is None and (session := self._session()):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from stoker.model.events import SlotSkipped
 from stoker.model.schedule import Missed, split_late
-from stoker.scheduling.slots import TOO_OLD, skipped, was_missed
+from stoker.scheduling.slots import TOO_OLD, missed_reason, skipped
 from stoker.scheduling.state import GRACE, LOOK_BACK
 from stoker.scheduling.stored.rows import (
     NEVER,
@@ -52,7 +52,7 @@ def fix(row: ScheduleRow, now: int, until: int, most: int) -> Change:
     if change.row.fixed or change.row.due >= until or row.definition is None:
         return change
     missed = row.definition.missed
-    return _advance(change, now, until, missed, was_missed(missed), most=most)
+    return _advance(change, now, until, missed, missed_reason(missed), most=most)
 
 
 def override(row: ScheduleRow, now: int, until: int) -> Change:
@@ -70,7 +70,7 @@ def define(row: ScheduleRow | None, name: str, definition: Definition, now: int)
     if old and old.timing == definition.timing:
         return Change(row if old.matches(definition) else replace(row, definition=definition))
     missed = old.missed if old else "skip"
-    change = _close(row, now, missed, was_missed(missed))
+    change = _close(row, now, missed, missed_reason(missed))
     first = _first_slot(definition.timing, change.row.reached)
     return change.to(definition=definition, next_slot=first)
 
