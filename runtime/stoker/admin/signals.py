@@ -8,7 +8,7 @@ from stoker.component import Component
 from stoker.features.steps.journals import Journals
 from stoker.features.steps.rows import UNREAD_SIGNALS, JournalRow, Signal, name_problem
 from stoker.features.steps.rules import Resumable
-from stoker.features.steps.values import Misfit
+from stoker.features.steps.values import InvalidValue
 from stoker.model.errors import InvalidCall, Refused
 from stoker.model.job import JobRow
 from stoker.model.names import quote
@@ -29,7 +29,9 @@ class SignalAdmin(Component):
         try:
             encoded = to_json("value", value)
         except InvalidCall as error:
-            raise InvalidCall(f"The signal {quote(name)} cannot be sent. {Misfit(error)}") from None
+            raise InvalidCall(
+                f"The signal {quote(name)} cannot be sent. {InvalidValue(error)}"
+            ) from None
         fingerprint = sha256(wire.canonical(encoded)).hexdigest()[:16]
         self.clock.synchronize()
         job = self._receiver(job_id)

@@ -11,7 +11,7 @@ from stoker.component import Component
 from stoker.features.steps.journals import Journals
 from stoker.features.steps.rows import Checkpoint, JournalRow, Kind
 from stoker.features.steps.rules import SavesResult
-from stoker.features.steps.values import Misfit
+from stoker.features.steps.values import InvalidValue
 from stoker.model.job import JobRow
 from stoker.model.names import quote
 from stoker.model.status import JobProgress, NoResult, Status
@@ -92,10 +92,8 @@ class StatusAdmin(Component):
             raise NoResult(f"{subject} was run by a version without result=True.", status)
         try:
             return rule.type.load(self.journals.open(job_id, stored))
-        except Misfit as misfit:
-            raise NoResult(
-                f"{subject} has a result that cannot be read. {misfit}", status
-            ) from None
+        except InvalidValue as error:
+            raise NoResult(f"{subject} has a result that cannot be read. {error}", status) from None
 
 
 def _status(row: JobRow, journal: JournalRow) -> Status:

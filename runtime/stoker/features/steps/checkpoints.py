@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from stoker.features.steps.errors import StepError
 from stoker.features.steps.resumable import ResumableRun
 from stoker.features.steps.rows import Checkpoint, JournalRow
-from stoker.features.steps.values import Misfit, ValueType, return_type_of, type_of
+from stoker.features.steps.values import InvalidValue, ValueType, return_type_of, type_of
 from stoker.model import callables
 from stoker.model.names import quote
 
@@ -130,11 +130,11 @@ def wait_for(run: ResumableRun, name: str, hint: Any, until: float) -> Any:
     if not (wait and wait.ended):
         run.require_safe_point(name)
         begun = wait or Checkpoint("wait", run.now(), until=until)
-        misfits: list[Misfit] = []
-        wait = run.save(partial(_decide, run, name, begun, kind, misfits)).checkpoints[name]
-        if misfits and not wait.ended:
+        errors: list[InvalidValue] = []
+        wait = run.save(partial(_decide, run, name, begun, kind, errors)).checkpoints[name]
+        if errors and not wait.ended:
             raise StepError(
-                f"The signal {quote(name)} does not fit its type. {misfits[-1]} "
+                f"The signal {quote(name)} does not fit its type. {errors[-1]} "
                 "Retry the job, and then send the signal again."
             )
     if not wait.ended:
@@ -147,7 +147,7 @@ def _decide(
     name: str,
     wait: Checkpoint,
     kind: ValueType,
-    misfits: list[Misfit],
+    errors: list[InvalidValue],
     journal: JournalRow,
 ) -> JournalRow:
     """Choose between a signal and the timeout. A signal that comes meanwhile makes this repeat."""
@@ -157,9 +157,9 @@ def _decide(
     if signal := journal.signals.get(name):
         try:
             run.load(signal.value, kind)
-        except Misfit as misfit:
+        except InvalidValue as error:
             if not signal.is_rejected:
-                misfits.append(misfit)
+                errors.append(error)
                 return decided.with_signal(name, replace(signal, is_rejected=True))
         else:
             decided = decided.take_signal(name, now)
@@ -173,9 +173,9 @@ def _decide(
 def _load(run: ResumableRun, name: str, saved: Checkpoint, kind: ValueType) -> Any:
     try:
         return run.load(saved.value, kind)
-    except Misfit as misfit:
+    except InvalidValue as error:
         raise StepError(
-            f"The saved value of the {saved.kind} {quote(name)} no longer fits its type. {misfit} "
+            f"The saved value of the {saved.kind} {quote(name)} no longer fits its type. {error} "
             f"Restore the type or rename the {saved.kind}, and then retry the job."
         ) from None
 
@@ -184,5 +184,5 @@ def _load(run: ResumableRun, name: str, saved: Checkpoint, kind: ValueType) -> A
 def _explaining(problem: str) -> Iterator[None]:
     try:
         yield
-    except Misfit as misfit:
-        raise StepError(f"{problem} {misfit}") from None
+    except InvalidValue as error:
+        raise StepError(f"{problem} {error}") from None

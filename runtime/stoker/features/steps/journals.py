@@ -9,7 +9,7 @@ from stoker.component import Component
 from stoker.dispatch.parking import Parking
 from stoker.execution.job import ClaimedJob
 from stoker.features.steps.rows import JOURNALS, REVIEW, JournalRow
-from stoker.features.steps.values import Misfit
+from stoker.features.steps.values import InvalidValue
 from stoker.features.workflows.batch_rows import LATEST, CancelNoticeRow
 from stoker.features.workflows.batches import is_batch_cancelled
 from stoker.model.errors import Contended, JobInterrupted
@@ -62,10 +62,10 @@ class Journals(Component):
         return StoredText(blob=self.payloads.upload(JournalRow.key(journal.id), text))
 
     def open(self, job_id: str, value: StoredText | None) -> str:
-        """The text of a value. Raises `Misfit` if it is gone."""
+        """The text of a value. Raises `InvalidValue` if it is gone."""
         text = self.payloads.open(JournalRow.key(job_id), value) if value else None
         if text is None:
-            raise Misfit("Its payload is missing from storage.")
+            raise InvalidValue("Its payload is missing from storage.")
         return text
 
     def wake(self, journal: JournalRow) -> None:

@@ -170,7 +170,7 @@ class ResumableRun(JournaledRun):
         self._unawaited.add(str(name))
 
     def load(self, value: StoredText | None, kind: ValueType) -> object:
-        """Decode a saved value. Raises `Misfit` if it does not fit the type."""
+        """Decode a saved value. Raises `InvalidValue` if it does not fit the type."""
         with self._suspending_in_outage():
             return kind.load(self._with_retries(self._journals.open, self._job.row.id, value))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
-from stoker.features.steps.values import Misfit, UndefinedHint, ValueType, return_type_of
+from stoker.features.steps.values import InvalidValue, UndefinedHint, ValueType, return_type_of
 from stoker.model.errors import ConfigError
 from stoker.model.rule import Rule
 
@@ -22,12 +22,12 @@ class SavesResult(Rule):
             # A hint may name a class further down its module. It is then checked on first use.
             with suppress(UndefinedHint):
                 return_type_of(function)
-        except Misfit as misfit:
-            raise ConfigError(f"its result cannot be saved. {misfit}") from None
+        except InvalidValue as error:
+            raise ConfigError(f"its result cannot be saved. {error}") from None
 
     @cached_property
     def type(self) -> ValueType:
-        """The converter for the job's return hint. Raises `Misfit` if that cannot be used."""
+        """The converter for the job's return hint. Raises `InvalidValue` if that cannot be used."""
         return return_type_of(self._function)
 
 

@@ -13,7 +13,7 @@ from stoker.execution.monitor import Library
 from stoker.features.steps.journals import Change, Journals
 from stoker.features.steps.rows import JournalRow, Result
 from stoker.features.steps.rules import SavesResult
-from stoker.features.steps.values import Misfit
+from stoker.features.steps.values import InvalidValue
 from stoker.model import callables
 from stoker.model.errors import Contended, JobInterrupted, StackError
 from stoker.model.outcome import Outcome, cancelled
@@ -125,5 +125,5 @@ class JournaledRun:
         callables.require_ran(value)
         try:
             self._result = self._saves_result.type.dump(value) if self._saves_result else None
-        except Misfit as misfit:
-            raise Fail(f"The result of {self._job.row.job} cannot be saved. {misfit}") from None
+        except InvalidValue as error:
+            raise Fail(f"The result of {self._job.row.job} cannot be saved. {error}") from None

@@ -15,7 +15,7 @@ from stoker.serialization.signature import REQUIRED, Parameter, explain_undefine
 _ARGUMENT = re.compile(r"The argument 'value(.*?)'")
 
 
-class Misfit(Exception):
+class InvalidValue(Exception):
     """A value does not fit its type, or a type cannot be used. The message quotes no value."""
 
     def __init__(self, problem: object) -> None:
@@ -23,32 +23,32 @@ class Misfit(Exception):
         super().__init__(text.replace("the type of 'value'", "Its type"))
 
 
-class UndefinedHint(Misfit):
+class UndefinedHint(InvalidValue):
     """A type hint names something that is not defined, or not yet."""
 
 
 class ValueType:
-    """Converts the values of one type to JSON text, and back. Every method can raise `Misfit`."""
+    """Converts one type's values to JSON text and back. Each method can raise `InvalidValue`."""
 
     def __init__(self, hint: Any) -> None:
         try:
             self._parameter = Parameter("value", hint, REQUIRED)
         except ConfigError as error:
-            raise Misfit(error) from None
+            raise InvalidValue(error) from None
 
     def dump(self, value: object) -> str:
         """Serialize a value, checking that `load` would return an equal one."""
         try:
             return wire.dumps(self._parameter.encode(value))
         except InvalidCall as error:
-            raise Misfit(error) from None
+            raise InvalidValue(error) from None
 
     def load(self, text: str) -> Any:
         """Build a value from its text."""
         try:
             return self._parameter.build(self._parameter.normalize(wire.loads(text)))
         except InvalidMessage as error:
-            raise Misfit(error) from None
+            raise InvalidValue(error) from None
 
 
 _cached = lru_cache(maxsize=256)(ValueType)
@@ -76,4 +76,4 @@ def return_type_of(function: Callable[..., object]) -> ValueType:
     except (NameError, AttributeError) as error:
         raise UndefinedHint(explain_undefined("Its return hint", error)) from None
     except (TypeError, SyntaxError) as error:
-        raise Misfit(f"Its return hint is not valid: {error}.") from None
+        raise InvalidValue(f"Its return hint is not valid: {error}.") from None
