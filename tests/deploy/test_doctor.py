@@ -270,6 +270,16 @@ def test_a_scheduler_is_found_to_have_stopped_after_three_minutes():
     assert "last ticked 10 minutes ago" in finding.problem
 
 
+def test_a_database_that_has_never_ticked_is_told_to_run_a_worker(tmp_path):
+    words = ["--app", "functions.app:app", "--backend", f"sqlite:///{tmp_path}/jobs.db"]
+    assert CliRunner().invoke(stoker, [*words, "migrate"]).exit_code == 0
+
+    output = CliRunner().invoke(stoker, [*words, "doctor"]).output
+
+    assert "never ticked" in output
+    assert "Fix: Keep `stoker work` running" in output
+
+
 def test_a_stack_that_has_never_ticked_is_a_finding_until_it_does(doctor):
     with local_stack(sample) as services:
         check = ("--stack", "local", "--json")

@@ -218,6 +218,7 @@ def test_a_package_called_src_is_no_src_layout(root):
         ({"template.yml": "Resources: {}"}, "needs the place of template.yml"),
         ({"samconfig.toml": "version = 0.1"}, "needs the place of samconfig.toml"),
         ({"functions/worker.py": "print()"}, "needs the place of functions/worker.py"),
+        ({"functions/requirements.txt": "flask"}, "needs the place of functions/requirements.txt"),
         ({"functions": "mine"}, "functions is not a folder"),
         ({"pyproject.toml": "[project"}, "is not TOML"),
         ({"pyproject.toml": "tool = 1"}, "a table is missing"),
@@ -230,6 +231,35 @@ def test_a_package_called_src_is_no_src_layout(root):
 )
 def test_nothing_is_written_unless_all_of_it_can_be(root, files, says):
     assert says in refusal(root, {"pyproject.toml": UV} | files)
+
+
+@pytest.mark.parametrize(
+    "path", ["template.yaml", "template.yml", "samconfig.toml", "functions/worker.py"]
+)
+def test_a_project_that_has_an_app_is_not_pointed_at_its_other_stack(root, path):
+    files = {"pyproject.toml": f'{UV}[tool.stoker]\napp = "shop:app"\n', path: "# Mine."}
+
+    assert f"needs the place of {path}" in refusal(root, files)
+
+
+@pytest.mark.parametrize("name", ["jobsite", "acme-jobsearch", "a" * 60])
+def test_the_stacks_names_are_valid_and_not_the_projects_own(root, name):
+    init(root, {"pyproject.toml": UV.replace("Web_Shop", name)})
+
+    config = toml(root, "samconfig.toml")
+    assert config["default"]["deploy"]["parameters"]["stack_name"].endswith("-jobs")
+    assert len(config["production"]["deploy"]["parameters"]["stack_name"]) <= 64
+
+
+def test_a_password_in_the_source_is_neither_written_nor_printed(root):
+    source = "git+https://ann:{}@git.example/stoker.git"
+
+    result = CliRunner().invoke(stoker, ["init", str(root), "--source", source.format("hunter2")])
+
+    assert (result.exit_code, contents(root)) == (1, {})
+    assert "has a password" in result.output
+    assert "hunter2" not in result.output
+    assert "Wrote" in init(root, source=source.format("${TOKEN}"))
 
 
 def test_a_new_project_lacks_nothing(root):

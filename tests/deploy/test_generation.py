@@ -473,3 +473,11 @@ def test_sam_accepts_awkward_names_and_every_setting(generate, command, package)
     generate(queues, "--check")
     assert len(Template(TEMPLATE).deployment().queues) == len(queues) + 2
     sam("validate", "--lint", cwd=Path.cwd())
+
+
+@pytest.mark.parametrize("other", ["template.yml", "template.json"])
+def test_no_template_is_written_that_sam_would_deploy_in_place_of_another(generate, other):
+    Path(other).write_text('{"Resources": {}}')
+
+    assert f"in place of {other}" in generate(["default"], status=1)
+    assert not TEMPLATE.exists()

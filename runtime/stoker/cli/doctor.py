@@ -108,7 +108,8 @@ def _omitted(template: Template) -> Iterator[Finding]:
 
 def _check_stack(session: Session) -> dict[str, list[Finding]]:
     registry, engine = session.registry, session.engine
-    ticks = list(examine_ticks(engine.admin.schedules.last_tick(), engine.clock.now()))
+    last_tick, now = engine.admin.schedules.last_tick(), engine.clock.now()
+    ticks = list(examine_ticks(last_tick, now, is_aws=session.location.is_aws))
     if schema := engine.admin.schema:
         return {str(session.location): [*_unknown_queues(registry, schema.queue_names()), *ticks]}
     if session.location.stack == LOCAL:  # `stoker dev` makes its queues from the app.

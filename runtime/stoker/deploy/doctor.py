@@ -75,7 +75,7 @@ def examine_schedule(deployment: Deployment) -> Iterator[Finding]:
         )
 
 
-def examine_ticks(last_tick: float | None, now: float) -> Iterator[Finding]:
+def examine_ticks(last_tick: float | None, now: float, *, is_aws: bool = True) -> Iterator[Finding]:
     """Yield a finding if the scheduler has not ticked recently."""
     if last_tick is None:
         seen = "it has never ticked"
@@ -87,7 +87,9 @@ def examine_ticks(last_tick: float | None, now: float) -> Iterator[Finding]:
     yield Finding(
         "scheduler",
         f"The scheduler should tick each minute, but {seen}.",
-        "Check that Scheduler's schedule is enabled, and its logs for errors or throttling.",
+        "Check that Scheduler's schedule is enabled, and its logs for errors or throttling."
+        if is_aws
+        else "Keep `stoker work` running, without --no-scheduler, or else `stoker schedule work`.",
     )
 
 

@@ -15,6 +15,8 @@ from stoker.model.errors import ConfigError, Refused
 SCAFFOLD = Path(__file__).with_name("scaffold")
 NAME_LENGTH = 50
 
+_PASSWORD = re.compile(r"://[^/@:]*:(?!\$\{\w+\}@)[^/@]+@")
+
 
 def scaffold(name: str, source: str = "") -> dict[str, str]:
     """Return a new project's files by their paths, other than the template."""
@@ -84,6 +86,11 @@ def source_url(source: str | None) -> str:
     """Return the URL to install Stoker from, given a URL, a path or nothing."""
     if not source:
         return installed_from()
+    if _PASSWORD.search(source):
+        raise ConfigError(
+            "The source has a password, which would be written to the project's files. "
+            "Leave it out, and give it to git's credential helper or to ~/.netrc."
+        )
     if "://" in source:
         return source
     if not (path := Path(source).expanduser()).exists():

@@ -10,7 +10,7 @@ from stoker.deploy.existing.django import Site
 from stoker.deploy.existing.draft import Draft
 from stoker.deploy.existing.layout import Layout
 from stoker.deploy.existing.manifest import Manifest
-from stoker.deploy.generation.project import TEMPLATE, new_files
+from stoker.deploy.generation.project import OTHER_TEMPLATES, TEMPLATE, new_files
 from stoker.deploy.settings import IMAGE_CONTEXT
 from stoker.deploy.target import PYTHON
 from stoker.model.errors import Refused
@@ -19,7 +19,7 @@ APP = "functions/app.py"
 
 _HANDLERS = ("functions/worker.py", "functions/scheduler.py")
 _SHARED = ("functions/__init__.py", *_HANDLERS, "sam-local.json", "samconfig.toml")
-_OTHER_STACKS = ("template.yml", "template.json", "samconfig.yaml", "samconfig.yml")
+_OTHER_STACKS = (*OTHER_TEMPLATES, "samconfig.yaml", "samconfig.yml")
 
 _NEW_APP = '''\
 """Background jobs. Define them here with `@app.job`, or import the modules that do."""
@@ -82,13 +82,19 @@ def plan(root: Path, source: str) -> Adoption:
 
 def _refuse_conflicts(draft: Draft, *, has_app: bool) -> None:
     """Another stack's samconfig.toml would deploy Stoker's template over that stack."""
-    marks = dict.fromkeys((APP, *_HANDLERS, "functions/Makefile", TEMPLATE), "stoker")
+    if has_app and "functions.worker.handler" in draft.read(TEMPLATE):
+        return  # The stack is Stoker's, and its files may have been edited.
+    marks = dict.fromkeys((*_HANDLERS, "functions/Makefile", TEMPLATE), "stoker")
     marks["samconfig.toml"] = "sam-local.json"
+    if not has_app:
+        marks[APP] = "stoker"
     conflicts = [
         path for path, mark in marks.items() if draft.exists(path) and mark not in draft.read(path)
     ]
     conflicts += filter(draft.exists, _OTHER_STACKS)
-    if conflicts and not has_app:
+    if draft.exists(PINS) and not draft.exists(APP):  # `stoker build --pin` would overwrite it.
+        conflicts.append(PINS)
+    if conflicts:
         raise Refused(
             f"Nothing was written, as Stoker needs the place of {', '.join(conflicts)}. Move "
             "what is there, and run this again. You can then copy your own SAM resources into "
@@ -122,7 +128,8 @@ def _importing(reference: str) -> str:
 
 def _add_functions(draft: Draft, name: str) -> None:
     # The project's own name may be that of a stack which it already has.
-    files = starter.scaffold(name if name.startswith("jobs") or "-jobs" in name else f"{name}-jobs")
+    stem = name[: starter.NAME_LENGTH - len("-jobs")].rstrip("-")
+    files = starter.scaffold(name if "jobs" in name.split("-") else f"{stem}-jobs")
     for path in _SHARED:
         draft.create(path, files[path])
     # The project's own `make install`, if it has one, could do anything.

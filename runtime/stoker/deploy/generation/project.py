@@ -22,6 +22,8 @@ from stoker.model.queue import Queue, declare
 
 TEMPLATE = "template.yaml"
 ALARMS = "queue-alarms.yaml"
+OTHER_TEMPLATES = ("template.yml", "template.json")
+"""What SAM uses if there is no template.yaml."""
 
 _PLAIN = Settings()
 
@@ -59,6 +61,7 @@ def update(
     if (root / TEMPLATE).exists():
         outcome = _update(root, queues, resident, settings, removing)
     else:
+        _require_no_other_template(root)
         if locked := read(root / LOCK):  # The template was deleted, and its stack may remain.
             gone = Lock.parse(locked).stated.keys() - {it.name for it in queues}
             _require_confirmation(sorted(gone), removing)
@@ -121,6 +124,15 @@ def _update(
         for name in removed
     ]
     return Outcome(files, notes)
+
+
+def _require_no_other_template(root: Path) -> None:
+    if other := next((name for name in OTHER_TEMPLATES if (root / name).exists()), None):
+        raise Refused(
+            f"Nothing was written, as SAM would deploy a new {TEMPLATE} in place of {other}, and "
+            f"delete that stack's resources. If {other} is Stoker's, rename it to {TEMPLATE}. "
+            "Otherwise move it and its samconfig file to another folder."
+        )
 
 
 def _require_confirmation(removed: Iterable[str], confirmed: Collection[str]) -> None:
