@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from stoker.component import Component
 from stoker.dispatch.parking import Parking
+from stoker.features.steps.rules import Resumable
 from stoker.features.unique.rules import Unique
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.features.workflows.batches import Batches, read_continuation
@@ -87,8 +88,8 @@ class Cancellation(Component):
             return bool(workflow and (workflow.rest or workflow.catch) and not workflow.membership)
         if link.row is None or link.row.finalized:
             return False
-        job = self.registry.find(link.row.job)  # Freeing a unique key is the other follow-up.
-        return not (job and job.rules_of(Unique))
+        job = self.registry.find(link.row.job)  # These rules have follow-ups of their own.
+        return not (job and (job.rules_of(Unique) or job.rules_of(Resumable)))
 
 
 def as_cancelled(row: JobRow, reason: str, now: float) -> JobRow:

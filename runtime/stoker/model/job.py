@@ -140,6 +140,11 @@ class JobRow(Row, frozen=True):
         return any(attempt.outcome == SUSPENDED for attempt in self.history)
 
     @property
+    def has_begun(self) -> bool:
+        """Whether any of the job's work has been attempted, even if its tries were reset since."""
+        return bool(self.generation or self.tries or self.was_suspended)
+
+    @property
     def due(self) -> float:
         """When the next attempt, or the one under way, became due."""
         return max(self.first_due, self.not_before)

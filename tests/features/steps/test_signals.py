@@ -7,7 +7,7 @@ from itertools import count
 
 import pytest
 
-from stoker import InvalidCall, Refused, Retry, StackError, events, steps
+from stoker import Fail, InvalidCall, Refused, Retry, StackError, events, rate_limit, steps
 from stoker.features.steps.rows import UNREAD_SIGNALS
 from stoker.model.times import DAY, HOUR
 from tests.support.meddling import Killed, doubling, dying_at, intercepting
@@ -258,3 +258,30 @@ def test_a_member_that_was_running_when_its_batch_was_cancelled_does_not_sleep(a
     app.batch([member.bind()], finally_=note.bind("over"), id="all").dispatch()
     jobs.drain()
     assert note.seen == ["over"]
+
+
+def test_a_limit_does_not_wake_a_suspended_member_of_a_failed_batch_for_nothing(app, jobs):
+    @app.job(resumable=True, middleware=[rate_limit("api", 1, per=3_000)])
+    def sleeper() -> None:
+        steps.sleep("nap", 5)
+
+    @app.job
+    def doomed() -> None:
+        raise Fail
+
+    app.batch([sleeper.bind(), doomed.using(delay=2).bind()]).dispatch()
+    jobs.advance(3_100)
+    assert (len(jobs.succeeded(sleeper)), len(jobs.events(events.JobDeferred))) == (1, 1)
+
+
+def test_a_resumable_job_that_has_just_succeeded_cannot_be_cancelled(app, jobs, review):
+    job_id, refusals = review.dispatch(0), []
+
+    @app.on(events.JobSucceeded)
+    def cancel(event):
+        with pytest.raises(Refused, match="has already succeeded") as refused:
+            app.cancel(job_id)
+        refusals.append(refused)
+
+    jobs.finish()
+    assert len(refusals) == 1

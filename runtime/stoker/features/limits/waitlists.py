@@ -138,7 +138,7 @@ class Waitlists(Component):
                 and (limits := by_row_name(limits_of(job), waiter.filled_keys))
                 and name in [waitlist_name(row_name, it.n) for row_name, it in limits.items()]
                 and not is_held(self.registry.home(row.queue, row.job), now)
-                and not stopped(membership, spared=bool(row.generation or row.tries))
+                and not stopped(membership, spared=row.has_begun)
             ):
                 yield Candidate(row.id, limits)
 

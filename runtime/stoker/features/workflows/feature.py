@@ -20,8 +20,7 @@ class WorkflowsFeature(Feature, Component):
 
     def precondition(self, incoming: IncomingJob, row: JobRow) -> Outcome | None:
         """A member is cancelled if its batch was, or has failed."""
-        spared = bool(row.generation or row.tries or row.was_suspended)
-        return batch_stop(self.rows, incoming.workflow.membership, spared=spared)
+        return batch_stop(self.rows, incoming.workflow.membership, spared=row.has_begun)
 
     def current_batch(self, incoming: IncomingJob) -> CurrentBatch | None:
         """The batch of which the job is a member or a callback."""
