@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.chart import chart_of
 from benchmarks.manual import updated
 from benchmarks.packages import ROOT, build
 from benchmarks.peers.servers import SERVERS
@@ -17,6 +18,7 @@ from benchmarks.tables import Tables
 from stoker.deploy import tools
 
 PAGE = ROOT / "docs/performance.md"
+CHART = ROOT / "docs/images/throughput.svg"
 
 SECTIONS: dict[str, Callable[[Tables], str]] = {
     "ratios": lambda tables: tables.ratios(rounds=21, turns=12),
@@ -49,10 +51,12 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--python", default="3.13", help="the version for the Lambda sections")
     parser.add_argument("--server", choices=servers, help="compare with peers on this one alone")
-    parser.add_argument("--update", action="store_true", help="put Lambda's tables in the manual")
+    parser.add_argument("--update", action="store_true", help="put the tables in the manual")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(names):
         parser.error(f"there is no section {min(unknown)!r}")
+    if options.update and options.server:
+        parser.error("--update needs every server, since each table covers them all")
     chosen = [name for given in options.sections or GROUPS for name in GROUPS.get(given, [given])]
 
     with TemporaryDirectory() as folder:
@@ -65,7 +69,11 @@ def main() -> None:
             tables = PeerTables(Path(folder), wanted)
             print(machine(sys.executable), flush=True)
             for name in with_peers:
-                print(f"\n{PEER_SECTIONS[name](tables)}", flush=True)
+                printed = PEER_SECTIONS[name](tables)
+                print(f"\n{printed}", flush=True)
+                if options.update:
+                    PAGE.write_text(page := updated(PAGE.read_text(), printed))
+                    CHART.write_text(chart_of(page))
 
 
 def show_lambda(tables: Tables, chosen: list[str]) -> str:
