@@ -97,6 +97,7 @@ nav:
           - building.md
           - stack-settings.md
           - resident-workers.md
+          - process-managers.md
           - cdk-and-terraform.md
           - checklist.md
           - deleting-a-stack.md

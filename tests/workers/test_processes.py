@@ -12,7 +12,7 @@ from tests.support import shop
 from tests.support.engines import admin_of, queues_of
 from tests.support.local import eventually
 
-MANUAL = Path(__file__).parents[2] / "docs" / "resident-workers.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "process-managers.md"
 BIN = Path(sys.executable).parent
 
 
