@@ -6,13 +6,19 @@ export SAM_CLI_TELEMETRY := 0
 
 ENGINE_TESTS := $(addprefix tests/,admin cli dashboard dispatch execution features scheduling storage)
 
-.PHONY: run test test-backends test-versions lint docs bench simulate install pins
+SLOW_TESTS := $(addprefix tests/,simulation deploy races examples features/drain \
+	workers/test_leases.py integrations/test_outbox_crashes.py)
+
+.PHONY: run test test-slow test-backends test-versions lint docs bench simulate install pins
 
 run: install
 	@$(BIN)/stoker run events/
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=,$(SLOW_TESTS)) $(ARGS)
+
+test-slow: install
+	$(BIN)/pytest -n 2 --dist loadfile $(SLOW_TESTS) $(ARGS)
 
 test-backends: install
 	for backend in sqlite postgres redis; do \

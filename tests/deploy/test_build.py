@@ -106,7 +106,8 @@ def test_the_build_follows_the_architecture_and_ships_what_is_included(project, 
     assert [path.name for path in (project / "out/bin").iterdir()] == ["convert"]
     assert "Left out bin/.env" in result.output
     assert "Left out bin/key.pem, which git ignores" in result.output
-    assert "Warning: functions/services.py:41 imports pandas" in result.output
+    line = (project / "functions/services.py").read_text().partition("import pandas")[0].count("\n")
+    assert f"Warning: functions/services.py:{line + 1} imports pandas" in result.output
 
 
 @pytest.mark.parametrize(

@@ -52,11 +52,14 @@ def test_other_clients_get_the_handlers_that_boto3s_have(service, event):
     def handlers_of(client):
         stages = {spec[0].split(".")[0] for spec in BUILTIN_HANDLERS}
         search = client.meta.events._emitter._handlers.prefix_search
+        found = {stage: search(f"{stage}.{service}.{event}") for stage in stages}
+        # If another test has imported Powertools, it adds to the user agent, in any position.
         return {
-            stage: [
-                getattr(it, "__name__", type(it)) for it in search(f"{stage}.{service}.{event}")
-            ]
-            for stage in stages
+            stage: sorted(
+                (getattr(it, "__name__", type(it)) for it in handlers),
+                key=lambda name: name == "add_powertools_feature",
+            )
+            for stage, handlers in found.items()
         }
 
     stack, config = Stack("shop"), Config(retries={"mode": "standard"})

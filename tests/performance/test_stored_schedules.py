@@ -58,7 +58,7 @@ def test_an_app_with_none_pays_one_read_a_tick():
     timed.stack.store.get = lambda key: keys.append(key) or get(key)
     calls = timed.tick()
     assert [key for key in keys if key.startswith("schedules")] == ["schedules-in-use:stack"]
-    assert calls["store.places"] == 2 * SHARDS  # Those of parked jobs and of waitlists.
+    assert calls["store.places"] == 3 * SHARDS  # Parked jobs, waitlists and the daily sweep.
 
 
 def test_a_tick_with_none_due_reads_no_schedule_and_does_not_sleep():
@@ -74,7 +74,7 @@ def test_a_tick_costs_the_same_whatever_is_not_due_and_sends_within_two_seconds(
     assert calls == Timed(due=due).tick()
     assert timed.stack.queues.depth("default").waiting == due
     assert SECOND_ZERO < min(timed.sends) <= max(timed.sends) < SECOND_ZERO + 0.1
-    assert calls.total() < 2.2 * due + 140
+    assert calls.total() < 2.2 * due + 140 + SHARDS
 
 
 def test_a_tick_that_starts_at_the_last_moment_still_sends_within_two_seconds():

@@ -32,6 +32,8 @@ def released(module=""):
 def aws_only(module=""):
     """A module of the version `AWS_ONLY`."""
     _unpack(AWS_ONLY, "stoker_aws_only")
+    # Its integrations are found by name, so it would load today's for what other tests imported.
+    importlib.import_module("stoker_aws_only.execution.libraries")._MODULES.clear()
     return importlib.import_module(f"stoker_aws_only.{module}".rstrip("."))
 
 
