@@ -6,6 +6,7 @@ A workflow's state is computed here from the outcomes of its jobs, without the e
 from dataclasses import dataclass, field
 from math import inf
 
+from stoker.model.errors import StaleReceipt
 from tests.simulation.app import version
 
 GOES_ON = {"succeeded", "skipped"}
@@ -90,10 +91,12 @@ class Job:
         """Whether its first invocation had by then ended without a fault, and sent it.
 
         One that it raced with may have had the lease instead, so that must have ended well too.
+        A worker whose receipt was refused before the job had a row never got as far as its key.
         """
         first = [one for one in self.invocations if one.began <= self.invocations[0].ended]
         ended_well = [one.ended < moment and not one.met_fault for one in first]
-        return bool(first) and all(ended_well) and self.is_accepted
+        gave_up = any(StaleReceipt in one.errors and one.ended < self.first_write for one in first)
+        return bool(first) and all(ended_well) and not gave_up and self.is_accepted
 
     def current_attempts(self):
         """Its attempts since the last manual retry."""
