@@ -110,7 +110,7 @@ class Engine:
         # Execution
         self._parking = Parking(*shared, Publisher(*shared), HeldQueues(*shared))
         decoder = Decoder(*shared)
-        deferrals = Deferrals(*shared, decoder, self._parking)
+        deferrals = Deferrals(*shared, features, decoder, self._parking)
         runner = Runner(*shared, features)
         finalizer = Finalizer(*shared, features, decoder, runner, deferrals)
         loader = Loader(*shared, decoder, finalizer, deferrals)

@@ -7,6 +7,7 @@ from stoker.backends.limits import Limits
 from stoker.component import Component
 from stoker.dispatch.parking import Parking
 from stoker.execution.decoder import Decoder
+from stoker.execution.feature import Features, free_keys
 from stoker.execution.job import IncomingJob, Reply
 from stoker.execution.results import NotReady
 from stoker.model.errors import StaleReceipt
@@ -23,6 +24,7 @@ RECHECK = 15 * MINUTE
 class Deferrals(Component):
     """Arranges for a job that cannot run now to be delivered again."""
 
+    features: Features
     decoder: Decoder
     parking: Parking
 
@@ -80,6 +82,7 @@ class Deferrals(Component):
 
         # Write even if it is parked already, or a tick that has just sent it could un-park it.
         seen = self.rows.update(JobRow, incoming.id, park, touch=True)
+        free_keys(self.features, seen.row)
         if seen.row and not seen.row.held:
             self.parking.release([seen])
         return Reply.ACKNOWLEDGE

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from stoker.component import Component
 from stoker.execution.decoder import Decoder
 from stoker.execution.deferrals import Deferrals, cannot_wait
-from stoker.execution.feature import Features
+from stoker.execution.feature import Features, free_keys
 from stoker.execution.job import HOOK_STARTS, ClaimedJob, IncomingJob, Reply
 from stoker.execution.results import AlreadyFinished
 from stoker.execution.runner import Runner
@@ -54,7 +54,7 @@ class Finalizer(Component):
         A later delivery resumes whatever is left after a crash, or for lack of time.
         """
         if job.row.finalized:
-            return self._acknowledge(job.row)
+            return self.acknowledge(job.row)
         incoming, row = job.incoming, job.row
         features = [f for f in self.features.of(incoming.decoded) if f.has_follow_up(incoming)]
         if incoming.needs_hook(row):
@@ -92,7 +92,7 @@ class Finalizer(Component):
         self.bus.emit(events.JobDuplicate(**incoming.facts(row.tries), state=row.state))
         if incoming.blob and incoming.blob not in row.blobs:
             self.payloads.discard(JobRow.key(row.id), incoming.blob)
-        return self._acknowledge(row)
+        return self.acknowledge(row)
 
     def conclude(self, job: IncomingJob, row: JobRow, at: float, lease: Lease | None) -> JobRow:
         """After `JobRow.decide`: fail a retry that cannot wait, and seal a job that has ended."""
@@ -106,7 +106,8 @@ class Finalizer(Component):
             row = self.decoder.keep(incoming, row)
         features = self.features.of(incoming.decoded)
         following = features and [f for f in features if f.has_follow_up(incoming)]
-        is_simple = row.state == "succeeded" and len(following) == 1
+        # A parked job may have no message left, and then only a tick could resume after a crash.
+        is_simple = row.state == "succeeded" and len(following) == 1 and row.parked is None
         if is_simple and (keys := following[0].keys_to_free(incoming)):
             return replace(row.finalize(), keys=keys)
         has_follow_ups = (
@@ -142,10 +143,9 @@ class Finalizer(Component):
                 again = events.JobReleased if row.fault.cause == "release" else events.JobRetrying
                 self.bus.emit(again(**facts, until=to_datetime(row.not_before)))
 
-    def _acknowledge(self, row: JobRow) -> Reply:
-        """The reply for a finalized job. Its message stays until its keys have been deleted."""
-        if row.keys:
-            self.features.named("unique").free_keys(row, row.keys)
+    def acknowledge(self, row: JobRow | None) -> Reply:
+        """Let a job's message be deleted, once any keys that its success names have been."""
+        free_keys(self.features, row)
         return Reply.ACKNOWLEDGE
 
     def _record(self, job: ClaimedJob, outcome: Outcome, ended: float) -> None:

@@ -95,14 +95,14 @@ class Loader(Component):
             job = self._record_crash(incoming, load.until)
             if job.finalized:
                 self._drop(seen, deadline)
-                return Reply.ACKNOWLEDGE
+                return self.finalizer.acknowledge(job)
             if not job.is_finished:
                 return self.deferrals.until(incoming, job.next_chance(self.clock.now()))
         elif job and extra_deaths >= EXTRA_DEATHS:
             if incoming.may_clash_with(job):
                 clash = self.decoder.set_aside(incoming)
                 self._drop(seen, deadline)
-                return clash or Reply.ACKNOWLEDGE
+                return clash or self.finalizer.acknowledge(job)
             is_last = is_last_link(incoming.decoded)
             if job.state == "skipped" and not (job.finalized or is_last):
                 incoming, job = self._fail_instead(incoming, job)

@@ -66,6 +66,7 @@ class DeadLetters(Component):
             return replace(self.decoder.keep(incoming, row), parked=row.next_chance(now))
 
         seen = self.rows.update(JobRow, incoming.id, end, touch=True)
+        self.finalizer.acknowledge(seen.row)
         if ended:
             self.finalizer.announce(incoming, ended, ended, outcome)
         if seen.row and not ended and incoming.may_clash_with(seen.row):

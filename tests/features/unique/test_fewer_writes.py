@@ -1,7 +1,10 @@
 """A unique job's claim un-parks it, and its success is finalized before its key is deleted."""
 
+from unittest.mock import patch
+
 import pytest
 
+from stoker import StackError
 from tests.support.engines import find_jobs
 from tests.support.meddling import deliver, outage, receive
 
@@ -64,6 +67,61 @@ def test_a_key_that_could_not_be_deleted_is_deleted_by_the_next_delivery(jobs, s
         deliver(jobs, receive(jobs))
     row = jobs.engine.admin.jobs.get(job_id)
     assert (row.state, row.finalized, len(keys_left(jobs))) == ("succeeded", True, 1)
+
+    jobs.finish()
+
+    assert (runs, keys_left(jobs)) == (["ran"], [])
+
+
+@pytest.fixture
+def key_not_deleted(jobs, sync):
+    """A success whose key's row is still there, and whose message is visible again."""
+    jobs.send({"job": "sync"})
+    with outage(jobs, "store.delete"):
+        deliver(jobs, receive(jobs))
+    jobs.stack.clock.sleep(60)
+    assert len(keys_left(jobs)) == 1
+
+
+def bury(jobs):
+    queues = jobs.stack.queues
+    queues.dead_letter("default", queues.queues["default"].first())
+
+
+def test_collecting_a_dead_letter_deletes_the_key_of_its_success(jobs, key_not_deleted, runs):
+    bury(jobs)
+
+    jobs.finish()
+
+    assert (runs, keys_left(jobs)) == (["ran"], [])
+
+
+def test_clearing_a_queue_deletes_the_key_of_a_success(jobs, key_not_deleted):
+    assert list(jobs.engine.admin.queues.clear("default")) == []
+
+    assert (jobs.stack.queues.depth("default").waiting, keys_left(jobs)) == (0, [])
+
+
+def test_parking_a_job_that_has_just_succeeded_deletes_its_key(jobs, key_not_deleted):
+    executor = jobs.engine._executor
+
+    executor.deferrals.park(executor.decoder.open(receive(jobs)), held=False)
+
+    assert keys_left(jobs) == []
+
+
+def test_a_tick_sees_to_the_key_of_a_success_whose_message_was_a_dead_letter(app, jobs, runs):
+    @app.job(unique="all")
+    def lose_the_message() -> None:
+        runs.append("ran")
+        bury(jobs)
+        with patch.object(jobs.stack.queues, "send", side_effect=StackError("It is down.")):
+            jobs.engine.scheduler.maintain()
+
+    lose_the_message.dispatch()
+    with outage(jobs, "store.delete"):
+        deliver(jobs, receive(jobs))
+    assert len(keys_left(jobs)) == 1
 
     jobs.finish()
 
