@@ -89,7 +89,7 @@ class Cancellation(Component):
         if link.row is None or link.row.finalized:
             return False
         job = self.registry.find(link.row.job)  # These rules have follow-ups of their own.
-        return not (job and (job.rules_of(Unique) or job.rules_of(Resumable)))
+        return not (job and any(isinstance(rule, Unique | Resumable) for rule in job.rules))
 
 
 def as_cancelled(row: JobRow, reason: str, now: float) -> JobRow:

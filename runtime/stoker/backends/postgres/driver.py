@@ -92,7 +92,7 @@ class PostgresDriver(SqlDriver):
     def put(self, record: Record, replacing: str | None) -> bool:
         """Write a record if the stored version allows it."""
         write = msgspec.json.encode(_array(Write(record, replacing))).decode()
-        return bool(self.query("select {prefix}put(%s)", write)[0][0])
+        return bool(self._server.call("put", write))
 
     def exchange(
         self, finished: Sequence[Finished], claim: Renewal | None, fetch: Fetch | None, now: float
@@ -111,9 +111,7 @@ class PostgresDriver(SqlDriver):
         if fetch:
             since = self._starting_points(fetch, now, is_busy=bool(finished))
             request["fetch"] = msgspec.structs.asdict(fetch) | {"since": since}
-        [(answer,)] = self.query(
-            "select {prefix}exchange(%s)", msgspec.json.encode(request).decode()
-        )
+        answer = self._server.call("exchange", msgspec.json.encode(request).decode())
         written, is_stale, claimed, rows, reached, upcoming, has_more = _ANSWER.decode(answer)
         fetched = deliveries_of(sorted(rows), fetch.receipt) if rows and fetch else []
         if reached is not None:

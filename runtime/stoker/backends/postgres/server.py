@@ -1,9 +1,11 @@
 """Connecting to PostgreSQL, migrating its schema, and explaining its errors.
 
-Nothing here relies on the state of a session, so it all works through a transaction pooler.
+Behind a transaction pooler, nothing here relies on the state of a session.
 """
 
 import re
+import sys
+from functools import cached_property
 from typing import Any
 
 import psycopg
@@ -14,8 +16,6 @@ from stoker.backends.database.pool import Pool
 from stoker.backends.database.sql import migrations
 from stoker.backends.location import Location
 from stoker.model.errors import ConfigError, StackError
-
-Connection = psycopg.Connection[Any]
 
 _DEFAULTS = {
     "connect_timeout": 5,
@@ -36,6 +36,15 @@ _ADVICE = {
     "read-only": "use the URL of the primary server",
     "too many": "close some connections, or use a pooler",
 }
+
+
+class Connection(psycopg.Connection[Any]):
+    """A connection with a cursor for calls, which is much cheaper to reuse than to make."""
+
+    @cached_property
+    def caller(self) -> psycopg.Cursor[Any]:
+        """The cursor."""
+        return self.cursor()
 
 
 class Server:
@@ -59,6 +68,10 @@ class Server:
     def query(self, sql: str, *values: object) -> list[Any]:
         """Run one statement, and return its rows."""
         return self.pool.run(_query, sql, values)
+
+    def call(self, function: str, argument: str) -> Any:
+        """Call one of the schema's functions, and return its result."""
+        return self.pool.run(_call, f"select {self.namespace}.{function}(%s)", argument)
 
     def time(self) -> float:
         """The server's time."""
@@ -97,10 +110,12 @@ class Server:
 
     def _open(self) -> Connection:
         options: dict[str, Any] = self._options
-        connection = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+        connection = Connection.connect(autocommit=True, prepare_threshold=None, **options)
         try:
             pid, *settings = _query(connection, _SETTINGS)[0]
             self.is_pooled = pid != connection.info.backend_pid
+            # Only calls are prepared. A query's plan could date from when its table was empty.
+            connection.prepare_threshold = None if self.is_pooled else sys.maxsize
             if problem := _unsuitable(*settings):
                 raise StackError(f"Stoker cannot use {self._location.public_url}: {problem}.")
         except BaseException:
@@ -135,6 +150,10 @@ class Server:
 def _query(connection: Connection, sql: str, values: Any = None) -> list[Any]:
     cursor = connection.execute(sql, values or None)
     return cursor.fetchall() if cursor.rownumber is not None else []
+
+
+def _call(connection: Connection, sql: str, argument: str) -> Any:
+    return connection.caller.execute(sql, (argument,), prepare=True).fetchall()[0][0]
 
 
 def _parse(url: str) -> dict[str, Any]:

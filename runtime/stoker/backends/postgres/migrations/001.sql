@@ -129,15 +129,11 @@ begin
 end $$;
 
 -- Delete messages, and let the next of each FIFO group be received.
-create function {prefix}acknowledge(_ids bigint[], _has_groups boolean) returns void
+create function {prefix}leave_groups(_ids bigint[]) returns void
 language plpgsql as $$
 declare
     _gone record;
 begin
-    if not _has_groups then
-        delete from {prefix}messages where id = any(_ids);
-        return;
-    end if;
     perform {prefix}lock_groups();
     for _gone in delete from {prefix}messages where id = any(_ids) returning queue, group_id loop
         update {prefix}messages set visible = sent where id = (
@@ -175,13 +171,22 @@ begin
             _done := _done || (_request -> 'writes' -> _n -> 0)::bigint;
         end if;
     end loop;
-    if cardinality(_done) > 0 then
-        perform {prefix}acknowledge(_done, (_request -> 'has_groups')::boolean);
+    if (_request -> 'has_groups')::boolean then
+        perform {prefix}leave_groups(_done);
+    elsif cardinality(_done) > 0 then
+        delete from {prefix}messages where id = any(_done);
     end if;
 
     if _claim is not null then
-        update {prefix}messages set visible = (_claim -> 2)::float8
-        where id = (_claim -> 0)::bigint and receipt = _claim ->> 1;
+        -- A message that was only just fetched is hidden for long enough already. If it comes back
+        -- a moment before its job's lease ends, that delivery waits.
+        perform from {prefix}messages
+        where id = (_claim -> 0)::bigint and receipt = _claim ->> 1 and _claim ->> 3 is not null
+            and abs(visible - (_claim -> 2)::float8) < 0.5;
+        if not found then
+            update {prefix}messages set visible = (_claim -> 2)::float8
+            where id = (_claim -> 0)::bigint and receipt = _claim ->> 1;
+        end if;
         _is_stale := not found;
         if found then
             _claimed := case when _claim ->> 3 is null then true else {prefix}put(_claim -> 3) end;
