@@ -1,6 +1,7 @@
 """What async jobs, hooks and listeners share, and what they must not leave to each other."""
 
 import asyncio
+import gc
 import socket
 import sys
 import threading
@@ -109,6 +110,7 @@ async def overruns():
 def test_a_job_that_resists_cancellation_has_still_timed_out(
     run, jobs, replacements, job, replaced
 ):
+    gc.collect()  # Or pytest may be reporting earlier tests' garbage when the timer fires.
     run(job, timeout=0.2)
     run(nothing)
     jobs.assert_failed("job0", error="ran past its timeout")

@@ -36,7 +36,6 @@ def test_what_stoker_sends_is_parsed_quickly(message):
         f'"args":{{"n":{"9" * 5000}}}',
         '"args":{"n":"\\ud800"}',
         '"args":{"n":"\ud800"}',
-        f'"args":{{"n":{"[" * 9000}{"]" * 9000}}}',
         '"args":{},"at":"soon"',
         '"args":{},"stoker":{"unknown":1}',
         '"args":{},"detail-type":"x","detail":{"job":"other"}',
@@ -47,6 +46,12 @@ def test_what_stoker_sends_is_parsed_quickly(message):
 )
 def test_anything_unusual_is_handed_over(rest):
     assert parse_encoded(f'{{"v":1,"id":"a","job":"ping",{rest}}}') is None
+
+
+@pytest.mark.parametrize("depth", [100, 9_000, 200_000])
+def test_deep_nesting_is_refused_however_deep_this_python_can_parse(app, note, depth):
+    body = f'{{"v":1,"id":"a","job":"note","args":{{"value":{"[" * depth}{"]" * depth}}}}}'
+    assert "nested" in str(read(app._registry, body).problem)
 
 
 def test_a_damaged_body_is_never_read_differently():
