@@ -64,7 +64,6 @@ def test_a_killed_server_comes_back_with_its_jobs_and_its_clients():
         backend = send(server.url)
         server.kill()
         server.start()
-        server.client().ping()  # It retries while the server loads its file.
         assert [d.body for d in backend.queues.receive("default", most=9, wait=0, hide=9)] == ["x"]
 
 

@@ -34,6 +34,9 @@ class Redis:
     def start(self):
         self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
         _await_port(self.process, self.port)
+        with socket.create_connection((HOST, self.port)) as connection:
+            while connection.send(b"PING\r\n") and connection.recv(200).startswith(b"-LOADING"):
+                time.sleep(0.01)
 
     def kill(self):
         self.process.kill()
