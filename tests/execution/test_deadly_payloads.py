@@ -166,3 +166,26 @@ def test_a_skipped_member_ends_its_batch_and_loses_no_later_link(app, jobs, note
     with deadly(jobs, deaths := []):
         drain_through_deaths(jobs)
     assert (getattr(app.progress(batch_id), state), len(deaths)) == (1, 3)
+
+
+@pytest.mark.parametrize("taken", ["before the death", "as the death is counted"])
+def test_a_death_does_not_merge_a_call_with_a_delayed_one_of_its_id(jobs, convert, ran, taken):
+    deaths, pending = [], [lambda: convert.using(id="report", delay=86_400).dispatch("other")]
+
+    def meddle(name, subject=None, *rest):
+        if name == "blobs.get" and not deaths:
+            deaths.append(jobs.now)
+            raise Killed
+        if deaths and pending and name == "store.put" and subject.key.startswith("load:"):
+            pending.pop()()
+
+    convert.using(id="report").dispatch(BIG)
+    if taken == "before the death":
+        pending.pop()()
+    with intercepting(jobs, meddle):
+        drain_through_deaths(jobs)
+    assert (len(deaths), pending, ran) == (1, [], [len("other")])
+    (clash,) = find_jobs(jobs, state="failed")
+    jobs.retry(clash.id)
+    jobs.finish()
+    assert ran == [len("other"), len(BIG)]

@@ -69,8 +69,9 @@ class Loader(Component):
         if seen.row and not seen.row.is_counted:
             return self._after_death(incoming, seen, seen.row, deadline)
         # A crash before the job is due would use no try, so after one, wait until it is due.
+        # Not so if the row may be another call's: parking that row would lose this call.
         job = self.rows.get(JobRow, incoming.id).row if seen.row else None
-        if job and job.phase(now) is Phase.EARLY:
+        if job and job.phase(now) is Phase.EARLY and not incoming.may_clash_with(job):
             return self.deferrals.until(incoming, job.not_before)
         timeout = self.registry.policy(incoming.decoded.definition).timeout
         lease, deaths = deadline.lease("", timeout, now), seen.row.extra_deaths if seen.row else 0
@@ -93,6 +94,8 @@ class Loader(Component):
         seen = self._write(seen, LoadRow(load.until, True, extra_deaths), deadline)
         if is_attempt:
             job = self._record_crash(incoming, load.until)
+            if incoming.may_clash_with(job):  # Another call has taken the id meanwhile.
+                return self.load(incoming, deadline)
             if job.finalized:
                 self._drop(seen, deadline)
                 return self.finalizer.acknowledge(job)
@@ -119,6 +122,8 @@ class Loader(Component):
         def crash(found: JobRow | None) -> JobRow | None:
             nonlocal before
             row, before = incoming.describe(found), None
+            if found and incoming.may_clash_with(found):
+                return None
             if row.phase(self.clock.now()) not in (Phase.READY, Phase.CRASHED):
                 return row
             before = row.start(Lease("", at), at)
