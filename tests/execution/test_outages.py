@@ -71,6 +71,31 @@ def test_an_outage_while_a_payload_is_fetched_is_not_taken_for_a_death(app, jobs
     jobs.assert_succeeded(job)
 
 
+@pytest.mark.parametrize("lands_after", [1, 2], ids=["that delivery", "the next delivery"])
+def test_a_load_row_that_lands_late_is_not_taken_for_a_death(app, jobs, monkeypatch, lands_after):
+    put, late, attempts = jobs.stack.store.put, [], []
+
+    def put_late(record, replacing):
+        if record.key.startswith("load:") and not late:
+            late.append((record, replacing))
+            raise StackError("The read timed out.")
+        return put(record, replacing)
+
+    @app.job(retry=Retry(tries=3))
+    def convert(text: str) -> None:
+        attempts.append(text)
+        if len(attempts) == lands_after:
+            put(*late[0])
+        if len(attempts) < 3:
+            raise ValueError("Not yet.")
+
+    convert.dispatch("x" * 1_100_000)
+    monkeypatch.setattr(jobs.stack.store, "put", put_late)
+    jobs.finish()
+    assert len(attempts) == 3
+    jobs.assert_succeeded(convert)
+
+
 @pytest.mark.parametrize("write", [0, 1], ids=["claim", "outcome"])
 def test_a_write_whose_answer_is_lost_is_taken_for_done(app, jobs, monkeypatch, write):
     put, writes = jobs.stack.store.put, iter(range(100))

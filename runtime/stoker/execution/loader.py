@@ -8,6 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from stoker.backends.base import Record
 from stoker.component import Component
 from stoker.execution.decoder import Decoder
 from stoker.execution.deferrals import Deferrals
@@ -17,7 +18,7 @@ from stoker.model.errors import Contended, StackError
 from stoker.model.job import JobRow, Lease, Phase
 from stoker.model.outcome import Fault, Outcome, crashed
 from stoker.model.row import Row, digest
-from stoker.process.timeouts import Deadline
+from stoker.process.timeouts import SKEW, Deadline
 from stoker.storage.rows import BRIEFLY, Versioned, persist
 from stoker.storage.summary import is_last_link
 
@@ -42,6 +43,8 @@ class LoadRow(Row, frozen=True):
     """Whether the worker's death has been recorded."""
     extra_deaths: int = 0
     """How many workers died when the payload was not being opened for an attempt."""
+    is_kept: bool = False
+    """Whether a write that failed may yet be applied, which it would be if the row were deleted."""
 
     @property
     def retained_from(self) -> float:
@@ -152,12 +155,29 @@ class Loader(Component):
     def _write(
         self, seen: Versioned[LoadRow], row: LoadRow, deadline: Deadline
     ) -> Versioned[LoadRow]:
-        if written := self.rows.swap(seen, row, retry_until=self._last_write(row, deadline)):
-            return written
+        is_kept = bool(seen.row and seen.row.is_kept)
+        row = replace(row, is_kept=is_kept)
+
+        def put(record: Record, replacing: str | None) -> bool:
+            nonlocal is_kept
+            try:
+                return self.backend.store.put(record, replacing)
+            except StackError:
+                is_kept |= replacing is None  # Any other write needs a version that is gone.
+                raise
+
+        until = self._last_write(row, deadline)
+        if written := self.rows.swap(seen, row, retry_until=until, put=put):
+            return replace(written, row=replace(row, is_kept=is_kept))
         raise Contended("Another delivery is opening the same payload.")
 
     def _drop(self, seen: Versioned[LoadRow], deadline: Deadline) -> None:
-        persist(self.backend, self._last_write(seen.row, deadline), partial(self.rows.drop, seen))
+        until = self._last_write(seen.row, deadline)
+        if seen.row and seen.row.is_kept:
+            over = LoadRow(self.clock.now() - SKEW, is_counted=True, is_kept=True)
+            self.rows.swap(seen, over, retry_until=until)
+        else:
+            persist(self.backend, until, partial(self.rows.drop, seen))
 
     def _last_write(self, row: LoadRow | None, deadline: Deadline) -> float:
         """A row that is left behind would be taken for a death, so an outage is waited out."""
