@@ -189,3 +189,21 @@ def test_a_death_does_not_merge_a_call_with_a_delayed_one_of_its_id(jobs, conver
     jobs.retry(clash.id)
     jobs.finish()
     assert ran == [len("other"), len(BIG)]
+
+
+def redeliver_near_expiry(jobs):
+    """Kill the worker that opens a payload, and deliver its message again with 5 s left."""
+    with deadly(jobs, []), pytest.raises(Killed):
+        jobs.drain()
+    queue = jobs.stack.queues.queues["default"]
+    (message,) = queue.messages.values()
+    message.sent = jobs.now.timestamp() - jobs.stack.backend.limits.message_retention + 5
+    queue.show_at(message, jobs.now.timestamp())
+    jobs.drain()
+
+
+def test_a_job_outlives_a_message_that_expires_while_its_payload_is_opened(jobs, convert, ran):
+    convert.dispatch(BIG)
+    redeliver_near_expiry(jobs)
+    jobs.finish()
+    assert ran == [len(BIG)]

@@ -16,6 +16,7 @@ from stoker.execution.finalizer import Finalizer
 from stoker.execution.job import IncomingJob, Reply
 from stoker.model.errors import Contended, StackError
 from stoker.model.job import JobRow, Lease, Phase
+from stoker.model.names import is_fifo
 from stoker.model.outcome import Fault, Outcome, crashed
 from stoker.model.row import Row, digest
 from stoker.process.timeouts import SKEW, Deadline
@@ -68,7 +69,7 @@ class Loader(Component):
         now = self.clock.now()
         seen = self.rows.get(LoadRow, name)
         if seen.row and now < seen.row.until:  # A duplicate delivery is opening it.
-            return self.deferrals.hide(incoming.delivery, seen.row.until - now)
+            return self._wait_for_other(incoming, seen.row.until)
         if seen.row and not seen.row.is_counted:
             return self._after_death(incoming, seen, seen.row, deadline)
         # A crash before the job is due would use no try, so after one, wait until it is due.
@@ -86,6 +87,16 @@ class Loader(Component):
             raise
         self._drop(seen, deadline)
         return self.load(loaded, deadline) if loaded.is_unopened else loaded  # Its row has another.
+
+    def _wait_for_other(self, incoming: IncomingJob, until: float) -> Reply:
+        """Wait for another worker's load. It may die, so a message near its expiry is replaced."""
+        delivery = incoming.delivery
+        if until > delivery.sent + self.limits.longest_wait and not is_fifo(incoming.queue):
+            job = self.rows.get(JobRow, incoming.id).row
+            # Parking deletes the message, which would lose a new call with the same id.
+            if job is None or not (job.finalized or incoming.may_clash_with(job)):
+                return self.deferrals.park(incoming, held=False)
+        return self.deferrals.hide(delivery, until - self.clock.now())
 
     def _after_death(
         self, incoming: IncomingJob, seen: Versioned[LoadRow], load: LoadRow, deadline: Deadline
