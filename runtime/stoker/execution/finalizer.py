@@ -145,7 +145,8 @@ class Finalizer(Component):
 
     def acknowledge(self, row: JobRow | None) -> Reply:
         """Let a job's message be deleted, once any keys that its success names have been."""
-        free_keys(self.features, row)
+        if row and row.keys:
+            free_keys(self.features, row)
         return Reply.ACKNOWLEDGE
 
     def _record(self, job: ClaimedJob, outcome: Outcome, ended: float) -> None:
