@@ -2,6 +2,7 @@
 
 import gc
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from unittest.mock import patch
 
 from msgspec.structs import replace
@@ -34,6 +35,8 @@ SIZES = {
 @contextmanager
 def patched_engine():
     """Prepare the engine for any number of runs."""
+    for name in SIZES:  # First, or a module would import another's patched size and keep it.
+        import_module(name.rpartition(".")[0])
     with ExitStack() as stack:
         for name, value in (SIZES | PATCHES | _observers()).items():
             stack.enter_context(patch(name, value))
