@@ -39,10 +39,11 @@ def shares(name: str, jobs: int) -> dict[str, float]:
     handler(event(0, "email"), Context())
     signal.signal(signal.SIGPROF, sample)
     signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
-    for number in range(1, jobs + 1):
+    titles, number = dict.fromkeys(PARTS.values()), 0
+    while number < jobs or not samples.keys() & titles:  # A short run can miss every clock tick.
+        number += 1
         handler(event(number, "email"), Context())
     signal.setitimer(signal.ITIMER_PROF, 0)
-    titles = dict.fromkeys(PARTS.values())
     total = sum(samples[title] for title in titles)
     return {title: samples[title] / total for title in titles}
 
