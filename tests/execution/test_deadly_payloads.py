@@ -180,15 +180,17 @@ def test_a_death_does_not_merge_a_call_with_a_delayed_one_of_its_id(jobs, conver
             pending.pop()()
 
     convert.using(id="report").dispatch(BIG)
+    has_row = bool(find_jobs(jobs))  # On a database, a large call takes its id at once.
+    owner, other = (BIG, "other") if has_row else ("other", BIG)
     if taken == "before the death":
         pending.pop()()
     with intercepting(jobs, meddle):
         drain_through_deaths(jobs)
-    assert (len(deaths), pending, ran) == (1, [], [len("other")])
+    assert (len(deaths), pending, ran) == (1, [], [len(owner)])
     (clash,) = find_jobs(jobs, state="failed")
     jobs.retry(clash.id)
     jobs.finish()
-    assert ran == [len("other"), len(BIG)]
+    assert ran == [len(owner), len(other)]
 
 
 def redeliver_near_expiry(jobs):

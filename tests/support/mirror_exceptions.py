@@ -13,6 +13,9 @@ SKIPPED = {
         "unless_a_duplicate[duplicate-a tick]",
         "unless_a_duplicate[another call-a tick]",
     ],
+    "A database's messages do not expire.": [
+        "a_message_that_expires",
+    ],
     "A database has every queue that is named.": [
         "a_schedule_that_cannot_be_sent_catches_up_alone",
     ],
