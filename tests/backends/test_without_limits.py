@@ -1,6 +1,6 @@
 """The engine assumes none of AWS's limits on a back end that lacks them."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +13,7 @@ from stoker.model.times import DAY, HOUR
 from stoker.testing.driver import HOSTED, START, Harness
 from tests.backends.conftest import NO_LIMITS
 from tests.support.dispatching import waiting
-from tests.support.meddling import counting, deliver, receive
+from tests.support.meddling import Killed, counting, deliver, intercepting, receive
 
 
 @pytest.fixture
@@ -128,6 +128,27 @@ def test_a_job_cancelled_during_a_long_back_off_does_not_come_back(shop, jobs):
     jobs.engine.admin.jobs.cancel(job_id)
     jobs.finish()
     assert shop.ran == [1]
+
+
+def test_a_death_over_a_payload_is_remembered_through_a_long_back_off(shop, jobs):
+    retry, deaths = Retry(tries=2, backoff=5 * NO_LIMITS.retention), []
+    shop.app.job(lambda text: None, name="patient", queue="orders.fifo", retry=retry)
+    token = "0" * 32
+    jobs.stack.blobs.put(f"payloads/v1/job:big/{token}", b'{"job":"patient","args":["x"]}')
+    pointer = {"id": "big", "job": "patient", "args": {}, "stoker": {"payload": token}}
+    jobs.send(pointer, queue="orders.fifo", group="a")
+
+    def die(name, *args):
+        if name == "blobs.get":
+            deaths.append(jobs.now)
+            raise Killed
+
+    with intercepting(jobs, die):
+        for _ in range(4 * 24):
+            with suppress(Killed):
+                jobs.advance(HOUR)
+            jobs.tick()
+    assert (len(deaths), jobs.job("big").tries) == (1, 1)
 
 
 def test_a_unique_key_is_held_for_as_long_as_its_message_waits(shop, jobs):

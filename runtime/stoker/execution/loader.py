@@ -19,6 +19,7 @@ from stoker.model.job import JobRow, Lease, Phase
 from stoker.model.names import is_fifo
 from stoker.model.outcome import Fault, Outcome, crashed
 from stoker.model.row import Row, digest
+from stoker.model.times import DAY
 from stoker.process.timeouts import SKEW, Deadline
 from stoker.storage.rows import BRIEFLY, Versioned, persist
 from stoker.storage.summary import is_last_link
@@ -48,9 +49,9 @@ class LoadRow(Row, frozen=True):
     """Whether a write that failed may yet be applied, which it would be if the row were deleted."""
 
     @property
-    def retained_from(self) -> float:
-        """The end of the attempt to open the payload."""
-        return self.until
+    def expires(self) -> float:
+        """Long after the attempt, since the retention may end while the job's message waits."""
+        return self.until + 30 * DAY
 
 
 class Loader(Component):
