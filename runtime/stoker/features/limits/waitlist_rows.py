@@ -75,7 +75,7 @@ class WaitlistRow(Row, frozen=True):
     check_at: float
     """From this moment on, ticks check the waitlist."""
     timer_at: float = 0
-    """When the latest timer message is due."""
+    """When the pending timer message is due, or 0."""
     joined: float = 0
     """No job has joined later than this."""
 

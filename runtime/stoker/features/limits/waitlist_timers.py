@@ -95,6 +95,8 @@ class WaitlistTimers(Component):
 
 
 def _plan(row: WaitlistRow, opening: float, now: float, *, can_send: bool) -> WaitlistRow:
+    if row.timer_at <= now:  # Or a worker with a slower clock would take it for pending.
+        row = replace(row, timer_at=0)
     if opening == inf:  # Releasing a permit checks the list, but may miss a job that just joined.
         check_at, wanted = now // MINUTE * MINUTE, row.joined + INDEX_LAG + 1
         if wanted <= now + 1:
