@@ -50,7 +50,7 @@ def audit(run):
     for call in oracle.calls.values():
         if call.is_unfollowed and call.tag in run.producers.returned and not call.has_succeeded:
             is_kept = any(_is_whole(call, body) for body in bodies.values())
-            world.require(is_kept, "a job was lost", call.tag)
+            world.require(is_kept or call.queue in oracle.cleared, "a job was lost", call.tag)
     for chain in oracle.chains:
         _audit_chain(world, chain)
     for batch in oracle.batches.values():

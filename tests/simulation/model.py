@@ -123,7 +123,7 @@ class Call:
     """The calls of its FIFO group that were sent before it."""
     batch: "Batch | None" = None
     is_unfollowed: bool = False
-    """The oracle follows no job for it. It need only succeed or reach the failed store."""
+    """The oracle follows no job for it. It need only succeed, fail or be cleared by an operator."""
     has_succeeded: bool = False
     jobs: list = field(default_factory=list)
     cancel_asked: bool = False
