@@ -1,7 +1,7 @@
 """The Lambda handler that SQS triggers."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from math import inf
 from typing import Any
 
@@ -36,32 +36,44 @@ def queue_handler(app: App, *, max_jobs: int | None = None) -> Handler:
         began = engine.clock.now()
         batch = deliveries(event, engine.registry.queues, stack, began)
         deadline = deadline_of(engine, context)
+        reason: str | None = None
+
+        def reason_to_recycle() -> str | None:
+            nonlocal reason
+            if not reason and executor.owns_process:
+                is_spent = executor.attempts >= most
+                limit = f"It has reached max_jobs={most}." if is_spent else None
+                reason = memory.reason_to_recycle(context) or limit
+            return reason
+
         with flushing_traces(engine, deadline):
-            kept = _deliver_each(executor, batch, deadline)
+            kept = _deliver_each(executor, batch, deadline, reason_to_recycle)
         acknowledged = (delivery for delivery in batch if delivery not in kept)
         if executor.replacement:
             _delete(executor, acknowledged)
             recycle(engine, executor.replacement, began)
-        reason = memory.reason_to_recycle(context)
-        if not reason and executor.attempts >= most:
-            reason = f"It has reached max_jobs={most}."
-        if reason and executor.owns_process and _delete(executor, acknowledged):
-            recycle(engine, reason, began)
+        if (why := reason_to_recycle()) and _delete(executor, acknowledged):
+            recycle(engine, why, began)
         return {"batchItemFailures": [{"itemIdentifier": d.message_id} for d in kept]}
 
     prepare_worker(app)
     return with_sam_local_hints(app, handle)
 
 
-def _deliver_each(executor: Executor, batch: list[Delivery], deadline: Deadline) -> list[Delivery]:
-    """Execute each delivery, and return those whose messages must stay in the queue."""
+def _deliver_each(
+    executor: Executor, batch: list[Delivery], deadline: Deadline, must_stop: Callable[[], object]
+) -> list[Delivery]:
+    """Execute each delivery, and return those whose messages must stay in the queue.
+
+    `must_stop` is asked only after the first, so that every invocation makes progress.
+    """
     kept: list[Delivery] = []
     waiting_groups: set[str | None] = set()
     if len(batch) > 1 and not is_fifo(batch[0].queue):
         # Or a message could be left for lack of time so often that it became a dead letter.
         batch = sorted(batch, key=lambda delivery: -delivery.receives)
     for position, delivery in enumerate(batch):
-        if executor.replacement or delivery.group in waiting_groups:
+        if executor.replacement or delivery.group in waiting_groups or (position and must_stop()):
             # Return it at once. On a FIFO queue, SQS holds it behind the head of its group.
             with executor.tolerating("handing a message back", delivery.message_id):
                 executor.release(delivery)
