@@ -2,7 +2,7 @@
 
 import re
 from hashlib import sha256
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 from msgspec import Struct
 
@@ -16,6 +16,17 @@ class Position(NamedTuple):
 
     at: float
     key: str
+
+    @property
+    def sort_key(self) -> str:
+        """Text that sorts as the position does. Indexes and rows store it, so it cannot change."""
+        return f"{self.at:019.6f}#{self.key}"
+
+    @classmethod
+    def parse(cls, sort_key: str) -> Self:
+        """The position that has this sort key."""
+        at, key = sort_key.split("#", 1)
+        return cls(float(at), key)
 
 
 class Listing(Struct, frozen=True):

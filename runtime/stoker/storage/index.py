@@ -19,7 +19,7 @@ from stoker.storage.rows import R, Rows, Versioned
 T = TypeVar("T")
 
 _STRIDE = 500
-_CURSOR = re.compile(r"([0-9]{1,12}\.[0-9]{6})#(.*)", re.DOTALL)
+_CURSOR = re.compile(r"[0-9]{1,12}\.[0-9]{6}#.*", re.DOTALL)
 
 
 class ScanRow(Row, frozen=True):
@@ -33,7 +33,7 @@ class ScanRow(Row, frozen=True):
 
 def just_after(at: float) -> str:
     """The cursor that follows every row listed at this time."""
-    return _cursor(Position(at, "\x7f"))
+    return Position(at, "\x7f").sort_key
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -89,7 +89,7 @@ class Index:
             batches = self._batches(Query(partitions, after, _position(before)))
         for batch in batches:
             yield self._read(kind, partitions, batch)
-            reached = ScanRow(_cursor(batch[-1]))
+            reached = ScanRow(batch[-1].sort_key)
             seen = self._rows.swap(seen, reached) or self._rows.get(ScanRow, name)
         if seen.row and seen.row != ScanRow():
             self._rows.swap(seen, ScanRow())
@@ -129,7 +129,7 @@ class Index:
     def _page(self, kind: type[R], query: Query, size: int) -> Page[R]:
         listed = list(islice(self._backend.store.list(query, page_size=size + 1), size + 1))
         rows = [seen.row for seen in self._read(kind, query.partitions, listed[:size]) if seen.row]
-        return Page(rows, _cursor(listed[size - 1]) if len(listed) > size else None)
+        return Page(rows, listed[size - 1].sort_key if len(listed) > size else None)
 
     def _batches(self, query: Query) -> Iterator[list[Position]]:
         return chunks(self._backend.store.list(query, page_size=_STRIDE), _STRIDE)
@@ -149,14 +149,9 @@ class Index:
         ]
 
 
-def _cursor(position: Position) -> str:
-    # `ScanRow` stores this format, and earlier releases compare it as text.
-    return f"{position.at:019.6f}#{position.key}"
-
-
 def _position(cursor: str | None) -> Position | None:
     if not cursor:
         return None
-    if not (match := _CURSOR.fullmatch(cursor)):
+    if not _CURSOR.fullmatch(cursor):
         raise Refused("That is not a valid page cursor. Start again from the first page.")
-    return Position(float(match[1]), match[2])
+    return Position.parse(cursor)

@@ -79,8 +79,8 @@ class ShardedStore:
 
     def list(self, query: Query, *, page_size: int) -> Iterator[Position]:
         """Query every shard at once, and then each one again when its page runs out."""
-        after = _sort_key(*query.after) if query.after else _FIRST
-        before = _sort_key(*query.before) if query.before else _LAST
+        after = query.after.sort_key if query.after else _FIRST
+        before = query.before.sort_key if query.before else _LAST
         newest_first = query.newest_first
 
         def read(shard: str, after: str = after, before: str = before) -> Sequence[str]:
@@ -96,7 +96,7 @@ class ShardedStore:
 
         shards = [shard for partition in query.partitions for shard in _shards(partition)]
         merged = merge(*map(follow, shards, self._parallel(read, shards)), reverse=newest_first)
-        return (Position(float(at), key) for at, key in (text.split("#", 1) for text in merged))
+        return map(Position.parse, merged)
 
     def count(self, query: Query, *, most: int) -> int:
         """Count by listing, which DynamoDB bills the same."""
@@ -117,7 +117,7 @@ def to_item(record: Record) -> StoredItem:
     """A record with the shard and the sort key of its listing."""
     key, shard, sort_key = record.key, None, None
     if listing := record.listing:
-        shard, sort_key = listing.partition, _sort_key(listing.at, key)
+        shard, sort_key = listing.partition, Position(listing.at, key).sort_key
         if not shard.startswith(UNSHARDED):
             shard = f"{shard}#{crc32(key.encode()) % SHARDS}"
     return StoredItem(
@@ -135,7 +135,3 @@ def _shards(partition: str) -> list[str]:
     if partition.startswith(UNSHARDED):
         return [partition]
     return [f"{partition}#{number}" for number in range(SHARDS)]
-
-
-def _sort_key(at: float, key: str) -> str:
-    return f"{at:019.6f}#{key}"

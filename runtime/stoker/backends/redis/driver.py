@@ -120,13 +120,13 @@ class RedisDriver:
 
     def positions(self, partition: str, query: Query, most: int) -> list[Position]:
         """Read a range of a partition's sorted set."""
-        low = f"({_place(*query.after)}" if query.after else "-"
-        high = f"({_place(*query.before)}" if query.before else "+"
+        low = f"({query.after.sort_key}" if query.after else "-"
+        high = f"({query.before.sort_key}" if query.before else "+"
         span = (high, low, "BYLEX", "REV") if query.newest_first else (low, high, "BYLEX")
         places = self._command(
             "ZRANGE", f"{self._prefix}index:{partition}", *span, "LIMIT", 0, most
         )
-        return [Position(float(at), key) for at, key in (p.decode().split("#", 1) for p in places)]
+        return [Position.parse(place.decode()) for place in places]
 
     def first_partition(self, after: str, before: str) -> str | None:
         """Find the next partition that is not empty."""
@@ -192,13 +192,10 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _place(at: float, key: str) -> str:
-    return f"{at:019.6f}#{key}"
-
-
 def _fields(record: Record) -> tuple[object, ...]:
-    listing = record.listing
-    partition, place = (listing.partition, _place(listing.at, record.key)) if listing else ("", "")
+    partition = place = ""
+    if listing := record.listing:
+        partition, place = listing.partition, Position(listing.at, record.key).sort_key
     return record.version, record.data, partition, place, record.expires or 0, record.marks
 
 
