@@ -7,8 +7,8 @@ from stoker.backends.limits import Limits
 from stoker.component import Component
 from stoker.dispatch.parking import Parking
 from stoker.execution.decoder import Decoder
-from stoker.execution.feature import Features, free_keys
-from stoker.execution.job import IncomingJob, Reply
+from stoker.execution.feature import Features
+from stoker.execution.job import IncomingJob, Reply, free_keys
 from stoker.execution.results import NotReady
 from stoker.model.errors import StaleReceipt
 from stoker.model.events import JobDeferred

@@ -117,12 +117,3 @@ class Feature(DispatchFeature):
 
 
 Features = FeatureSet[Feature]
-
-
-def free_keys(features: Features, row: JobRow | None) -> None:
-    """Delete the keys that a finalized success names, before deleting any message of that job.
-
-    Nothing sends a finalized job again, so that message may be the last chance to do it.
-    """
-    if row and row.keys:
-        features.named("unique").free_keys(row, row.keys)

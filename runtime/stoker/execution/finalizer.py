@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from stoker.component import Component
 from stoker.execution.decoder import Decoder
 from stoker.execution.deferrals import Deferrals, cannot_wait
-from stoker.execution.feature import Features, free_keys
-from stoker.execution.job import HOOK_STARTS, ClaimedJob, IncomingJob, Reply
+from stoker.execution.feature import Features
+from stoker.execution.job import HOOK_STARTS, ClaimedJob, IncomingJob, Reply, free_keys
 from stoker.execution.results import AlreadyFinished
 from stoker.execution.runner import Runner
 from stoker.model import events
@@ -145,8 +145,7 @@ class Finalizer(Component):
 
     def acknowledge(self, row: JobRow | None) -> Reply:
         """Let a job's message be deleted, once any keys that its success names have been."""
-        if row and row.keys:
-            free_keys(self.features, row)
+        free_keys(self.features, row)
         return Reply.ACKNOWLEDGE
 
     def _record(self, job: ClaimedJob, outcome: Outcome, ended: float) -> None:

@@ -18,7 +18,7 @@ from stoker.model.outcome import Outcome
 from stoker.model.plans import Context, WorkflowMetadata
 from stoker.model.row import StoredText
 from stoker.process.timeouts import Deadline
-from stoker.registry import DecodedMessage
+from stoker.registry import DecodedMessage, FeatureSet
 from stoker.serialization.message import Message
 from stoker.storage.rows import BRIEFLY, RACES, Put, Versioned, persist
 
@@ -240,3 +240,16 @@ class ClaimedJob:
             if not self.confirm(self.persist(partial(self._rows.get, JobRow, row.id))):
                 raise LeaseLost("The job's lease has ended, and its row has moved on.")
         raise Contended(f"Other writers changed a leased job's row {RACES} times in a row.")
+
+
+class _FreesKeys(Protocol):
+    def free_keys(self, row: JobRow, keys: tuple[str, ...]) -> None: ...
+
+
+def free_keys(features: FeatureSet[_FreesKeys], row: JobRow | None) -> None:
+    """Delete the keys that a finalized success names, before deleting any message of that job.
+
+    Nothing sends a finalized job again, so that message may be the last chance to do it.
+    """
+    if row and row.keys:
+        features.named("unique").free_keys(row, row.keys)
