@@ -165,13 +165,14 @@ class Engine:
 
         shared, parking, journals = self._shared, self._parking, self._journals
         batches = Batches(*shared)
-        cancellation = Cancellation(*shared, parking, batches, self._workflows.chains)
+        chains = self._workflows.chains
+        cancellation = Cancellation(*shared, self._features, parking, batches, chains)
         status, signals = StatusAdmin(*shared, journals), SignalAdmin(*shared, journals)
-        jobs = JobAdmin(*shared, parking, cancellation, status, signals)
+        jobs = JobAdmin(*shared, parking, cancellation, status)
         queues = QueueAdmin(*shared, jobs, self._dead_letters)
         schedules = ScheduleAdmin(*shared, StoredSchedules(*shared))
         workers, description = WorkerAdmin(*shared), DescriptionAdmin(*shared)
-        return entry_points.Admin(jobs, queues, schedules, batches, workers, description)
+        return entry_points.Admin(jobs, queues, schedules, batches, workers, description, signals)
 
     @cached_property
     def _bulk(self) -> Bulk:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from stoker.admin.jobs import JobAdmin
     from stoker.admin.queues import QueueAdmin
     from stoker.admin.schedules import ScheduleAdmin
+    from stoker.admin.signals import SignalAdmin
     from stoker.admin.workers import WorkerAdmin
     from stoker.dispatch.caller import CallerWrites
     from stoker.execution.leases import Leases, Supervision
@@ -135,6 +136,7 @@ class Admin:
         batches: Batches,
         workers: WorkerAdmin,
         description: DescriptionAdmin,
+        signals: SignalAdmin,
     ) -> None:
         self.jobs, self.queues, self.schedules, self.batches = jobs, queues, schedules, batches
         self.stored_schedules = schedules.stored
@@ -149,7 +151,7 @@ class Admin:
         self.status, self.details = jobs.status.status, jobs.status.details
         self.result, self.poll = jobs.status.result, jobs.status.pauses_until_finished
         self.suspensions = jobs.status.suspensions
-        self.signal = jobs.signals.send
+        self.signal = signals.send
         self.controls = queues.pauses.current
         self.release_held = jobs.parking.release_held
         """As `queues.release_held`, without waiting for workers to notice that a pause is over."""

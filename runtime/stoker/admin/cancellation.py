@@ -5,10 +5,11 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
+from stoker.backends.base import Delivery
 from stoker.component import Component
 from stoker.dispatch.parking import Parking
-from stoker.features.steps.rules import Resumable
-from stoker.features.unique.rules import Unique
+from stoker.execution.feature import Features
+from stoker.execution.job import IncomingJob
 from stoker.features.workflows.batch_rows import BatchRow
 from stoker.features.workflows.batches import Batches, read_continuation
 from stoker.features.workflows.chains import MOST_LINKS, ChainLink, Chains, is_placeholder
@@ -16,11 +17,14 @@ from stoker.model.errors import Contended, Refused
 from stoker.model.job import JobRow
 from stoker.model.names import quote
 from stoker.model.outcome import cancelled
+from stoker.registry import DecodedMessage
+from stoker.serialization.message import Message
 
 
 class Cancellation(Component):
     """Cancels jobs and chains."""
 
+    features: Features
     parking: Parking
     batches: Batches
     chains: Chains
@@ -86,10 +90,14 @@ class Cancellation(Component):
                 and read_continuation(self.payloads, link.id, link.row.continuation).workflow
             )
             return bool(workflow and (workflow.rest or workflow.catch) and not workflow.membership)
-        if link.row is None or link.row.finalized:
-            return False
-        job = self.registry.find(link.row.job)  # These rules have follow-ups of their own.
-        return not (job and any(isinstance(rule, Unique | Resumable) for rule in job.rules))
+        return not (link.row is None or link.row.finalized or self._has_own_follow_up(link.row))
+
+    def _has_own_follow_up(self, row: JobRow) -> bool:
+        """Whether a feature would follow this job up even if it had been sent alone."""
+        decoded = DecodedMessage(Message(row.job), self.registry.find(row.job))
+        delivery = Delivery(queue=row.queue, message_id=row.id, body="", sent=row.created)
+        alone = IncomingJob(id=row.id, delivery=delivery, decoded=decoded, queue=row.queue)
+        return any(feature.has_follow_up(alone) for feature in self.features.of(decoded))
 
 
 def as_cancelled(row: JobRow, reason: str, now: float) -> JobRow:

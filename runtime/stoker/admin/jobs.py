@@ -8,7 +8,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.admin.cancellation import Cancellation, as_cancelled
-from stoker.admin.signals import SignalAdmin
 from stoker.admin.status import StatusAdmin
 from stoker.backends.base import Page
 from stoker.component import Component
@@ -65,7 +64,6 @@ class JobAdmin(Component):
     parking: Parking
     cancellation: Cancellation
     status: StatusAdmin
-    signals: SignalAdmin
 
     def get(self, job_id: str) -> JobRow | None:
         """A job's row, or None if it has none."""
