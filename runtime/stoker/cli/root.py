@@ -37,7 +37,8 @@ class Root(click.Group):
         try:
             return super().invoke(ctx)
         except StokerError as error:
-            raise click.ClickException(plain(error, lines=True)) from None
+            text = "\n".join([str(error), *getattr(error, "__notes__", ())])
+            raise click.ClickException(plain(text, lines=True)) from None
 
 
 @click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"]})

@@ -20,7 +20,7 @@ from stoker.backends.location import Location, configured_url
 from stoker.cli.output import note
 from stoker.engine import Engine, EngineOptions
 from stoker.entry_points import Admin
-from stoker.local.environment import isolating
+from stoker.local.environment import is_hidden, isolating
 from stoker.model.errors import ConfigError
 from stoker.model.events import Event, Trouble
 from stoker.registry import Registry
@@ -61,7 +61,7 @@ class Session:
             self._context.with_resource(isolating(Stack(LOCAL).endpoint or ""))
             self._is_isolated = True
         with redirect_stdout(sys.stderr):  # What an import prints must not spoil --json.
-            return load_app(self._given_app)
+            return load_app(self._given_app, is_hidden=is_hidden if self._is_isolated else None)
 
     @cached_property
     def location(self) -> Location:

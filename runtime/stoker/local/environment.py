@@ -19,7 +19,7 @@ def settings(endpoint: str) -> dict[str, str]:
 
 def isolated(endpoint: str) -> dict[str, str]:
     """Return this process's environment, with no way to find real credentials or endpoints."""
-    kept = {name: value for name, value in os.environ.items() if not _can_reach_aws(name)}
+    kept = {name: value for name, value in os.environ.items() if not is_hidden(name)}
     return {
         **kept,
         **settings(endpoint),
@@ -40,6 +40,7 @@ def isolating(endpoint: str) -> AbstractContextManager[object]:
     return patch.dict(os.environ, isolated(endpoint), clear=True)
 
 
-def _can_reach_aws(name: str) -> bool:
+def is_hidden(name: str) -> bool:
+    """Whether isolation drops a variable, because it could lead to AWS."""
     name = name.upper()
     return name.startswith("AWS_") or name.endswith("_PROXY") or name == "STOKER_BUCKET"

@@ -23,6 +23,7 @@ from stoker.handlers import queue_handler, schedule_handler
 from stoker.handlers.invocation import Handler, replacing_if_needed
 from stoker.local import protocol
 from stoker.local.clock import SkippingClock
+from stoker.local.environment import is_hidden
 from stoker.local.protocol import AppSummary, Identity, Raised, Report, Request, Returned, Setup
 from stoker.model.errors import StokerError
 from stoker.model.events import Event
@@ -90,7 +91,7 @@ def main(setup: Setup) -> None:
     clock = SleeplessClock(setup.clock, report) if setup.skips_sleep else SkippingClock(setup.clock)
     backend = replace(aws.connect(aws.Stack(LOCAL)), clock=clock, telemetry=RelayingLog(report))
     try:
-        app = load_app(setup.app)
+        app = load_app(setup.app, is_hidden=is_hidden)
         with connection_of(app).connected(backend, EngineOptions(watchdog=start_watchdog(backend))):
             handler, registry = _handler(setup, app), connection_of(app).registry
             summary = AppSummary([*registry.queues], [*registry.jobs], [*registry.consumers])
