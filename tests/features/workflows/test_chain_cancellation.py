@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from stoker import Refused, Retry, Skip
+from stoker import Refused, Retry, Skip, events
 from tests.support.engines import find_jobs
 from tests.support.meddling import Killed, deliver, intercepting, receive
 
@@ -98,6 +98,24 @@ def test_a_finished_job_is_refused_each_time_and_lists_nothing_new(app, jobs, st
         with pytest.raises(Refused, match="already succeeded"):
             app.cancel(job_id)
     assert [row.id for row in find_jobs(jobs)] == [job_id]
+
+
+@pytest.mark.parametrize("options", [{"unique": "key"}, {"resumable": True}])
+def test_a_job_whose_own_follow_ups_are_pending_is_not_taken_for_a_chain(app, jobs, options):
+    @app.job(**options)
+    def lone() -> None:
+        raise Skip
+
+    job_id, refusals = lone.dispatch(), []
+
+    @app.on(events.JobSkipped)
+    def cancel(event):
+        with pytest.raises(Refused, match="has already been skipped") as refused:
+            app.cancel(job_id)
+        refusals.append(refused)
+
+    jobs.finish()
+    assert len(refusals) == 1
 
 
 def test_a_chain_with_no_trail_is_followed_by_its_rows(app, jobs, step, ran):
