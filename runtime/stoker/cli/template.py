@@ -11,6 +11,7 @@ from stoker.cli.session import Session, SessionCommand
 from stoker.deploy.generation.lock import LOCK
 from stoker.deploy.generation.project import read, update
 from stoker.deploy.settings import Settings
+from stoker.deploy.writing import replace_file
 from stoker.model.errors import Refused
 
 
@@ -52,14 +53,10 @@ def _show(root: Path, name: str, text: str) -> None:
 def _write(root: Path, name: str, text: str) -> None:
     """Replace a file in one step, keeping its line endings and its permissions."""
     path = (root / name).resolve()
-    draft, exists = path.with_name(f".{path.name}.new"), path.exists()
+    exists = path.exists()
     try:
-        path.parent.mkdir(exist_ok=True)
         newline = "\r\n" if exists and b"\r\n" in path.read_bytes() else "\n"
-        draft.write_text(text, "utf-8", newline=newline)
-        if exists:
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
+        replace_file(path, text, newline=newline)
     except OSError as error:
         raise Refused(f"Could not write {path}: {error.strerror}.") from None
     say(f"{'Updated' if exists else 'Wrote'} {name}")

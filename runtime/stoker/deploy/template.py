@@ -298,12 +298,13 @@ def _merge(shared: Properties, own: Properties) -> Properties:
     """As in SAM, maps are merged key by key, and any other value of the resource's own wins."""
     merged = shared | own
     for key in shared.keys() & own.keys():
-        if _is_plain_map(shared[key]) and _is_plain_map(own[key]):
+        if is_plain_map(shared[key]) and is_plain_map(own[key]):
             merged[key] = _merge(shared[key], own[key])
     return merged
 
 
-def _is_plain_map(node: object) -> bool:
+def is_plain_map(node: object) -> bool:
+    """Whether a node can be merged key by key. A call of an intrinsic function is one value."""
     return isinstance(node, dict) and not any(re.match("Ref$|Fn::", str(key)) for key in node)
 
 

@@ -16,6 +16,7 @@ from stoker.local.functions import ACCOUNT, queue_arn
 from stoker.local.server import MOTO_LOCK
 from stoker.model.job import PARKED, JobRow
 from stoker.model.names import is_fifo
+from stoker.model.row import Position
 
 
 def send(queue: str, body: str) -> None:
@@ -66,7 +67,7 @@ def next_parked() -> float | None:
         sort_keys = [
             entries[0][0] for name, entries in partitions.items() if name.startswith(PARKED)
         ]
-    return float(min(sort_keys).partition("#")[0]) if sort_keys else None
+    return Position.parse(min(sort_keys)).at if sort_keys else None
 
 
 def job_keys() -> list[str]:

@@ -3,10 +3,10 @@
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from stoker.deploy.writing import replace_file
 from stoker.model.errors import ConfigError, Refused
 
 _NEWLINE = re.compile(r"\r\n?|\n")
@@ -83,9 +83,4 @@ def _load(path: Path) -> tuple[str, str, str]:
 def _save(path: Path, text: str) -> None:
     """Replace a file in one step, keeping its encoding, line endings and permissions."""
     _, encoding, newline = _load(path) if path.exists() else ("", "utf-8", "\n")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.new")
-    temporary.write_text(text, encoding, "surrogateescape", newline)
-    if path.exists():
-        shutil.copymode(path, temporary)
-    temporary.replace(path)
+    replace_file(path, text, encoding=encoding, newline=newline)

@@ -6,6 +6,7 @@ from typing import Any
 from ruamel.yaml.nodes import Node
 
 from stoker.deploy.generation.document import Document, Path, members, plain, position
+from stoker.deploy.template import is_plain_map
 
 _SAME_ITEM: tuple[Callable[[Any], object], ...] = (
     lambda item: item,
@@ -32,7 +33,7 @@ class Merge:
         """Return the node that should be at a path, which may be `mine` after changes."""
         if plain(wanted) in (base, plain(mine)):
             return mine
-        if all(_is_map(it) for it in (base, plain(mine), plain(wanted))):
+        if all(is_plain_map(it) for it in (base, plain(mine), plain(wanted))):
             self._merge_maps(base, mine, wanted, path)
         elif all(isinstance(it, list) for it in (base, plain(mine), plain(wanted))):
             self._merge_lists(base, mine, wanted, path)
@@ -50,7 +51,7 @@ class Merge:
                 self._add(mine, wanted, key)
                 return
             own, new = members(mine)[key], members(wanted)[key]
-            if depth == len(path) or not _is_map(plain(own)):
+            if depth == len(path) or not is_plain_map(plain(own)):
                 if plain(own) != plain(new):
                     self._set(mine, key, self._mine.adopt(new, self._wanted))
                 return
@@ -114,8 +115,3 @@ def _pair(left: list[Any], right: list[Any]) -> dict[int, int]:
 
 def _field(item: Any, name: str) -> object:
     return item.get(name) if isinstance(item, dict) else None
-
-
-def _is_map(value: Any) -> bool:
-    """A call of an intrinsic function is one value, and is never merged."""
-    return isinstance(value, dict) and not any(it == "Ref" or it[:4] == "Fn::" for it in value)
