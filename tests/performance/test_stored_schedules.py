@@ -1,6 +1,7 @@
 """What stored schedules cost a tick on AWS, in requests and on a virtual clock."""
 
 from collections import Counter
+from math import ceil
 
 import pytest
 from msgspec.structs import replace
@@ -20,9 +21,11 @@ LATENCY = 0.010
 class Timed:
     """An app whose requests each take 10 ms of virtual time, 16 of them side by side."""
 
-    def __init__(self, idle=0, due=0, **options):
+    def __init__(self, idle=0, due=0, in_code=0, **options):
         self.app = app = App()
         self.job = app.job(lambda number: None, name="task")
+        for number in range(in_code):
+            app.schedule(f"code:{number}", self.job.bind(number), every=60, **options)
         self.stack = stack = Metered(app)
         fill(app, self.job, stack, idle=idle, due=due, **options)
         self.sends = []
@@ -75,6 +78,19 @@ def test_a_tick_costs_the_same_whatever_is_not_due_and_sends_within_two_seconds(
     assert timed.stack.queues.depth("default").waiting == due
     assert SECOND_ZERO < min(timed.sends) <= max(timed.sends) < SECOND_ZERO + 0.1
     assert calls.total() < 2.2 * due + 140 + SHARDS
+
+
+@pytest.mark.parametrize("kind", ["due", "in_code"])
+def test_slots_without_overlap_take_two_writes_each_before_the_last_is_sent(kind):
+    timed = Timed(**{kind: 1_000}, overlap=False)
+    calls = timed.tick()
+    assert timed.stack.queues.depth("default").waiting == 1_000
+    assert calls["queues.send"] == 100
+    assert calls["store.get"] < 20
+    requests_in_turn = round((max(timed.sends) - SECOND_ZERO) / LATENCY)
+    assert requests_in_turn <= 2 * ceil(1_000 / THREADS) + ceil(100 / THREADS) + 2
+    keys = Counter(key.partition(":")[0] for key in timed.stack.store.records)
+    assert (keys["job"], keys["unique"]) == (1_000, 1_000)
 
 
 def test_a_tick_that_starts_at_the_last_moment_still_sends_within_two_seconds():

@@ -173,6 +173,15 @@ def test_overlap_false_skips_slots_while_a_job_is_unfinished(app, jobs, every):
     assert slots_run(jobs)[-1] == "01T00:09:00Z"
 
 
+def test_a_slot_that_no_worker_has_seen_holds_its_key_against_later_ones(app, jobs, note):
+    app.schedules.put("one", note.bind("ran"), every=60, overlap=False)
+    for _ in range(3):
+        jobs.tick()
+    assert jobs.stack.queues.depth("default").waiting == 1
+    jobs.drain()
+    assert (note.seen, len(jobs.events(events.JobSkipped))) == (["ran"], 2)
+
+
 def test_a_new_timetable_keeps_the_slots_that_were_due_under_the_old_one(app, jobs, note):
     app.schedules.put("one", note.bind("old"), cron="10 0 * * *")
     jobs.advance(30 * MINUTE)

@@ -5,10 +5,10 @@ from itertools import count
 
 import pytest
 
-from stoker import App, current_attempt
+from stoker import App, Retry, current_attempt
 from stoker.model.times import MINUTE
 from stoker.testing import harness
-from tests.support.meddling import dying_at, intercepting
+from tests.support.meddling import deliver, dying_at, intercepting, receive
 
 EDITS = {
     "call": lambda app, task: app.schedules.put("one", task.bind("new"), every=60),
@@ -55,3 +55,25 @@ def test_each_slot_runs_once(edit, dies, overlap):
         # Without overlap, a late slot that is sent just before the next one makes that one skip.
         assert ran == {1: 1, 2: 1, 3: 1} or (not overlap and ran == {1: 1, 3: 1}), request
     assert request > 10
+
+
+def test_a_worker_that_claims_a_slot_before_it_is_unparked_runs_it_once_and_alone(app, jobs):
+    tries, delivered = [], []
+
+    @app.job(retry=Retry(backoff=90, jitter=0))
+    def flaky() -> None:
+        tries.append(current_attempt().slot.minute)
+        if len(tries) == 1:
+            raise ConnectionError
+
+    def work(*_):
+        if not delivered and jobs.stack.queues.depth("default").waiting:
+            delivered.append(receive(jobs))
+            deliver(jobs, delivered[0])
+
+    app.schedules.put("one", flaky.bind(), every=60, overlap=False)
+    with intercepting(jobs, work):
+        jobs.tick()
+    assert tries == [1]
+    jobs.advance(120, ticks=True)
+    assert tries == [1, 1, 3]

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from stoker.component import Component
 from stoker.dispatch.dispatcher import Dispatcher, OutgoingCall, Prepared
+from stoker.dispatch.parking import NewJob
 from stoker.dispatch.publisher import DEFAULT_GROUP
 from stoker.model.errors import StackError, StokerError
 from stoker.model.names import is_fifo
@@ -17,6 +18,8 @@ WINDOW_CALLS = 1_000
 WINDOW_BYTES = 16 * 1024 * 1024
 ROW_COST = 25
 """A call that needs a row takes several requests of its own, so it counts as this many others."""
+URGENT_ROW_COST = WINDOW_CALLS / 160
+"""Fills a round with ten rows for each of 16 threads, and then one send for each."""
 
 Unsent = list[tuple[OutgoingCall, StokerError]]
 Blocked = dict[Hashable, StokerError]
@@ -48,15 +51,18 @@ class Bulk(Component):
 
         Once a call has failed, the rest of its lane is held back.
         """
+        unsaved: list[NewJob] = []
         for members in self._arrange(window):
             going = [(position, lane) for position, lane in members if lane not in blocked]
             results = {position: blocked.get(lane) for position, lane in members}
-            for index, error in self._send_round([window[p] for p, _ in going]).items():
+            for index, error in self._send_round([window[p] for p, _ in going], unsaved).items():
                 position, lane = going[index]
                 results[position] = error
                 if lane is not None:
                     blocked[lane] = error
             yield results
+        if unsaved:
+            self.dispatcher.parking.save_new(unsaved)
 
     def _arrange(self, window: list[OutgoingCall]) -> Iterator[list[tuple[int, Hashable]]]:
         """The first call of every lane, then the second of each, in rounds of a bounded cost.
@@ -71,20 +77,29 @@ class Bulk(Component):
             ranks[lengths[lane]].append((position, lane))
             lengths[lane] += lane is not None
         for members in ranks.values():
-            first, cost = 0, 0
+            first, cost = 0, 0.0
             for end, (position, _) in enumerate(members, 1):
-                cost += ROW_COST if self.dispatcher.needs_row(window[position]) else 1
+                cost += self._cost(window[position])
                 if cost >= WINDOW_CALLS or end == len(members):
                     yield members[first:end]
                     first, cost = end, 0
 
-    def _send_round(self, calls: list[OutgoingCall]) -> dict[int, StokerError]:
+    def _cost(self, outgoing: OutgoingCall) -> float:
+        if not self.dispatcher.needs_row(outgoing):
+            return 1
+        return URGENT_ROW_COST if outgoing.is_urgent else ROW_COST
+
+    def _send_round(
+        self, calls: list[OutgoingCall], unsaved: list[NewJob]
+    ) -> dict[int, StokerError]:
         results = self.backend.parallel(self._prepare, calls)
         errors = {i: result for i, result in enumerate(results) if isinstance(result, StokerError)}
         ready = {i: result for i, result in enumerate(results) if isinstance(result, Prepared)}
         entries = {i: prepared.entry for i, prepared in ready.items() if prepared.entry}
         positions, unsent = list(entries), self.dispatcher.publisher.send(list(entries.values()))
         errors |= {positions[i]: error for i, error in unsent.items()}
+        if parked := [prepared.parked for prepared in ready.values() if prepared.parked]:
+            unsaved += self.dispatcher.parking.send_new(parked)
         for index, prepared in ready.items():
             if index not in errors:
                 self.dispatcher.announce(prepared)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from stoker.backends.base import Delivery
 from stoker.component import Component
 from stoker.dispatch.feature import DispatchFeature, Verdict
-from stoker.dispatch.parking import Parking
+from stoker.dispatch.parking import SEND_AHEAD, NewJob, Parking
 from stoker.dispatch.publisher import OutgoingMessage, Publisher, message_group
 from stoker.model.errors import InvalidCall
 from stoker.model.events import JobDispatched, JobSkipped
@@ -35,6 +35,8 @@ class OutgoingCall(Struct, frozen=True):
     context: Context
     linger: float = 0
     """How long to delay the message, although the job is due."""
+    is_urgent: bool = False
+    """In bulk, whatever can follow its message waits until the other calls have been sent too."""
 
     def message(self, now: float) -> Message:
         """The call's message, with any delay counted from `now`."""
@@ -69,6 +71,8 @@ class Prepared(Struct, frozen=True):
     entry: OutgoingMessage | None = None
     """The message to send, unless the job was parked."""
     event: JobDispatched | JobSkipped | None = None
+    parked: NewJob | None = None
+    """An urgent call's job, which `Bulk` sends together with the others."""
 
 
 class Dispatcher(Component):
@@ -195,9 +199,14 @@ class Dispatcher(Component):
             verdict = verdict if verdict.refusal else feature.after_store(decoded, verdict.row)
         keyed, refusal = verdict.row, verdict.refusal
         is_due = keyed.not_before == row.not_before <= row.created
-        if alone and is_due and not (refusal or is_fifo(row.queue)):
+        is_due_soon = keyed.not_before == row.not_before <= row.created + SEND_AHEAD
+        can_send_first = not (refusal or is_fifo(row.queue))
+        dispatched = _dispatched(outgoing, row.not_before)
+        if can_send_first and alone and is_due:
             self.parking.release_new(seen, keyed)
-            return Prepared(row.id, event=_dispatched(outgoing, row.not_before))
+            return Prepared(row.id, event=dispatched)
+        if can_send_first and not alone and outgoing.is_urgent and is_due_soon:
+            return Prepared(row.id, event=dispatched, parked=NewJob(seen, keyed))
         if refusal:
             keyed = row.finish(refusal, self.clock.now())
             # A worker has to report the skip to the chain or the batch.
@@ -209,7 +218,7 @@ class Dispatcher(Component):
             is_untouched = seen.row == replace(row, parked=None)
             written = self.rows.swap(seen, keyed) if is_untouched else None
         if written is None:  # A tick was quicker, and a worker has the job.
-            return Prepared(row.id, event=_dispatched(outgoing, row.not_before))
+            return Prepared(row.id, event=dispatched)
         if refusal and refusal.fault:
             self.parking.release([written])
             skip = JobSkipped(**_facts(outgoing), fault=refusal.fault)

@@ -38,6 +38,13 @@ class WakeUp(Struct, frozen=True, omit_defaults=True, tag_field="v", tag=1):
     at: float = 0
 
 
+class NewJob(Struct, frozen=True):
+    """A job that has just been stored as `seen`, and whose `row` is saved once it has been sent."""
+
+    seen: Versioned[JobRow]
+    row: JobRow
+
+
 class Parking(Component):
     """Sends the wake-ups of parked jobs."""
 
@@ -63,6 +70,20 @@ class Parking(Component):
         is_sent = not self._send([row])
         # Only at the version held before sending. If a worker was quicker, it has the job.
         self.rows.swap(seen, replace(row, sent=is_sent))
+
+    def send_new(self, jobs: Sequence[NewJob]) -> list[NewJob]:
+        """Send jobs in batches, and return them for `save_new`. An unsent one stays parked."""
+        unsent = self._send([job.row for job in jobs])
+        return [job if job.row.id in unsent else replace(job, row=job.row.unpark()) for job in jobs]
+
+    def save_new(self, jobs: Sequence[NewJob]) -> None:
+        """Save the rows that `send_new` returned, unless a worker or a tick has changed them."""
+
+        def save(job: NewJob) -> None:
+            with self.bus.tolerating("un-parking a job", job.row.id):
+                self.rows.swap(job.seen, job.row)
+
+        self.backend.parallel(save, [job for job in jobs if job.row != job.seen.row])
 
     def release_due(
         self, select: Callable[[list[Versioned[JobRow]]], list[Versioned[JobRow]]] = list

@@ -161,7 +161,8 @@ def call_for_slot(schedule: Schedule, at: int, *, inline: bool = False) -> Outgo
     linger = INLINE_LINGER if inline and schedule.inline else 0
     kind = ExclusiveSlot if schedule.is_stored and not schedule.overlap else Slot
     workflow = WorkflowMetadata(slot=kind(schedule.name, at))
-    return OutgoingCall(schedule.job_id(at), call, workflow, context_of(workflow.slot), linger)
+    context = context_of(workflow.slot)
+    return OutgoingCall(schedule.job_id(at), call, workflow, context, linger, is_urgent=True)
 
 
 def rerouted(schedule: Schedule, registry: Registry) -> Schedule:

@@ -23,6 +23,7 @@ from stoker.model.plans import CallPlan
 from stoker.model.row import digest
 from stoker.registry import DecodedMessage
 from stoker.serialization import key_templates
+from stoker.storage.rows import Versioned
 
 SUPERSEDED = skipped("A later call with the same debounce key replaced it.")
 
@@ -144,8 +145,10 @@ class UniqueFeature(Feature, Component):
         self, decoded: DecodedMessage, row: JobRow, debounce: Debounce | None, *, wins_ties: bool
     ) -> Verdict:
         """Take the job's unique keys and enter its debounce key, or say why it is skipped."""
+        # A slot's keys are nearly always free, and a read would delay the minute's other slots.
+        expects_free = decoded.message.workflow.slot is not None and row.lease is None
         for name, unique, reason in self._uniques(decoded):
-            if (holder := self._take_unique(name, unique, row)) != row.id:
+            if (holder := self._take_unique(name, unique, row, expects_free)) != row.id:
                 return Verdict(row, skipped(f"{reason}: {holder}."), instead=holder)
         due = self._debounce(decoded, debounce, row, wins_ties=wins_ties) if debounce else row
         return Verdict(replace(due, keyed=True)) if due else Verdict(row, SUPERSEDED)
@@ -181,7 +184,7 @@ class UniqueFeature(Feature, Component):
         key = self.rows.update(DebounceRow, self._name(decoded, debounce.key), begin).row
         return key is None or key.won_by(row.id) is not None
 
-    def _take_unique(self, name: str, unique: Unique, row: JobRow) -> str:
+    def _take_unique(self, name: str, unique: Unique, row: JobRow, expects_free: bool) -> str:
         now = self.clock.now()
 
         def take(key: UniqueRow | None) -> UniqueRow | None:
@@ -193,7 +196,8 @@ class UniqueFeature(Feature, Component):
                     return None
             return UniqueRow(row.id, row.generation, unique.for_ and now + unique.for_)
 
-        key = self.rows.update(UniqueRow, name, take).row
+        guess = Versioned[UniqueRow](UniqueRow.key(name)) if expects_free else None
+        key = self.rows.update(UniqueRow, name, take, guess=guess).row
         return key.holder if key else row.id
 
     def _uniques(self, decoded: DecodedMessage) -> list[tuple[str, Unique, str]]:
