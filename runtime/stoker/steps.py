@@ -4,7 +4,8 @@ The job's body runs again from the top after each suspension, crash or retry. A 
 by its name, and one that an earlier run has passed returns what that run saved.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial, wraps
 from inspect import isawaitable
 from typing import Any, ParamSpec, TypeVar, cast, overload
 
@@ -34,6 +35,19 @@ __all__ = [
 
 P = ParamSpec("P")
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+
+
+def _must_be_awaited(function: F) -> F:
+    """Have the run note each call at once. An `async def` runs nothing until it is awaited."""
+
+    @wraps(function)
+    def call(name: str, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        calls = _current_run(function.__name__).async_calls
+        problem = f"steps.{function.__name__}({quote(str(name))}) was never awaited."
+        return calls.track(name, problem, partial(function, name, *args, **kwargs))
+
+    return cast(F, call)
 
 
 def step(name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -46,8 +60,9 @@ def step(name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
     """
     run = _current_run("step")
     if callable(function) and callables.is_async(function):
-        run.expect(name)
-        return cast(T, step_async(name, function, *args, **kwargs))
+        problem = f"The step {quote(str(name))} has an async function, and was never awaited."
+        start = partial(step_async, name, function, *args, **kwargs)
+        return cast(T, run.async_calls.track(name, problem, start))
     checkpoint = Step(run, name, function)
     if checkpoint.saved:
         return cast(T, checkpoint.replay())
@@ -68,6 +83,7 @@ async def step_async(
 async def step_async(
     name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
 ) -> T: ...
+@_must_be_awaited
 async def step_async(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Do the same as `step` for any function, and await what it returns if that is awaitable."""
     checkpoint = Step(_current_run("step"), name, function)
@@ -105,6 +121,7 @@ async def cursor_async(name: str, initial: T, /) -> Cursor[T]: ...
 async def cursor_async(name: str, initial: T | None, hint: type[T], /) -> Cursor[T | None]: ...
 @overload
 async def cursor_async(name: str, initial: object, hint: object, /) -> Cursor[Any]: ...
+@_must_be_awaited
 async def cursor_async(name: str, initial: object, hint: Any = None, /) -> Cursor[Any]:
     """Do the same as `cursor`, without blocking the event loop."""
     return await _in_thread(cursor, name, initial, hint)
@@ -115,6 +132,7 @@ def sleep(name: str, duration: Duration, /) -> None:
     checkpoints.sleep(_current_run("sleep"), name, _seconds(duration, "A sleep's duration"))
 
 
+@_must_be_awaited
 async def sleep_async(name: str, duration: Duration, /) -> None:
     """Do the same as `sleep`, without blocking the event loop."""
     await _in_thread(sleep, name, duration)
@@ -147,6 +165,7 @@ async def wait_for_async(name: str, hint: type[T], /, *, timeout: Duration | Non
 async def wait_for_async(
     name: str, hint: object = ..., /, *, timeout: Duration | None = None
 ) -> Any: ...
+@_must_be_awaited
 async def wait_for_async(
     name: str, hint: object = Any, /, *, timeout: Duration | None = None
 ) -> Any:

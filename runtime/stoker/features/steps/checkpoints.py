@@ -1,6 +1,6 @@
 """The four kinds of checkpoint: steps, cursors, sleeps and waits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
@@ -99,11 +99,14 @@ class Cursor(Generic[T]):
         run.children.moved(name, moved.moves)
         run.pause_if_needed()
 
-    async def advance_async(self, value: T) -> None:
+    def advance_async(self, value: T) -> Coroutine[Any, Any, None]:
         """Do the same as `advance`, without blocking the event loop."""
         import asyncio
 
-        await asyncio.to_thread(self.advance, value)
+        calls = self._run.async_calls
+        calls.require_none_dropped()  # A loop that never awaits this reaches no other checkpoint.
+        problem = f"advance_async of the cursor {quote(self._name)} was never awaited."
+        return calls.track(self._name, problem, partial(asyncio.to_thread, self.advance, value))
 
 
 def sleep(run: ResumableRun, name: str, seconds: float) -> None:

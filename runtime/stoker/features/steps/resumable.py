@@ -14,6 +14,7 @@ from stoker.execution.child_ids import parent
 from stoker.execution.job import ClaimedJob
 from stoker.execution.monitor import Library
 from stoker.execution.scope import current_attempt
+from stoker.features.steps.awaiting import AsyncCalls
 from stoker.features.steps.children import Children
 from stoker.features.steps.errors import StepError, Suspended
 from stoker.features.steps.journals import Change, Journals
@@ -52,6 +53,7 @@ class ResumableRun(JournaledRun):
         self.now = self._clock.now
         is_old = self.now() - job.row.created > journals.limits.retention / 2
         self.children = Children(job.row, journals.registry, is_old=is_old)
+        self.async_calls = AsyncCalls()
         self._open_step: str | None = None
         """The innermost step whose function is running."""
         self._rule, self._is_stopping = rule, is_stopping
@@ -59,8 +61,6 @@ class ResumableRun(JournaledRun):
         self._pace = Pace(self.now(), ends_at)
         self._names: dict[str, None] = {}
         """Those that this run has used, in order."""
-        self._unawaited: set[str] = set()
-        """The async steps that have been called, and have yet to start."""
         self._unsaved: dict[str, tuple[Checkpoint, str | None]] = {}
         """Each checkpoint that has yet to be written, with the text of a value to add to it."""
         self._saved_at = self.now()
@@ -97,16 +97,15 @@ class ResumableRun(JournaledRun):
             if not _is_suspension(error):
                 # An error on the way out of a suspension may have undone the cursors' work.
                 self._has_body_failed = not self._suspension or isinstance(error, JobTimeout)
+                if cause := self.async_calls.explain(error):
+                    raise cause from error
                 raise
 
     def _returned(self, value: object) -> None:
         if self._suspension:  # The job has swallowed it.
             raise Suspended
-        if self._unawaited and not self._interruption:
-            raise StepError(
-                f"The step {quote(min(self._unawaited))} has an async function, and was never "
-                "awaited. Await it, in an async job."
-            )
+        if not self._interruption:
+            self.async_calls.require_all_ended()
         super()._returned(value)
 
     def _conclude(self, outcome: Outcome) -> Outcome:
@@ -124,6 +123,7 @@ class ResumableRun(JournaledRun):
 
     def find(self, name: str, kind: Kind) -> Checkpoint | None:
         """Use up a name, and return the checkpoint that an earlier run saved under it."""
+        self.async_calls.forget_dropped(name)
         self._require_running()
         if problem := name_problem(name):
             raise StepError(f"A {kind} has an invalid name. {problem}")
@@ -144,7 +144,6 @@ class ResumableRun(JournaledRun):
                 f"{quote(name)} is one more. Use one cursor for a loop."
             )
         self._names[name] = None
-        self._unawaited.discard(name)
         if not self._has_advanced and not self._open_step:
             self._pace.replayed(self.now())
         return saved
@@ -164,10 +163,6 @@ class ResumableRun(JournaledRun):
         finally:
             _enclosing_step.reset(token)
             self._open_step = outer
-
-    def expect(self, name: str) -> None:
-        """Note a step that starts only when it is awaited. The job cannot succeed without it."""
-        self._unawaited.add(str(name))
 
     def load(self, value: StoredText | None, kind: ValueType) -> object:
         """Decode a saved value. Raises `InvalidValue` if it does not fit the type."""
@@ -236,6 +231,7 @@ class ResumableRun(JournaledRun):
                 "Steps cannot run in parallel, and another step has not finished. "
                 "Do the parallel work inside one step, or dispatch a batch."
             )
+        self.async_calls.require_none_dropped()
 
     # Writing
 
