@@ -44,7 +44,7 @@ class SignalAdmin(Component):
                 return None
             stored = stored or self.journals.keep(journal, wire.dumps(encoded))
             journal = journal.with_signal(name, Signal(now, fingerprint, stored)).kept(now)
-            # If this process dies before it has woken the job, the next review does that.
+            # If this process dies before it has woken the job, the next tick's review does that.
             return replace(journal, review_at=now) if journal.open_wait(name) else journal
 
         journal = self.rows.update(JournalRow, job_id, add).row

@@ -10,7 +10,14 @@ import pytest
 from stoker import Fail, InvalidCall, Refused, Retry, StackError, events, rate_limit, steps
 from stoker.features.steps.rows import UNREAD_SIGNALS
 from stoker.model.times import DAY, HOUR
-from tests.support.meddling import Killed, doubling, dying_at, intercepting
+from tests.support.meddling import (
+    Killed,
+    another_process,
+    counting,
+    doubling,
+    dying_at,
+    intercepting,
+)
 
 WEEK = 7 * DAY
 
@@ -138,10 +145,40 @@ def test_a_sender_that_dies_never_leaves_a_signal_unnoticed(app, jobs, review, c
     if repeats:
         jobs.signal(job_id, "review", Verdict(True))
     else:
-        jobs.advance(DAY)
-        jobs.drain()
+        jobs.advance(60, ticks=True)
     is_stored = any(entry.state != "waiting" for entry in jobs.timeline(job_id))
     assert (app.status(job_id).state == "succeeded") == is_stored >= repeats
+
+
+def test_a_tick_finishes_a_dead_senders_signal_just_as_the_job_is_suspended(app, jobs, review):
+    job_id, struck = review.dispatch(None), []
+
+    def die_before_waking(name, *args):
+        if name == "store.put" and args[0].key.startswith("job:"):
+            raise Killed
+
+    def send_and_tick(name, *args):
+        if name == "store.put" and '"suspended"' in args[0].data and not struck:
+            struck.append(True)
+            hooks[0] = die_before_waking
+            with pytest.raises(Killed):
+                app.signal(job_id, "review", Verdict(True))
+            hooks[0] = send_and_tick
+            another_process(jobs).scheduler.maintain()
+
+    hooks = [send_and_tick]
+    with intercepting(jobs, lambda *request: hooks[0](*request)):
+        jobs.drain()
+    assert struck
+    assert review.result(job_id) == Verdict(True)
+
+
+def test_ticks_neither_read_nor_deliver_a_job_that_waits(jobs, review):
+    review.dispatch(None)
+    jobs.drain()
+    with counting(jobs) as calls:
+        jobs.advance(600, ticks=True)
+    assert (calls["store.get_many"], calls["queues.send"]) == (0, 0)
 
 
 def test_a_signal_that_cannot_be_stored_raises(app, jobs, review):

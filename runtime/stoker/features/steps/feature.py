@@ -73,12 +73,13 @@ class StepsFeature(Feature, Component):
             self.journals.close(claimed.row)
 
     def maintain(self) -> Iterator[int]:
-        """End the suspended members of cancelled batches."""
+        """Finish the signals whose senders died, and end suspended members of cancelled batches."""
         if any(job.rules_of(Resumable) for job in self.registry.jobs.values()):
+            yield from self.journals.review()
             yield from self.journals.wake_cancelled()
 
     def sweep(self) -> Iterator[int]:
-        """Review the journals that are due for it."""
+        """Review the journals that are due for it, even if the app has no resumable job now."""
         return self.journals.review()
 
     def _is_wait_needless(self, row: JobRow, journal: JournalRow, until: float) -> bool:

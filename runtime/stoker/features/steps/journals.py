@@ -123,7 +123,9 @@ class Journals(Component):
         elif job.is_finished and not job.is_in_failed_store:
             self.rows.swap(seen, journal.closed(job))
         else:
-            if journal.is_answered(job.not_before):
+            # A running job may have read its journal before the signal, and be about to suspend.
+            is_racing = job.state == "running" and journal.answered_waits()
+            if is_racing or journal.is_answered(job.not_before):
                 self.wake(journal)
             else:
                 self._wake_if_cancelled(found)

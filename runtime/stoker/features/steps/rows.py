@@ -130,10 +130,14 @@ class JournalRow(Row, frozen=True, tag=2):
         wait = self.checkpoints.get(name)
         return wait if wait and wait.kind == "wait" and not wait.ended else None
 
+    def answered_waits(self) -> list[Checkpoint]:
+        """The open waits whose signals have come."""
+        waits = (self.open_wait(name) for name, it in self.signals.items() if not it.is_rejected)
+        return [wait for wait in waits if wait]
+
     def is_answered(self, until: float) -> bool:
         """Whether a signal has come for a wait that times out at this moment."""
-        waits = (self.open_wait(name) for name, it in self.signals.items() if not it.is_rejected)
-        return any(wait and wait.until == until for wait in waits)
+        return any(wait.until == until for wait in self.answered_waits())
 
     def take_signal(self, name: str, now: float) -> Self:
         """End a wait with its signal."""
