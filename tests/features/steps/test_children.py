@@ -178,6 +178,48 @@ def test_a_dispatch_between_a_cursor_and_its_loop_is_refused_before_it_can_repea
     assert (app.status(job_id).state, note.seen) == ("succeeded", ["begun"])
 
 
+@pytest.mark.parametrize("place", ["before the cursor", "in a step", "after reading the cursor"])
+def test_a_dispatch_after_reading_a_cursor_belongs_to_its_position(app, jobs, note, place):
+    starts = []
+
+    @app.job(resumable=True, timeout=10)
+    def parent() -> None:
+        if place == "before the cursor":
+            note.dispatch("begun")
+        rows = steps.cursor("rows", 0)
+        starts.append(rows.value)
+        if place == "in a step":
+            steps.step("announce", note.dispatch, "begun")
+        if place == "after reading the cursor":
+            note.dispatch("begun")
+        for row in range(starts[-1], 5):
+            jobs.spend(3)
+            rows.advance(row + 1)
+
+    parent.dispatch()
+    jobs.finish()
+    jobs.assert_succeeded(parent)
+    assert starts == [0, 2, 4]
+    assert len(note.seen) == (3 if place == "after reading the cursor" else 1)
+
+
+def test_a_loop_may_dispatch_the_same_call_for_only_the_first_item_of_each_run(app, jobs, note):
+    """It makes the same calls, in the same order, as a dispatch after reading the cursor."""
+
+    @app.job(resumable=True, timeout=10)
+    def parent() -> None:
+        rows = steps.cursor("rows", 0)
+        for row in range(rows.value, 5):
+            if row % 2 == 0:
+                note.dispatch("flush")
+            jobs.spend(3)
+            rows.advance(row + 1)
+
+    parent.dispatch()
+    jobs.finish()
+    assert (len(jobs.ran(parent)), note.seen) == (3, ["flush"] * 3)
+
+
 def test_cursors_of_one_loop_may_advance_in_any_order(app, jobs, note):
     @app.job(resumable=True)
     def parent() -> None:
