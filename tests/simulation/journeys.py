@@ -157,7 +157,13 @@ class Journeys:
         self.run.platform.invoke("producer", act, ended)
 
     def _signal(self, journey, part):
+        repeats = self.world.chance(0.5)
+
         def send(process):
+            if not repeats and journey.journal and part.name in journey.journal.signals:
+                part.signalled = min(part.signalled, self.world.time)
+                self.world.saw("signal left to a tick")
+                return
             try:
                 process.version.app.signal(journey.id, part.name, LARGE + part.name)
             except Refused:

@@ -7,6 +7,7 @@ from stoker.backends.base import FETCH_HIDE
 from stoker.dispatch.parking import HORIZON
 from stoker.execution.job import Reply
 from stoker.features.limits.waitlist_rows import WAITLISTS
+from stoker.features.steps.rows import JOURNALS
 from stoker.model.job import PARKED
 from stoker.model.names import is_fifo
 from stoker.model.times import DAY, MINUTE
@@ -105,6 +106,14 @@ class Platform:
             for shard, sort_keys in shards
             if sort_keys and shard.startswith((PARKED, "held:", WAITLISTS))
         ]
+        reviews = (
+            float(sort_keys[0].partition("#")[0])
+            for shard, sort_keys in shards
+            if sort_keys and shard.startswith(JOURNALS)
+        )
+        # A sender that lives must wake its job without a tick, and weekly reviews never end.
+        if self.world.counts["signal left to a tick"]:
+            moments += [at for at in reviews if at < self.world.time + MINUTE]
         letters = (self.run.queues.queues[name].first() for name in DEAD_QUEUES)
         return min([*moments, *(letter.visible for letter in letters if letter)], default=inf)
 

@@ -26,8 +26,10 @@ def test_a_job_cannot_succeed_without_it(app, jobs, call, fate):
 
     async def body() -> None:
         coroutine = CALLS[call]()
-        if fate != "dropped":
-            kept.append(coroutine if fate == "kept" else asyncio.ensure_future(coroutine))
+        if fate == "kept":
+            kept.append(coroutine)
+        if fate == "left to a task":
+            kept.append(asyncio.gather(coroutine, return_exceptions=True))
 
     def sync_body() -> None:
         CALLS[call]()

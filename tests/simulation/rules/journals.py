@@ -135,6 +135,17 @@ def leave_a_running_job_alone(real, journals, journal):
 
 
 @breaks(
+    "A review wakes the job of a signal whose sender died",
+    "the work never ends",
+    f"{STEPS}.journals.Journals.review",
+    scenarios.racing_signals,
+)
+def review_nothing(real, journals):
+    """Leave every signal to its sender."""
+    return iter(())
+
+
+@breaks(
     "A signal is refused once its wait has timed out",
     "a signal was accepted and lost",
     "stoker.admin.signals._needs",

@@ -89,3 +89,14 @@ def keep_the_old_queue(real, schedule, registry):
 def ignore_the_mark(real, workflow, context):
     """Read the message as that of a schedule which allows overlap."""
     return workflow, real(workflow, context)[1]
+
+
+@breaks(
+    "A slot's job stays parked unless its wake-up was sent",
+    "a job was lost",
+    "stoker.dispatch.parking.Parking.send_new",
+    scenarios.stored_through_a_deploy,
+)
+def unpark_unsent_slots(real, parking, jobs):
+    """Un-park every job of the round."""
+    return [replace(job, row=job.row.unpark()) for job in real(parking, jobs)]
