@@ -41,7 +41,8 @@ SLACK = 30
 LEAST = 0.1
 """No job is started with less time than this."""
 
-_REPEAT = 1
+_REPEAT = 0.9
+"""It must not divide `HARD_KILL`, or the stack could change while the hard kill prints it."""
 _STDERR = 2
 _ALARM = (raw_signals.SIGALRM,)
 
