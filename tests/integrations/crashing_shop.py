@@ -15,6 +15,7 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import sessionmaker
 
 from stoker import App
+from stoker.model.times import DAY
 from tests.support.dispatching import work
 
 app = App()
@@ -37,6 +38,7 @@ def dispatch(order):
     ship.dispatch(f"{order} call")
     bill.dispatch(f"{order} unique")
     app.chain(ship.bind(f"{order} link"), app.batch([ship.bind(f"{order} member")])).dispatch()
+    app.schedules.put(order, ship.bind(f"{order} slot"), every=100 * 365 * DAY)
 
 
 def die(*_):
@@ -131,6 +133,7 @@ def main():
         "orders": sorted(database.scalars(text("select * from orders"))),
         "before the tick": before_the_tick,
         "ran": sorted(ran),
+        "schedules": sorted(schedule.name for schedule in app.schedules.list()),
         "left": database.scalar(text(f"select count(*) from {outbox}")),
     }
     print(json.dumps(report))

@@ -3,8 +3,9 @@
 import asyncio
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from uuid import uuid4
 
@@ -17,6 +18,8 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
 from stoker import App, ConfigError, DispatchError, StackError, context
 from stoker.integrations.sqlalchemy import install
 from stoker.outbox import entries, sweeps
+from stoker.scheduling.slots import STATE
+from stoker.scheduling.stored.rows import InUseRow, ScheduleEdit
 from stoker.testing import harness
 from tests.support.dispatching import work
 from tests.support.servers import running_redis
@@ -53,6 +56,14 @@ class Shop:
                 raise StackError("The back end is down.")
             return real_send(this, queue, batch)
 
+        def put(this, *arguments):
+            if self.refuses_writes:
+                raise StackError("The back end is down.")
+            return real_put(this, *arguments)
+
+        store = type(stoker._backend.store)
+        real_put, self.refuses_writes = store.put, False
+        monkeypatch.setattr(store, "put", put)
         monkeypatch.setattr(queues, "send", send)
         stoker.executor.trouble = lambda doing, error: self.troubles.append(f"{doing}: {error}")
 
@@ -67,6 +78,15 @@ class Shop:
         self.is_down = True
         self.commit(*calls)
         self.is_down = False
+
+    @contextmanager
+    def stranding_edits(self):
+        self.refuses_writes = True
+        with self.Session.begin() as session:
+            session.add(Order())
+            yield
+        sweeps.finish_sweeps()
+        self.refuses_writes = False
 
     def sql(self, statement):
         with self.engine.begin() as connection:
@@ -170,6 +190,72 @@ def test_a_large_transaction_takes_several_rows_and_keeps_its_order(shop, note, 
     shop.sweep()
     work(shop.app, "orders.fifo")
     assert note.seen == [0, 1, 2, 3, 4]
+
+
+def scheduled(app):
+    return {one.name: one.args["value"] for one in app.schedules.list()}
+
+
+def test_a_sweep_makes_a_transactions_edits_of_schedules_in_order(app, shop, note):
+    app.schedules.put("old", note.bind(0), every=3600)
+    with shop.stranding_edits():
+        app.schedules.delete("old")
+        app.schedules.put("new", note.bind(1), every=3600)
+        app.schedules.put("new", note.using(delay=0.5).bind("é"), cron="0 9 * * *")
+        app.schedules.put("brief", note.bind(3), every=3600)
+        app.schedules.delete("brief")
+    assert scheduled(app) == {"old": 0}
+    shop.skip(60)
+    shop.sweep()
+    assert (scheduled(app), shop.rows()) == ({"new": "é"}, [])
+
+
+@on_sqlite
+@pytest.mark.parametrize("in_transaction", [False, True])
+@pytest.mark.parametrize(
+    ("first", "stranded", "latest"),
+    [(1, 2, 3), (1, 2, 1), (1, 2, None), (1, None, 1), (None, 2, None), (None, 2, 3)],
+)
+def test_a_swept_edit_does_not_undo_a_later_one(
+    app, shop, note, first, stranded, latest, in_transaction
+):
+    def edit(value):
+        if value is None:
+            app.schedules.delete("digest")
+        else:
+            app.schedules.put("digest", note.bind(value), every=3600)
+
+    if first:
+        edit(first)
+    with shop.stranding_edits():
+        edit(stranded)
+    with shop.Session() as session:
+        if in_transaction:
+            session.add(Order())
+        edit(latest)
+        session.commit()
+    assert len(shop.rows()) == 1
+    shop.skip(60)
+    shop.sweep()
+    assert (scheduled(app).get("digest"), shop.rows()) == (latest, [])
+
+
+@on_sqlite
+def test_a_producers_edit_holds_although_another_clock_is_ahead(app, shop, note):
+    app.schedules.put("digest", note.bind(1), every=3600)
+    stored = app._connection.engine.admin.stored_schedules
+    stored.apply(ScheduleEdit("digest", None, at=time.time() + 3600))
+    with shop.Session.begin() as session:
+        session.add(Order())
+        app.schedules.put("digest", note.bind(2), every=3600)
+    assert scheduled(app) == {"digest": 2}
+
+
+@on_sqlite
+def test_ticks_find_a_first_schedule_whose_name_was_deleted_before(app, shop, note):
+    app.schedules.delete("digest")
+    app.schedules.put("digest", note.bind(1), every=3600)
+    assert app._connection.engine._backend.store.get(InUseRow.key(STATE)) is not None
 
 
 def test_savepoints_and_flush_hooks_decide_what_is_saved(shop, note):

@@ -44,5 +44,6 @@ def test_the_jobs_run_if_and_only_if_the_data_was_committed(library, database_ur
         "orders": ["after", "spared"],
         "before the tick": inserted + jobs_of("spared"),
         "ran": jobs_of("after") + jobs_of("spared"),
+        "schedules": ["after", "spared"],
         "left": 0,
     }, result.stdout + result.stderr

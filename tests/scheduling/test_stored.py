@@ -13,7 +13,7 @@ from stoker import App, ConfigError, Refused, Release, current_attempt, events
 from stoker.crontab import daily
 from stoker.integrations.sqlalchemy import install
 from stoker.model.times import DAY, HOUR, MINUTE
-from stoker.scheduling.stored.rows import ScheduleRow
+from stoker.scheduling.stored.rows import EDIT_MEMORY, ScheduleRow
 from stoker.testing import harness
 from stoker.testing.driver import HOSTED
 from tests.support.meddling import counting, outage
@@ -200,6 +200,10 @@ def test_a_delete_keeps_a_slot_that_has_just_come_due(app, jobs, note, late, run
     jobs.advance(3 * HOUR, ticks=True)
     assert note.seen == runs
     assert len(skips(jobs)) == 1 - len(runs)
+    jobs.advance(EDIT_MEMORY - 4 * HOUR)
+    jobs.advance(MINUTE, ticks=True)
+    assert ScheduleRow.key("one") in jobs.stack.store.records
+    jobs.advance(2 * HOUR, ticks=True)
     assert ScheduleRow.key("one") not in jobs.stack.store.records
 
 

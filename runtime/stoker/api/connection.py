@@ -9,7 +9,6 @@ from stoker.api.dispatchable import DispatchError
 from stoker.api.transactions import HeldDispatch, Send, Transaction, TransactionStack
 from stoker.backends.base import Backend
 from stoker.backends.location import Location, configured_url
-from stoker.dispatch.dispatcher import Dispatch
 from stoker.engine import Engine, EngineOptions
 from stoker.model.errors import ConfigError
 from stoker.model.times import MINUTE, Duration, seconds
@@ -17,6 +16,7 @@ from stoker.registry import Registry
 
 if TYPE_CHECKING:
     from stoker.outbox.database import Committing
+    from stoker.outbox.entries import Entry
     from stoker.outbox.outbox import Outbox
 
 SHORTEST_RETENTION = 30 * MINUTE
@@ -75,12 +75,12 @@ class Connection:
         """The open transactions that a dispatch made here would wait for."""
         return [*self.blocks.open(), *(one for deferrer in self.deferrers for one in deferrer())]
 
-    def defer(self, send: Send, dispatches: Sequence[Dispatch] = ()) -> bool:
+    def defer(self, send: Send, entries: "Sequence[Entry]") -> bool:
         """Hand a send to the open transactions. Returns False if there is none.
 
-        `dispatches` are what it would send, for an outbox to store instead.
+        `entries` are what it would send, for an outbox to store instead.
         """
-        held = HeldDispatch(self, dispatches, send)
+        held = HeldDispatch(self, entries, send)
         for transaction in self.transactions():
             transaction.hold(held)
         return not held.let_go()
@@ -94,8 +94,8 @@ class Connection:
         committing = describe() if held and self.engine.dispatcher.target else None
         if committing is None or not committing.has_written():
             return False
-        dispatches = [dispatch for one in held for dispatch in one.unsaved]
-        after_commit = self.outbox.save(self.engine, committing, dispatches)
+        entries = [entry for one in held for entry in one.unsaved]
+        after_commit = self.outbox.save(self.engine, committing, entries)
 
         def send() -> None:
             if refusals := after_commit():

@@ -1,6 +1,6 @@
 """`app.schedules`: the schedules that an app makes while it runs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from stoker.model.errors import ConfigError
 from stoker.model.names import quote
 from stoker.model.schedule import Missed, Schedule
 from stoker.model.times import MINUTE, Duration, to_datetime
-from stoker.scheduling.stored.rows import NEVER, Definition, ScheduleRow, Timing
+from stoker.scheduling.stored.rows import NEVER, Definition, ScheduleEdit, ScheduleRow, Timing
 from stoker.scheduling.stored.schedules import StoredSchedules
 from stoker.scheduling.timetable import Cron, Every
 from stoker.serialization import wire
@@ -102,7 +102,7 @@ class Schedules:
             schedule = Schedule(name, plan, timetable, missed, overlap)
             definitions.check_schedule(schedule)
             definition = _definition(schedule, _timing(timetable, cron))
-        self._write(partial(self._stored.put, name, definition))
+        self._write(ScheduleEdit(name, definition))
 
     def get(self, name: str) -> StoredSchedule | None:
         """Return the schedule that was put under this name, or None."""
@@ -125,14 +125,16 @@ class Schedules:
         name = _checked(name)
         if name in self._connection.registry.schedules and not self._stored.get(name):
             raise ConfigError(f"The schedule {quote(name)}: {IN_CODE}")
-        self._write(partial(self._stored.delete, name))
+        self._write(ScheduleEdit(name, None))
 
     @property
     def _stored(self) -> StoredSchedules:
         return self._connection.engine.admin.stored_schedules
 
-    def _write(self, write: Callable[[], None]) -> None:
-        if not self._connection.defer(write):
+    def _write(self, edit: ScheduleEdit) -> None:
+        may_have_outbox = bool(self._connection.deferrers)
+        write = partial(self._stored.apply, edit, dated=may_have_outbox)
+        if not self._connection.defer(write, [edit]):
             write()
 
 

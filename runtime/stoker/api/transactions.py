@@ -9,10 +9,12 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from stoker.api.dispatchable import DispatchError
-from stoker.dispatch.dispatcher import Dispatch
+
+if TYPE_CHECKING:
+    from stoker.outbox.entries import Entry
 
 Send = Callable[[], object]
 
@@ -22,10 +24,10 @@ _log = logging.getLogger("stoker.transactions")
 class HeldDispatch:
     """A dispatch that is held back, with its holders. Its creator, as None, is the first."""
 
-    def __init__(self, owner: object, dispatches: Sequence[Dispatch], send: Send) -> None:
+    def __init__(self, owner: object, entries: "Sequence[Entry]", send: Send) -> None:
         self.owner = owner
         """The connection of the app that made it."""
-        self.unsaved = dispatches
+        self.unsaved = entries
         """What exists only in memory."""
         self.send = send
         self.is_dropped = False

@@ -1,4 +1,4 @@
-"""The outbox's stored format, version 1: dispatches as data.
+"""The outbox's stored format, version 1: dispatches and edits of schedules, as data.
 
 Every id is fixed before it is stored, so a row that is sent twice runs each job once.
 """
@@ -6,6 +6,7 @@ Every id is fixed before it is stored, so a row that is sent twice runs each job
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +14,7 @@ from msgspec import Struct
 from stoker.dispatch.dispatcher import Dispatch, OutgoingCall, OutgoingWorkflow, check_size
 from stoker.model.errors import InvalidMessage
 from stoker.model.plans import NO_WORKFLOW, CallPlan, Context, Plan, WorkflowMetadata
+from stoker.scheduling.stored.rows import ScheduleEdit
 from stoker.serialization import wire
 
 VERSION = 1
@@ -22,8 +24,10 @@ ROW_BYTES = 1024 * 1024
 
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
+Entry = Dispatch | ScheduleEdit
 
-class _Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+
+class _StoredDispatch(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     id: str
     plan: Plan
     workflow: WorkflowMetadata = NO_WORKFLOW
@@ -38,41 +42,54 @@ class OutboxRow(Struct, frozen=True):
     body: str
 
 
-def pack(name: str, dispatches: Sequence[Dispatch]) -> list[tuple[OutboxRow, Sequence[Dispatch]]]:
-    """Divide dispatches into rows, whose ids begin with `name` and sort in order."""
+def pack(name: str, entries: Sequence[Entry]) -> list[tuple[OutboxRow, Sequence[Entry]]]:
+    """Divide entries into rows, whose ids begin with `name` and sort in order."""
     packed, first = [], 0
-    for number, entries in enumerate(_groups(map(_encode, dispatches))):
-        row = OutboxRow(f"{name}-{number:06}", _array(entries))
-        packed.append((row, dispatches[first : first + len(entries)]))
-        first += len(entries)
+    for number, group in enumerate(_groups(map(_encode, entries))):
+        row = OutboxRow(f"{name}-{number:06}", _array(group))
+        packed.append((row, entries[first : first + len(group)]))
+        first += len(group)
     return packed
 
 
-def encode(dispatches: Iterable[Dispatch]) -> str:
-    """The body of a row with these dispatches."""
-    return _array(map(_encode, dispatches))
+def divide(entries: Sequence[Entry]) -> tuple[list[ScheduleEdit], list[Dispatch]]:
+    """The edits of schedules, and the dispatches."""
+    edits = [one for one in entries if isinstance(one, ScheduleEdit)]
+    return edits, [one for one in entries if not isinstance(one, ScheduleEdit)]
 
 
-def decode(body: str) -> list[Dispatch]:
-    """A row's dispatches. Raises `InvalidMessage`, which never quotes the body."""
+def encode(entries: Iterable[Entry]) -> str:
+    """The body of a row with these entries."""
+    return _array(map(_encode, entries))
+
+
+def decode(body: str) -> list[Entry]:
+    """A row's entries. Raises `InvalidMessage`, which never quotes the body."""
     try:
-        entries = msgspec.convert(wire.loads(body), list[_Entry])
+        return [_decode(one) for one in msgspec.convert(wire.loads(body), list[dict[str, Any]])]
     except (msgspec.ValidationError, RecursionError):
         raise InvalidMessage("The row does not hold a list of dispatches.") from None
-    return [
-        OutgoingCall(entry.id, entry.plan, entry.workflow, entry.context)
-        if isinstance(entry.plan, CallPlan)
-        else OutgoingWorkflow(entry.id, entry.plan, entry.workflow, entry.context, entry.chosen)
-        for entry in entries
-    ]
 
 
-def _encode(one: Dispatch) -> str:
-    if isinstance(one, OutgoingCall):
-        text = wire.dumps(_Entry(one.id, one.call, one.workflow, one.context))
+def _decode(stored: dict[str, Any]) -> Entry:
+    if "schedule" in stored:
+        return msgspec.convert(stored, ScheduleEdit)
+    one = msgspec.convert(stored, _StoredDispatch)
+    if isinstance(one.plan, CallPlan):
+        return OutgoingCall(one.id, one.plan, one.workflow, one.context)
+    return OutgoingWorkflow(one.id, one.plan, one.workflow, one.context, one.chosen)
+
+
+def _encode(one: Entry) -> str:
+    if isinstance(one, ScheduleEdit):
+        text = wire.dumps(one)
+    elif isinstance(one, OutgoingCall):
+        text = wire.dumps(_StoredDispatch(one.id, one.call, one.workflow, one.context))
         check_size(one.call.job, text)
     else:
-        text = wire.dumps(_Entry(one.id, one.plan, one.workflow, one.context, one.is_chosen))
+        text = wire.dumps(
+            _StoredDispatch(one.id, one.plan, one.workflow, one.context, one.is_chosen)
+        )
     # ASCII survives whatever character set the app's database and connection use.
     return _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text)
 

@@ -12,7 +12,7 @@ from stoker.model.errors import StokerError
 from stoker.model.times import MINUTE
 from stoker.outbox.database import Committing, Database
 from stoker.outbox.dialects import DIALECTS, Dialect
-from stoker.outbox.entries import pack
+from stoker.outbox.entries import Entry, divide, pack
 from stoker.outbox.relay import Relay
 from stoker.outbox.sweeps import start_sweep
 from stoker.outbox.table import Table
@@ -35,13 +35,14 @@ class Outbox:
         """Every installed database."""
         return list({one.name: one for source in self.sources for one in source()}.values())
 
-    def save(
-        self, engine: Engine, committing: Committing, dispatches: Sequence[Dispatch]
-    ) -> SendSaved:
-        """Write dispatches in a transaction. If this raises, the transaction must not commit."""
+    def save(self, engine: Engine, committing: Committing, entries: Sequence[Entry]) -> SendSaved:
+        """Write entries in a transaction. If this raises, the transaction must not commit."""
         database, sql = committing.database, committing.sql
+        edits, dispatches = divide(entries)
+        if edits:
+            edits = engine.admin.stored_schedules.dated(edits)
         inserted, rest = _insert_plain_calls(engine, committing, dispatches)
-        packed = pack(engine.dispatcher.new_id(), rest)
+        packed = pack(engine.dispatcher.new_id(), [*edits, *rest])
         if packed:
             database.require_table(sql)
         for row, _ in packed:

@@ -10,13 +10,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.dispatch.bulk import Blocked
-from stoker.dispatch.dispatcher import Dispatch, OutgoingCall
+from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.engine import Engine
 from stoker.model.errors import Contended, InvalidMessage, StackError, StokerError
 from stoker.model.names import quote
 from stoker.model.times import MINUTE
-from stoker.outbox.entries import OutboxRow, decode, encode
+from stoker.outbox.entries import Entry, OutboxRow, decode, divide, encode
 from stoker.outbox.table import Table
+from stoker.scheduling.stored.rows import ScheduleEdit
 
 LEASE = 45
 """Under a minute, so that the next tick takes over from a sweep that died."""
@@ -26,7 +27,7 @@ REFUSED_WAIT = 15 * MINUTE
 """How long a row waits after a failure that is not an outage."""
 OLD = 10 * MINUTE
 
-Packed = Sequence[tuple[OutboxRow, Sequence[Dispatch]]]
+Packed = Sequence[tuple[OutboxRow, Sequence[Entry]]]
 WithTable = Callable[[Callable[[Table], None]], None]
 """Connects to the table, and does some work on it."""
 
@@ -44,12 +45,12 @@ class Relay(Struct, frozen=True):
     def deliver(self, packed: Packed, with_table: WithTable) -> list[StokerError]:
         """Send rows that have just been committed. Returns the errors that are not outages."""
         blocked: Blocked = {}
-        done: list[tuple[OutboxRow, list[Dispatch]]] = []
+        done: list[tuple[OutboxRow, list[Entry]]] = []
         refusals: list[StokerError] = []
-        for row, dispatches in packed:
-            unsent, errors = self._send(row, dispatches, blocked)
+        for row, entries in packed:
+            unsent, errors = self._send(row, entries, blocked, is_late=False)
             refusals += [error for error in errors if not _is_outage(error)]
-            if len(unsent) < len(dispatches):
+            if len(unsent) < len(entries):
                 done.append((row, unsent))
             elif all(map(_is_outage, errors)):
                 break  # Nothing gets through, so do not keep the caller waiting.
@@ -84,35 +85,52 @@ class Relay(Struct, frozen=True):
 
     def _sweep_row(self, table: Table, row: OutboxRow) -> int:
         try:
-            dispatches = [self._routed(one) for one in decode(row.body)]
-            unsent, errors = self._send(row, dispatches, {})
+            entries = [self._routed(one) for one in decode(row.body)]
+            unsent, errors = self._send(row, entries, {}, is_late=True)
         except Exception as error:
             self._report(row, error)
             table.keep(row, seconds=REFUSED_WAIT if isinstance(error, InvalidMessage) else LEASE)
             return 0
         _shrink(table, row, unsent, wait=LEASE if any(map(_is_outage, errors)) else REFUSED_WAIT)
-        return len(dispatches) - len(unsent)
+        return len(entries) - len(unsent)
 
-    def _routed(self, one: Dispatch) -> Dispatch:
+    def _routed(self, one: Entry) -> Entry:
         if not (self.reroutes and isinstance(one, OutgoingCall)):
             return one
         queue = self.engine.registry.home(one.call.queue, one.call.job)
         return replace(one, call=replace(one.call, queue=queue))
 
     def _send(
-        self, row: OutboxRow, dispatches: Sequence[Dispatch], blocked: Blocked
-    ) -> tuple[list[Dispatch], list[StokerError]]:
-        failures = list(self.engine.dispatcher.send_in_order(dispatches, blocked))
+        self, row: OutboxRow, entries: Sequence[Entry], blocked: Blocked, *, is_late: bool
+    ) -> tuple[list[Entry], list[StokerError]]:
+        edits, dispatches = divide(entries)
+        failures: list[tuple[Entry, StokerError]] = [
+            *self._apply(edits, is_late=is_late),
+            *self.engine.dispatcher.send_in_order(dispatches, blocked),
+        ]
         if failures:
             self._report(row, failures[0][1])
-        return [dispatch for dispatch, _ in failures], [error for _, error in failures]
+        return [entry for entry, _ in failures], [error for _, error in failures]
+
+    def _apply(
+        self, edits: Sequence[ScheduleEdit], *, is_late: bool
+    ) -> Iterator[tuple[ScheduleEdit, StokerError]]:
+        """Make edits, and yield those that failed. None is tried after an outage."""
+        for position, edit in enumerate(edits):
+            try:
+                self.engine.admin.stored_schedules.apply(edit, dated=True, is_late=is_late)
+            except StokerError as error:
+                if _is_outage(error):
+                    yield from [(left, error) for left in edits[position:]]
+                    return
+                yield edit, error
 
     def _report(self, row: OutboxRow, error: Exception) -> None:
         doing = f"sending the row {quote(row.id)}, which stays in the outbox of {self.database}"
         self.engine.executor.trouble(doing, error)
 
 
-def _shrink(table: Table, row: OutboxRow, unsent: Sequence[Dispatch], *, wait: int) -> None:
+def _shrink(table: Table, row: OutboxRow, unsent: Sequence[Entry], *, wait: int) -> None:
     """Drop what was sent, which must not be repeated after the back end has forgotten its id."""
     if unsent:
         table.keep(OutboxRow(row.id, encode(unsent)), seconds=wait)

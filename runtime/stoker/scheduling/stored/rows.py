@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from stoker.model.plans import CallPlan
 from stoker.model.row import Listing, Row
 from stoker.model.schedule import Missed, Schedule, Timetable
-from stoker.model.times import HOUR, LAST_MOMENT
+from stoker.model.times import DAY, HOUR, LAST_MOMENT
 from stoker.scheduling.state import Past
 from stoker.scheduling.timetable import Cron, Every
 from stoker.serialization import wire
@@ -20,6 +20,8 @@ SCHEDULES = "schedules"
 PAUSED = LAST_MOMENT
 """Paused schedules are listed at this time, after all the others."""
 NEVER = int(PAUSED) - 1
+EDIT_MEMORY = 15 * DAY
+"""For how long a deletion overrules an earlier edit that was left in an outbox."""
 
 
 class Timing(Struct, frozen=True, omit_defaults=True):
@@ -61,6 +63,15 @@ class Definition(Struct, frozen=True, omit_defaults=True, kw_only=True):
         return own == others and self == replace(other, args=self.args)
 
 
+class ScheduleEdit(Struct, frozen=True, forbid_unknown_fields=True):
+    """A `put`, or a `delete` if it has no definition. An outbox stores it in this form."""
+
+    schedule: str
+    definition: Definition | None
+    at: float = 0
+    """When its transaction committed, or 0 for an edit that is not in an outbox."""
+
+
 class Fixed(Struct, frozen=True):
     """Slots whose call can no longer change, since any of them may have been sent."""
 
@@ -84,6 +95,8 @@ class ScheduleRow(Row, frozen=True):
     """The slots that are fixed and not known to be sent, oldest first."""
     paused: bool = False
     past: Past = Past()
+    edited: float = 0
+    """The time of the latest `put` or `delete`."""
 
     @property
     def due(self) -> float:
@@ -100,8 +113,8 @@ class ScheduleRow(Row, frozen=True):
 
     @property
     def expires(self) -> float | None:
-        """A deleted schedule's row stays a while, so that a new `put` cannot repeat its slots."""
-        return None if self.listing else self.reached + HOUR
+        """A deleted schedule's row stays, so that no `put` repeats its slots or arrives late."""
+        return None if self.listing else max(self.reached + HOUR, self.edited + EDIT_MEMORY)
 
     def without(self, slots: Collection[int]) -> "ScheduleRow":
         """The row, with these slots no longer among the fixed ones."""

@@ -1,6 +1,6 @@
 """Creating, reading and deleting stored schedules."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -13,41 +13,59 @@ from stoker.model.row import Position
 from stoker.scheduling.slots import STATE
 from stoker.scheduling.stored import changes
 from stoker.scheduling.stored.changes import Change
-from stoker.scheduling.stored.rows import NEVER, SCHEDULES, Definition, InUseRow, ScheduleRow
+from stoker.scheduling.stored.rows import (
+    NEVER,
+    SCHEDULES,
+    Definition,
+    InUseRow,
+    ScheduleEdit,
+    ScheduleRow,
+)
 from stoker.storage.index import chunks, just_after
 from stoker.storage.rows import Versioned
 
 ROW_BYTES = 256 * 1024
 """Each edit of a timetable can add slots to a row, and only a tick removes them."""
 _STRIDE = 200
+_INSTANT = 1e-6
 _PAUSED_ONES = Query([SCHEDULES], after=Position(NEVER + 0.5, ""))
 
 
 class StoredSchedules(Component):
     """The schedules that were made at run time. Reads leave out those that are deleted."""
 
-    def put(self, name: str, definition: Definition) -> None:
-        """Create or edit a schedule. Nothing is written if it already has this definition."""
+    def apply(self, edit: ScheduleEdit, *, dated: bool = False, is_late: bool = False) -> None:
+        """Create, replace or delete a schedule.
 
-        def define(row: ScheduleRow | None, now: int) -> Change:
-            # First, so that no schedule can exist without the ticks looking for it.
-            if row is None and self.rows.get(InUseRow, STATE).row is None:
-                self.rows.create(STATE, InUseRow())
-            change = changes.define(row, name, definition, now)
-            if change.row != row and len(msgspec.json.encode(change.row)) > ROW_BYTES:
-                raise Refused(
-                    f"The schedule {quote(name)} has too many unsent slots from earlier edits. "
-                    "Check that the scheduler is running, and try again after its next tick."
-                )
-            return change
+        Args:
+            edit: What to do.
+            dated: Record the edit's time even if it changes nothing, so that it overrules an
+                earlier edit which is still in an outbox. Otherwise nothing is written then.
+            is_late: The edit comes from a sweep, and gives way to any that was made after it. No
+                other edit does, so that a difference between two clocks cannot drop one.
+        """
 
-        self._change(name, define)
+        def change(row: ScheduleRow | None) -> ScheduleRow | None:
+            now, edited = self.clock.now(), row.edited if row else 0
+            if is_late and edited > edit.at:
+                return None
+            if (new := self._edited(row, edit, int(now))) == row and not dated:
+                return None
+            new = new or ScheduleRow(edit.schedule, reached=int(now))
+            return replace(new, edited=max(edited, edit.at or now))
+
+        self.clock.synchronize()
+        self.rows.update(ScheduleRow, edit.schedule, change)
 
     def delete(self, name: str) -> None:
         """Delete a schedule, if it exists."""
-        self._change(
-            name, lambda row, now: changes.delete(row, now) if row and row.definition else None
-        )
+        self.apply(ScheduleEdit(name, None))
+
+    def dated(self, edits: Sequence[ScheduleEdit]) -> list[ScheduleEdit]:
+        """Give a committing transaction's edits the present time, in their order."""
+        self.clock.synchronize()
+        first = self.clock.now() - len(edits) * _INSTANT
+        return [replace(edit, at=first + n * _INSTANT) for n, edit in enumerate(edits, 1)]
 
     def set_paused(self, names: Sequence[str], *, paused: bool) -> None:
         """Pause or resume those of these schedules that exist."""
@@ -83,17 +101,30 @@ class StoredSchedules(Component):
         is_used = self.rows.get(InUseRow, STATE).row is not None
         return self.backend.store.count(_PAUSED_ONES, most=most) if is_used else 0
 
-    def _change(
-        self, name: str, decide: Callable[[ScheduleRow | None, int], Change | None]
-    ) -> None:
-        def change(row: ScheduleRow | None) -> ScheduleRow | None:
-            decided = decide(row, int(self.clock.now()))
-            for event in decided.skips if decided else ():
-                self.bus.emit(event, timed=False)
-            return decided.row if decided else None
+    def _edited(self, row: ScheduleRow | None, edit: ScheduleEdit, now: int) -> ScheduleRow | None:
+        if edit.definition:
+            change = self._define(row, edit.schedule, edit.definition, now)
+        elif row and row.definition:
+            change = changes.delete(row, now)
+        else:
+            return row
+        for event in change.skips:
+            self.bus.emit(event, timed=False)
+        return change.row
 
-        self.clock.synchronize()
-        self.rows.update(ScheduleRow, name, change)
+    def _define(
+        self, row: ScheduleRow | None, name: str, definition: Definition, now: int
+    ) -> Change:
+        # First, so that no schedule can exist without the ticks looking for it.
+        if not (row and row.definition) and self.rows.get(InUseRow, STATE).row is None:
+            self.rows.create(STATE, InUseRow())
+        change = changes.define(row, name, definition, now)
+        if change.row != row and len(msgspec.json.encode(change.row)) > ROW_BYTES:
+            raise Refused(
+                f"The schedule {quote(name)} has too many unsent slots from earlier edits. "
+                "Check that the scheduler is running, and try again after its next tick."
+            )
+        return change
 
 
 def _existing(found: list[Versioned[ScheduleRow]]) -> list[ScheduleRow]:
