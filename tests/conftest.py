@@ -45,6 +45,15 @@ def postgres(postgres_server):
 
 
 @pytest.fixture(scope="session")
+def pooler(postgres_server):
+    """The port of a PgBouncer in front of that server."""
+    from tests.support.servers import running_pgbouncer
+
+    with running_pgbouncer(postgres_server.port) as port:
+        yield port
+
+
+@pytest.fixture(scope="session")
 def redis_server():
     from tests.support.servers import running_redis
 

@@ -23,7 +23,7 @@ from stoker.telemetry.log import line_for
 from stoker.testing.driver import START
 from tests.support.local import local_stack
 from tests.support.postgres import Database
-from tests.support.servers import connect_with, running_pgbouncer
+from tests.support.servers import connect_with
 
 BACKENDS = ["memory", "memory_without_limits", "aws", "sqlite", "postgresql", "pgbouncer", "redis"]
 QUEUES = ("default", "high", "orders.fifo")
@@ -93,12 +93,6 @@ def sqlite(sqlite_url):
 @pytest.fixture
 def postgresql(postgres, postgres_url):
     return _in_database(postgres_url, partial(_commit_to, postgres))
-
-
-@pytest.fixture(scope="session")
-def pooler(postgres_server):
-    with running_pgbouncer(postgres_server.port) as port:
-        yield port
 
 
 @pytest.fixture

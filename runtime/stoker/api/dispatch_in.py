@@ -8,7 +8,7 @@ from stoker.backends.base import CallerSql, Statement
 from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.engine import Engine
 from stoker.model.errors import ConfigError, InvalidCall
-from stoker.outbox.sql import Sql
+from stoker.outbox.sql import Sql, explaining_lock_timeouts
 
 _ELSEWHERE = (
     "dispatch_in needs a connection to the back end's own database, which `stoker migrate` has "
@@ -51,7 +51,8 @@ async def dispatch_in_async(engine: Engine, connection: Any, outgoing: OutgoingC
         await cursor.execute(*backend.probe)
         rows = await cursor.fetchall()
         for statement in await asyncio.to_thread(_statements, engine, backend, rows, outgoing):
-            await cursor.execute(*statement)
+            with explaining_lock_timeouts():
+                await cursor.execute(*statement)
     return outgoing.id
 
 

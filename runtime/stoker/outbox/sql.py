@@ -5,12 +5,16 @@ arguments, so the statements go around them.
 """
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from itertools import count
 from typing import Any
 
 from msgspec import Struct
+
+from stoker.model.errors import StackError
+
+_LOCK_NOT_AVAILABLE = "55P03"
 
 
 class Sql(Struct, frozen=True):
@@ -25,7 +29,7 @@ class Sql(Struct, frozen=True):
     def run(self, statement: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         """Run one statement, and return any rows."""
         try:
-            with closing(self.cursor()) as cursor:
+            with explaining_lock_timeouts(), closing(self.cursor()) as cursor:
                 cursor.execute(restyle(statement, self.paramstyle), tuple(parameters))
                 rows = [tuple(row) for row in cursor.fetchall()] if cursor.description else []
         except Exception:
@@ -37,6 +41,20 @@ class Sql(Struct, frozen=True):
     def value(self, query: str) -> Any:
         """The result of a query for one value."""
         return self.run(query)[0][0]
+
+
+@contextmanager
+def explaining_lock_timeouts() -> Iterator[None]:
+    """Turn PostgreSQL's lock timeout, from any of its drivers, into one sentence."""
+    try:
+        yield
+    except Exception as error:
+        if _LOCK_NOT_AVAILABLE not in (getattr(error, name, "") for name in ("sqlstate", "pgcode")):
+            raise
+        raise StackError(
+            "A statement timed out waiting for a lock on Stoker's tables: check for a migration "
+            "or VACUUM FULL, and try again when it has ended."
+        ) from None
 
 
 def restyle(statement: str, paramstyle: str) -> str:

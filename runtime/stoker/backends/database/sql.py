@@ -44,6 +44,10 @@ class SqlDriver(ABC):
     def query(self, sql: str, *values: object) -> list[Any]:
         """Run one statement, with `%s` for each value, as a transaction. Returns its rows."""
 
+    def scan(self, sql: str, *values: object) -> list[Any]:
+        """As `query`, for one that may take long because it reads a whole queue."""
+        return self.query(sql, *values)
+
     @property
     def blobs(self) -> "SqlBlobs":
         """The table of payloads."""
@@ -111,11 +115,11 @@ class SqlDriver(ABC):
             f"where queue = %s and {kind} limit %s) found)"
             for kind in kinds
         )
-        return Depth(*self.query(f"select {', '.join(counts)}", *[queue, now, most] * 3)[0])
+        return Depth(*self.scan(f"select {', '.join(counts)}", *[queue, now, most] * 3)[0])
 
     def queue_names(self) -> list[str]:
         """The queues that have messages."""
-        return [queue for (queue,) in self.query("select distinct queue from {prefix}messages")]
+        return [queue for (queue,) in self.scan("select distinct queue from {prefix}messages")]
 
     def add_samples(self, samples: Sequence[Sample]) -> None:
         """Merge samples into the table of metrics."""

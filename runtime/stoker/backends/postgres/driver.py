@@ -27,6 +27,7 @@ from stoker.backends.database.sql import (
     entries_json,
     number_of,
 )
+from stoker.backends.postgres import connection as connections
 from stoker.backends.postgres.server import Server
 from stoker.model.errors import StackError
 from stoker.model.names import is_fifo
@@ -84,6 +85,10 @@ class PostgresDriver(SqlDriver):
         """Run one statement."""
         return self._server.query(sql.replace("{prefix}", self.prefix), *values)
 
+    def scan(self, sql: str, *values: object) -> list[Any]:
+        """Run a query with no time limit."""
+        return self._server.scan(sql.replace("{prefix}", self.prefix), *values)
+
     def send(self, queue: str, entries: Sequence[Outgoing], now: float) -> None:
         """Insert messages, and then notify in a transaction of its own."""
         self.query("select {prefix}send(%s, %s, %s)", queue, entries_json(entries), now)
@@ -92,7 +97,7 @@ class PostgresDriver(SqlDriver):
     def put(self, record: Record, replacing: str | None) -> bool:
         """Write a record if the stored version allows it."""
         write = msgspec.json.encode(_array(Write(record, replacing))).decode()
-        return bool(self._server.call("put", write))
+        return bool(self._server.call("put", write, limited=True))
 
     def exchange(
         self, finished: Sequence[Finished], claim: Renewal | None, fetch: Fetch | None, now: float
@@ -111,7 +116,8 @@ class PostgresDriver(SqlDriver):
         if fetch:
             since = self._starting_points(fetch, now, is_busy=bool(finished))
             request["fetch"] = msgspec.structs.asdict(fetch) | {"since": since}
-        answer = self._server.call("exchange", msgspec.json.encode(request).decode())
+        # No caller is waiting, and an outcome that is recorded late spares its job another run.
+        answer = self._server.call("exchange", msgspec.json.encode(request).decode(), limited=False)
         written, is_stale, claimed, rows, reached, upcoming, has_more = _ANSWER.decode(answer)
         fetched = deliveries_of(sorted(rows), fetch.receipt) if rows and fetch else []
         if reached is not None:
@@ -160,8 +166,13 @@ class PostgresDriver(SqlDriver):
 
     def insert(self, queue: str, entries: Sequence[Outgoing]) -> Statement:
         """As `CallerSql.insert`."""
-        sql = f"select {self.prefix}send(%s::text, %s::text, %s::float8)"
-        return sql, (queue, entries_json(entries), self.clock.now())
+        sql = f"select {self.prefix}caller_send(%s::text, %s::text, %s::float8, %s::text)"
+        return sql, (queue, entries_json(entries), self.clock.now(), _lock_timeout())
+
+    def create(self, record: Record) -> Statement:
+        """As `CallerSql.create`."""
+        columns = msgspec.json.encode(columns_of(record)).decode()
+        return f"select {self.prefix}caller_create(%s::text, %s::text)", (columns, _lock_timeout())
 
     def notifications(self, queue: str) -> list[Statement]:
         """The statement that wakes a queue's workers, unless they have only just been woken."""
@@ -181,6 +192,10 @@ class PostgresDriver(SqlDriver):
             self._reached, self._rescanned = {}, now
         # The next message of a FIFO group takes its place at the time when it was sent.
         return [0 if is_fifo(queue) else self._reached.get(queue, 0) for queue in fetch.queues]
+
+
+def _lock_timeout() -> str:
+    return f"{connections.LONGEST_WAIT * 1000:.0f}ms"
 
 
 def _array(write: Write) -> tuple[object, ...]:

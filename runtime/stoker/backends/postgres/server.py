@@ -5,7 +5,6 @@ Behind a transaction pooler, nothing here relies on the state of a session.
 
 import re
 import sys
-from functools import cached_property
 from typing import Any
 
 import psycopg
@@ -15,6 +14,8 @@ from psycopg.conninfo import conninfo_to_dict
 from stoker.backends.database.pool import Pool
 from stoker.backends.database.sql import migrations
 from stoker.backends.location import Location
+from stoker.backends.postgres import connection as connections
+from stoker.backends.postgres.connection import Connection, Overdue
 from stoker.model.errors import ConfigError, StackError
 
 _DEFAULTS = {
@@ -38,15 +39,6 @@ _ADVICE = {
 }
 
 
-class Connection(psycopg.Connection[Any]):
-    """A connection with a cursor for calls, which is much cheaper to reuse than to make."""
-
-    @cached_property
-    def caller(self) -> psycopg.Cursor[Any]:
-        """The cursor."""
-        return self.cursor()
-
-
 class Server:
     """A database's connections and schema."""
 
@@ -66,12 +58,19 @@ class Server:
         )
 
     def query(self, sql: str, *values: object) -> list[Any]:
-        """Run one statement, and return its rows."""
+        """Run one statement within the time limit, and return its rows."""
+        return self.pool.run(Connection.limited, _query, sql, values)
+
+    def scan(self, sql: str, *values: object) -> list[Any]:
+        """Run a query with no time limit."""
         return self.pool.run(_query, sql, values)
 
-    def call(self, function: str, argument: str) -> Any:
+    def call(self, function: str, argument: str, *, limited: bool) -> Any:
         """Call one of the schema's functions, and return its result."""
-        return self.pool.run(_call, f"select {self.namespace}.{function}(%s)", argument)
+        sql = f"select {self.namespace}.{function}(%s)"
+        if limited:
+            return self.pool.run(Connection.limited, _call, sql, argument)
+        return self.pool.run(_call, sql, argument)
 
     def time(self) -> float:
         """The server's time."""
@@ -101,7 +100,7 @@ class Server:
     def _connect(self) -> Connection:
         connection = self._open()
         try:
-            if self._version(connection) < len(self._migrations):
+            if connection.limited(self._version) < len(self._migrations):
                 raise StackError(self._location.needs_migration())
         except BaseException:
             connection.close()
@@ -112,7 +111,7 @@ class Server:
         options: dict[str, Any] = self._options
         connection = Connection.connect(autocommit=True, prepare_threshold=None, **options)
         try:
-            pid, *settings = _query(connection, _SETTINGS)[0]
+            pid, *settings = connection.limited(_query, _SETTINGS)[0]
             self.is_pooled = pid != connection.info.backend_pid
             # Only calls are prepared. A query's plan could date from when its table was empty.
             connection.prepare_threshold = None if self.is_pooled else sys.maxsize
@@ -136,6 +135,12 @@ class Server:
         assert isinstance(error, psycopg.Error)
         if isinstance(error, errors.UndefinedTable | errors.InvalidSchemaName):
             return StackError(self._location.needs_migration())
+        if isinstance(error, Overdue):
+            return StackError(
+                f"Could not use {self._location.public_url} (no answer in "
+                f"{connections.LONGEST_WAIT:g} s): check for a lock on Stoker's tables, such as "
+                "that of a migration or VACUUM FULL."
+            )
         line = error.diag.message_primary or str(error).partition("\n")[0]
         reason = re.sub(r".*(failed|FATAL): +", "", line).rstrip(".")
         if isinstance(error, psycopg.DataError):

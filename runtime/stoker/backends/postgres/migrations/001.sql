@@ -58,6 +58,34 @@ begin
     from jsonb_array_elements(_entries::jsonb) entry;
 end $$;
 
+-- The next two run in the app's own transaction. Unless that has a lock_timeout, they set one for
+-- their insert alone. After an error, the rollback undoes the setting.
+create function {prefix}caller_send(_queue text, _entries text, _now float8, _limit text)
+returns void language plpgsql as $$
+declare
+    _own text := current_setting('lock_timeout');
+begin
+    perform set_config('lock_timeout', coalesce(nullif(_own, '0'), _limit), true);
+    perform {prefix}send(_queue, _entries, _now);
+    perform set_config('lock_timeout', _own, true);
+end $$;
+
+-- Create a record unless its key has one. The array is that of `put`.
+create function {prefix}caller_create(_columns text, _limit text)
+returns void language plpgsql as $$
+declare
+    _own text := current_setting('lock_timeout');
+    _write jsonb := _columns::jsonb;
+begin
+    perform set_config('lock_timeout', coalesce(nullif(_own, '0'), _limit), true);
+    insert into {prefix}records (key, version, data, listed_in, listed_at, expires, marks)
+    values (
+        _write ->> 0, _write ->> 1, _write ->> 2, _write ->> 3,
+        (_write ->> 4)::float8, (_write ->> 5)::bigint, _write ->> 6
+    ) on conflict do nothing;
+    perform set_config('lock_timeout', _own, true);
+end $$;
+
 -- For producers in other languages. A long group would not fit in the index, so it is hashed.
 create function {prefix}enqueue(queue text, body text, group_id text default null) returns void
 language sql as $$
