@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import sys
+from uuid import uuid4
 
 from sqlalchemy import create_engine, event, inspect, make_url, text
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
@@ -22,6 +23,11 @@ app = App()
 ran = []
 url = make_url(sys.argv[2])
 IS_SQLITE = url.get_backend_name() == "sqlite"
+IS_POOLED = "BEHIND_PGBOUNCER" in os.environ
+# What each driver's own manual asks for behind a transaction pooler.
+PSYCOPG = {"prepare_threshold": None} if IS_POOLED else {}
+UNCACHED = {"statement_cache_size": 0, "prepared_statement_cache_size": 0}
+ASYNCPG = UNCACHED | {"prepared_statement_name_func": lambda: uuid4().hex} if IS_POOLED else {}
 
 
 @app.job
@@ -81,7 +87,7 @@ def arm(order, session, engine):
 def with_sqlalchemy():
     from stoker.integrations.sqlalchemy import install
 
-    Session = sessionmaker(engine := create_engine(url))
+    Session = sessionmaker(engine := create_engine(url, connect_args=PSYCOPG))
     install(app, Session)
 
     def place(order):
@@ -97,7 +103,8 @@ def with_async_sqlalchemy():
     from stoker.integrations.sqlalchemy import install
 
     driver = "sqlite+aiosqlite" if IS_SQLITE else "postgresql+asyncpg"
-    Session = async_sessionmaker(engine := create_async_engine(url.set(drivername=driver)))
+    engine = create_async_engine(url.set(drivername=driver), connect_args=ASYNCPG)
+    Session = async_sessionmaker(engine)
     install(app, Session)
 
     async def place(order):
@@ -120,7 +127,7 @@ def in_a_child(place, order):
 def main():
     place = globals()[f"with_{sys.argv[1]}"]()
     exits = [in_a_child(place, order) for order in ("spared", "before", "after")]
-    database = create_engine(url, isolation_level="AUTOCOMMIT").connect()
+    database = create_engine(url, isolation_level="AUTOCOMMIT", connect_args=PSYCOPG).connect()
     has_schemas = "stoker" in inspect(database).get_schema_names()
     outbox = "stoker.outbox" if has_schemas else "stoker_outbox"
     work(app)

@@ -11,6 +11,9 @@ from sqlalchemy import NullPool, create_engine, text
 from stoker.backends.location import Location
 from stoker.local.services import Services
 from tests.support.dispatching import ROOT
+from tests.support.postgres import Database
+
+on_each_library = pytest.mark.parametrize("library", ["django", "sqlalchemy", "async_sqlalchemy"])
 
 
 def jobs_of(order):
@@ -29,8 +32,21 @@ def environment(request, database_url):
     yield os.environ | {"STOKER_BACKEND": url}
 
 
-@pytest.mark.parametrize("library", ["django", "sqlalchemy", "async_sqlalchemy"])
+@on_each_library
 def test_the_jobs_run_if_and_only_if_the_data_was_committed(library, database_url, environment):
+    check_crashes(library, database_url, environment)
+
+
+@on_each_library
+@pytest.mark.parametrize("is_same_database", [False, True])
+def test_the_same_holds_behind_pgbouncer(library, is_same_database, postgres, pooler, redis_url):
+    url = Database(pooler, postgres.name).url("postgresql+psycopg")
+    backend = url if is_same_database else redis_url
+    Location.choose(backend).connect().schema.migrate()
+    check_crashes(library, url, os.environ | {"STOKER_BACKEND": backend, "BEHIND_PGBOUNCER": "1"})
+
+
+def check_crashes(library, database_url, environment):
     with create_engine(database_url, poolclass=NullPool).begin() as connection:
         connection.execute(text("create table orders (name varchar(20))"))
     command = [sys.executable, "-m", "tests.integrations.crashing_shop", library, database_url]

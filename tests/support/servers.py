@@ -58,7 +58,7 @@ def running_redis(*options):
 
 
 @contextmanager
-def running_pgbouncer(postgres_port):
+def running_pgbouncer(postgres_port, pool_size=20):
     """PgBouncer in transaction mode, which changes server connection as often as it can."""
     port = free_port()
     with tempfile.TemporaryDirectory(prefix="stoker-pgbouncer-") as folder:
@@ -69,6 +69,7 @@ def running_pgbouncer(postgres_port):
             f"listen_addr = {HOST}\nlisten_port = {port}\nunix_socket_dir =\n"
             f"auth_type = trust\nauth_file = {folder}/users\npool_mode = transaction\n"
             "server_reset_query_always = 1\nserver_idle_timeout = 1\n"
+            f"default_pool_size = {pool_size}\n"
         )
         command = [_find("pgbouncer"), "--quiet", f"{folder}/pgbouncer.ini"]
         with subprocess.Popen(command, **UNPRIVILEGED) as process:

@@ -4,7 +4,7 @@ import sys
 from functools import partial
 from typing import Any
 
-from stoker.backends.base import CallerSql, Statement
+from stoker.backends.base import Address, CallerSql, Statement
 from stoker.dispatch.dispatcher import OutgoingCall
 from stoker.engine import Engine
 from stoker.model.errors import ConfigError, InvalidCall
@@ -21,8 +21,10 @@ def dispatch_in(engine: Engine, connection: Any, outgoing: OutgoingCall) -> str:
     """Insert a call on a connection, without committing."""
     if _is(connection, "psycopg", "Connection"):
         vendor, sql = "postgresql", Sql(partial(_psycopg_cursor, "Cursor", connection), "format")
+        address: Address | None = _address(connection)
     elif _is(connection, "sqlite3", "Connection"):
         vendor, sql = "sqlite", Sql(partial(_sqlite_cursor, connection), "qmark")
+        address = None
     else:
         kind = type(connection).__name__
         raise InvalidCall(
@@ -32,7 +34,7 @@ def dispatch_in(engine: Engine, connection: Any, outgoing: OutgoingCall) -> str:
     if not engine.dispatcher.target:  # The test harness.
         return engine.dispatcher.send(outgoing)
     backend = _backend_sql(engine, vendor)
-    for statement in _statements(engine, backend, sql.run(*backend.probe), outgoing):
+    for statement in _statements(engine, backend, sql.run(*backend.probe), address, outgoing):
         sql.run(*statement)
     return outgoing.id
 
@@ -50,7 +52,8 @@ async def dispatch_in_async(engine: Engine, connection: Any, outgoing: OutgoingC
     async with _psycopg_cursor("AsyncCursor", connection) as cursor:
         await cursor.execute(*backend.probe)
         rows = await cursor.fetchall()
-        for statement in await asyncio.to_thread(_statements, engine, backend, rows, outgoing):
+        make = partial(_statements, engine, backend, rows, _address(connection), outgoing)
+        for statement in await asyncio.to_thread(make):
             with explaining_lock_timeouts():
                 await cursor.execute(*statement)
     return outgoing.id
@@ -64,11 +67,19 @@ def _backend_sql(engine: Engine, vendor: str) -> CallerSql:
 
 
 def _statements(
-    engine: Engine, backend: CallerSql, probed: list[Any], outgoing: OutgoingCall
+    engine: Engine,
+    backend: CallerSql,
+    probed: list[Any],
+    address: Address | None,
+    outgoing: OutgoingCall,
 ) -> list[Statement]:
-    if not backend.is_same_database(probed):
+    if not backend.is_same_database(probed, address):
         raise ConfigError(_ELSEWHERE)
     return engine.dispatcher.caller.statements(outgoing)
+
+
+def _address(connection: Any) -> Address:
+    return Address(connection.info.host, connection.info.port, connection.info.dbname)
 
 
 def _is(connection: object, module: str, name: str) -> bool:

@@ -311,6 +311,14 @@ Statement = tuple[str, Sequence[object]]
 """SQL with `%s` for each value, and the values."""
 
 
+class Address(Struct, frozen=True):
+    """Where a connection to a database server was made, as it was configured."""
+
+    host: str | None
+    port: int | str | None
+    database: str | None
+
+
 class CallerSql(Protocol):
     """Statements that enqueue jobs on a caller's own connection, and so in its transaction."""
 
@@ -319,7 +327,7 @@ class CallerSql(Protocol):
     probe: Statement
     """A query that any database of the same vendor can answer."""
 
-    def is_same_database(self, rows: Sequence[Sequence[Any]]) -> bool:
+    def is_same_database(self, rows: Sequence[Sequence[Any]], address: Address | None) -> bool:
         """Whether the caller that got these rows from `probe` can run the statements below."""
 
     def insert(self, queue: str, entries: Sequence[Outgoing]) -> Statement:

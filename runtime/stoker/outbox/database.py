@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from stoker.backends.base import Address
 from stoker.model.errors import ConfigError, StackError
 from stoker.outbox.dialects import SQLITE, Dialect
 from stoker.outbox.sql import Sql
@@ -24,10 +25,11 @@ _GRANT = (
 class Database(ABC):
     """A database that can have an outbox."""
 
-    def __init__(self, name: str, dialect: Dialect, database: str) -> None:
+    def __init__(self, name: str, dialect: Dialect, address: Address) -> None:
         self.name = name
         """Identifies it within the process and in reports. It has no password."""
-        self.dialect = dialect
+        self.dialect, self.address = dialect, address
+        database = address.database or ""
         self._file = database if dialect is SQLITE and not database.startswith("file:") else None
 
     @abstractmethod

@@ -39,9 +39,9 @@ class Outbox:
         """Write entries in a transaction. If this raises, the transaction must not commit."""
         database, sql = committing.database, committing.sql
         edits, dispatches = divide(entries)
+        inserted, rest = _insert_plain_calls(engine, committing, dispatches)
         if edits:
             edits = engine.admin.stored_schedules.dated(edits)
-        inserted, rest = _insert_plain_calls(engine, committing, dispatches)
         packed = pack(engine.dispatcher.new_id(), [*edits, *rest])
         if packed:
             database.require_table(sql)
@@ -84,7 +84,7 @@ def _insert_plain_calls(
     backend, sql = engine.dispatcher.caller_sql, committing.sql
     if backend is None or backend.vendor != committing.database.dialect.name:
         return [], dispatches
-    if not backend.is_same_database(sql.run(*backend.probe)):
+    if not backend.is_same_database(sql.run(*backend.probe), committing.database.address):
         return [], dispatches
     plain, rest = engine.dispatcher.caller.divide(dispatches)
     statements, inserted = engine.dispatcher.caller.messages(plain)

@@ -8,6 +8,8 @@ from stoker.backends.system import SystemClock
 from stoker.model.errors import StackError
 
 RECHECK = 60
+DRIFT = 0.5
+"""A single reading that differs by more may have been held up on its way."""
 
 
 class ServerClock(SystemClock):
@@ -29,6 +31,13 @@ class ServerClock(SystemClock):
                 self.bounds()
             except StackError:  # The request that needs the time will report the outage.
                 return
+
+    def observe(self, server_time: float) -> None:
+        """Take the time from an answer that has just come, which spares `synchronize` a request."""
+        now, is_first = time.time(), self._checked == -inf
+        is_due, agrees = abs(now - self._checked) >= RECHECK, abs(server_time - self.now()) < DRIFT
+        if is_first or (is_due and agrees):
+            self._offset, self._checked = server_time - now, now
 
     def bounds(self) -> tuple[float, float]:
         """Measure the difference now. The round trip is the margin of error."""

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from stoker.backends.base import (
+    Address,
     BackendClock,
     Delivery,
     Finished,
@@ -18,6 +19,7 @@ from stoker.backends.base import (
     Statement,
     Write,
 )
+from stoker.backends.database.clock import ServerClock
 from stoker.backends.database.driver import Block, Fetch, Result
 from stoker.backends.database.sql import (
     MessageRow,
@@ -65,7 +67,8 @@ class PostgresDriver(SqlDriver):
             from pg_class where relname = 'messages'
                 and relnamespace = (select oid from pg_namespace where nspname = %s::text)
         """
-        self.probe: Statement = f"select {_IDENTITY}, ({may_send})", (server.namespace,)
+        now = "extract(epoch from clock_timestamp())::float8"
+        self.probe: Statement = f"select {_IDENTITY}, ({may_send}), {now}", (server.namespace,)
         self._is_same: dict[str, bool] = {}
         self._notified: dict[str, float] = {}
         self._reached: dict[str, float] = {}
@@ -155,9 +158,14 @@ class PostgresDriver(SqlDriver):
         if is_pooled:
             yield time.sleep
 
-    def is_same_database(self, rows: Sequence[Sequence[Any]]) -> bool:
+    def is_same_database(self, rows: Sequence[Sequence[Any]], address: Address | None) -> bool:
         """Whether the caller has the same database on the same run of the server, and may send."""
-        identity, may_send = rows[0]
+        identity, may_send, now = rows[0]
+        if address and self._server.is_at(address):
+            # Make no request: a pooler's connections may all be held by callers such as this one.
+            if isinstance(self.clock, ServerClock):
+                self.clock.observe(now)
+            return bool(may_send)
         if may_send and identity not in self._is_same:
             with suppress(StackError):
                 self.clock.synchronize()

@@ -11,12 +11,15 @@ import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
+from stoker.backends.base import Address
 from stoker.backends.database.pool import Pool
 from stoker.backends.database.sql import migrations
 from stoker.backends.location import Location
 from stoker.backends.postgres import connection as connections
 from stoker.backends.postgres.connection import Connection, Overdue
 from stoker.model.errors import ConfigError, StackError
+
+PORT = 5432
 
 _DEFAULTS = {
     "connect_timeout": 5,
@@ -71,6 +74,12 @@ class Server:
         if limited:
             return self.pool.run(Connection.limited, _call, sql, argument)
         return self.pool.run(_call, sql, argument)
+
+    def is_at(self, address: Address) -> bool:
+        """Whether the URL names this host, port and database."""
+        host, port, database = map(self._options.get, ("host", "port", "dbname"))
+        own = host, str(port or PORT), database
+        return all(own) and own == (address.host, str(address.port or PORT), address.database)
 
     def time(self) -> float:
         """The server's time."""

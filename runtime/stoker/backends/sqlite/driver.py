@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from stoker.backends.base import (
+    Address,
     BackendClock,
     Delivery,
     Finished,
@@ -122,7 +123,7 @@ class SqliteDriver(SqlDriver):
         """Poll, since SQLite cannot notify another process."""
         return nullcontext(partial(self._poll, queues))
 
-    def is_same_database(self, rows: Sequence[Sequence[Any]]) -> bool:
+    def is_same_database(self, rows: Sequence[Sequence[Any]], address: Address | None) -> bool:
         """Whether the caller has the same file open, and it has been migrated."""
         path, is_migrated = rows[0]
         return bool(path and is_migrated) and Path(path).resolve() == self._file.path

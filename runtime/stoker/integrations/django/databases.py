@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from stoker.backends.base import Address
 from stoker.outbox.database import Committing, Database
 from stoker.outbox.dialects import DIALECTS
 from stoker.outbox.outbox import dialect_of
@@ -20,9 +21,11 @@ class DjangoDatabase(Database):
 
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         name, dialect = f"the Django database {connection.alias!r}", DIALECTS[connection.vendor]
-        super().__init__(name, dialect, str(connection.settings_dict["NAME"]))
+        settings = connection.settings_dict
+        address = Address(settings.get("HOST"), settings.get("PORT"), str(settings["NAME"]))
+        super().__init__(name, dialect, address)
         self._kind, self._alias = type(connection), connection.alias
-        self._settings = connection.settings_dict
+        self._settings = settings
 
     @contextmanager
     def connect(self) -> Iterator[Sql]:

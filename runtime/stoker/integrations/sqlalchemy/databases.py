@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session, scoped_session, sessionmaker
 from sqlalchemy.pool import PoolProxiedConnection
 from sqlalchemy.util import greenlet_spawn
 
+from stoker.backends.base import Address
 from stoker.outbox.database import Committing, Database
 from stoker.outbox.dialects import DIALECTS
 from stoker.outbox.outbox import dialect_of
@@ -31,7 +32,9 @@ class EngineDatabase(Database):
         shown = url.set(drivername=url.get_backend_name(), query={}).render_as_string()
         host = url.query.get("host")
         name = f"{shown}?host={host}" if host else shown
-        super().__init__(name, DIALECTS[engine.dialect.name], url.database or "")
+        super().__init__(
+            name, DIALECTS[engine.dialect.name], Address(url.host, url.port, url.database)
+        )
         self._engine = engine
 
     @contextmanager
