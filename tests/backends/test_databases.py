@@ -62,6 +62,34 @@ def test_a_long_fifo_group_does_not_hide_the_next_one(backend, consumer):
     assert backend.queues.depth("orders.fifo") == Depth(waiting=698, in_flight=2, delayed=0)
 
 
+def test_only_groups_that_could_start_a_job_are_free(backend, consumer):
+    def free():
+        return backend.free_groups("orders.fifo")
+
+    for group in "ab":
+        send(backend, "123", "orders.fifo", group)
+    assert free() == 2
+    [head] = consumer.exchange([], None, ["orders.fifo"]).fetched
+    assert free() == 1
+    consumer.exchange([], None, ["orders.fifo"])
+    send(backend, "4", "orders.fifo", "a")
+    assert free() == 0
+    send(backend, "12", "orders.fifo", "c")
+    assert free() == 1
+    consumer.exchange([Finished(head)], None, [])
+    assert free() == 2
+
+
+@pytest.mark.parametrize("backend_url", ["postgres", "redis"], indirect=True)
+def test_messages_beyond_the_sample_count_as_a_group_until_a_fetch_has_seen_them(backend, consumer):
+    send(backend, "a", "orders.fifo", "a")
+    consumer.exchange([], None, ["orders.fifo"])
+    backend.queues.send("orders.fifo", [Outgoing(body="a", group="a")] * 700)
+    assert backend.free_groups("orders.fifo") == 1
+    assert not consumer.exchange([], None, ["orders.fifo"]).fetched
+    assert backend.free_groups("orders.fifo") == 0
+
+
 def test_stacks_on_one_server_are_kept_apart(backend, backend_url):
     other = connect_with(backend.clock, backend_url, "other-shop")
     other.schema.migrate()

@@ -1,9 +1,13 @@
 """The decisions of a pool: how many processes, for which queue, and how soon after a crash."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
+from stoker import App
+from stoker.backends.base import Outgoing
+from stoker.workers.scaler import Scaler
 from stoker.workers.scaling import COOL_DOWN, TARGET, Load, Plan, plan, shares
 from stoker.workers.supervisor import back_off
 
@@ -34,6 +38,20 @@ def test_with_too_few_processes_the_more_urgent_queue_wins():
 
 def test_a_waiting_job_gets_a_process_beside_those_that_are_busy():
     assert shares({"a": load(1, 3_600)}, {"a": 3}, 12) == {"a": 4}
+
+
+@pytest.mark.parametrize(("groups", "added"), [(2, 0), (5, 3), (100, 14)])
+def test_a_fifo_queue_gets_a_process_only_for_a_group_that_is_free(sqlite_url, groups, added):
+    engine = App(["orders.fifo"], backend=sqlite_url)._connection.engine
+    queues = engine._backend.queues
+    queues.send("orders.fifo", [Outgoing(body="{}", group=f"{n % groups}") for n in range(200)])
+    assert len(queues.receive("orders.fifo", most=2, wait=0, hide=3_600)) == 2
+    at_once = SimpleNamespace(run=lambda _, request, then: then(request()))
+    assert Scaler(engine, ["orders.fifo"], 14, at_once, now=0).plan([], 0).start.total() == added
+
+
+def test_a_process_that_is_running_a_group_is_kept():
+    assert shares({"a.fifo": load(1_000, 1)}, {"a.fifo": 3}, 12, {"a.fifo": 0}) == {"a.fifo": 3}
 
 
 def test_a_quick_job_behind_another_queues_long_one_gets_a_process():

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from stoker.component import Component
+from stoker.model.names import is_fifo
 from stoker.model.row import Listing, Row
 
 WORKERS = "workers"
@@ -72,9 +73,14 @@ class WorkerAdmin(Component):
         self.rows.drop(self.rows.get(SupervisorRow, supervisor_id))
 
     def backlog(self, queues: Sequence[str]) -> dict[str, int]:
-        """How many jobs could start now on each queue. None can on one that is paused."""
+        """How many jobs are waiting on each queue. One that is paused counts as empty."""
         controls, now, depth = self.pauses.current(), self.clock.now(), self.backend.queues.depth
         return {
             queue: 0 if controls.holds(queue, now) else depth(queue, most=DEEPEST).waiting
             for queue in queues
         }
+
+    def free_groups(self, queues: Sequence[str]) -> dict[str, int]:
+        """How many groups of each FIFO queue could start a job now. Empty if that is unknown."""
+        count = self.backend.free_groups
+        return {queue: count(queue) for queue in queues if is_fifo(queue)} if count else {}

@@ -365,6 +365,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     """As `Location.identity`. Empty for a back end that does not outlive its process."""
     schema: Schema | None = None
     caller_sql: CallerSql | None = None
+    free_groups: Callable[[str], int] | None = None
+    """Counts the groups of a FIFO queue whose next message could be received now, if it can."""
     prepare: Callable[[bool], None] = lambda fully: None
     """Loads what the store needs for `get` and `put`, or `fully`, and makes no request."""
 

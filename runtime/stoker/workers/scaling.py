@@ -38,16 +38,22 @@ class Load(Struct, frozen=True):
         return Load(waiting, self.seconds * kept + busy, self.jobs * kept + started, stalled)
 
 
-def shares(loads: Mapping[str, Load], busy: Mapping[str, int], spare: int) -> Counter[str]:
+def shares(
+    loads: Mapping[str, Load],
+    busy: Mapping[str, int],
+    spare: int,
+    free_groups: Mapping[str, int] = {},
+) -> Counter[str]:
     """Share the spare processes between queues, in proportion to their times to clear.
 
     `busy` counts the added processes of each queue that are running a job. A queue that is behind
-    gets one before any gets a second, and the earlier queue wins a tie.
+    gets one before any gets a second, and the earlier queue wins a tie. A queue in `free_groups`
+    can start only that many jobs, since the rest wait behind others of their FIFO groups.
     """
     times = {queue: load.time_to_clear for queue, load in loads.items()}
+    ready = {q: min(load.waiting, free_groups.get(q, load.waiting)) for q, load in loads.items()}
     useful = {
-        queue: min(load.waiting + busy.get(queue, 0), int(times[queue] / TARGET))
-        for queue, load in loads.items()
+        queue: min(ready[queue] + busy.get(queue, 0), int(times[queue] / TARGET)) for queue in loads
     }
     given: Counter[str] = Counter()
     for _ in range(spare):

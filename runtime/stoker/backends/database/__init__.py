@@ -45,4 +45,5 @@ def assemble(
         identity=location.identity,
         schema=driver.schema,
         caller_sql=caller_sql,
+        free_groups=queues.free_groups,
     )

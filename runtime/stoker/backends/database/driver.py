@@ -100,6 +100,13 @@ class Driver(Records, Protocol):
     def depth(self, queue: str, most: int, now: float) -> Depth:
         """As `Queues.depth`."""
 
+    def free_groups(self, queue: str, most: int, now: float) -> int:
+        """Count the groups of a FIFO queue whose next message could be received.
+
+        The count may stop at `most`. Of the messages that no fetch has yet put in their groups,
+        only `most` are read. Any others count as one group, since a fetch will sort them out.
+        """
+
     def put(self, record: Record, replacing: str | None) -> bool:
         """As `Store.put`."""
 

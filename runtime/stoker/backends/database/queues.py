@@ -18,6 +18,9 @@ from stoker.backends.database.metrics import MetricsLog
 from stoker.backends.limits import ANY_NUMBER
 from stoker.model.errors import StaleReceipt
 
+GROUP_SAMPLE = 256
+"""Enough to find work for the largest pool of workers."""
+
 
 class DatabaseQueues:
     """`Queues` over a driver. A queue exists as soon as it has a message."""
@@ -45,6 +48,10 @@ class DatabaseQueues:
     def depth(self, queue: str, *, most: int = ANY_NUMBER) -> Depth:
         """Count a queue's messages."""
         return self._driver.depth(queue, most, self._now())
+
+    def free_groups(self, queue: str) -> int:
+        """As `Backend.free_groups`."""
+        return self._driver.free_groups(queue, GROUP_SAMPLE, self._now())
 
     def renew(self, renewal: Renewal) -> bool:
         """As `Consumer.renew`."""

@@ -117,6 +117,11 @@ class SqlDriver(ABC):
         )
         return Depth(*self.scan(f"select {', '.join(counts)}", *[queue, now, most] * 3)[0])
 
+    def free_groups(self, queue: str, most: int, now: float) -> int:
+        """As `Driver.free_groups`."""
+        due = "select 1 from {prefix}messages where queue = %s and visible between 0 and %s"
+        return int(self.query(f"select count(*) from ({due} limit %s) due", queue, now, most)[0][0])
+
     def queue_names(self) -> list[str]:
         """The queues that have messages."""
         return [queue for (queue,) in self.scan("select distinct queue from {prefix}messages")]

@@ -129,6 +129,22 @@ class PostgresDriver(SqlDriver):
         recorded = [job.write is None or next(results) for job in finished]
         return Result(recorded, is_stale, claimed, fetched, upcoming or inf, has_more)
 
+    def free_groups(self, queue: str, most: int, now: float) -> int:
+        """Also count the new groups among messages that no fetch has seen."""
+        sql = """
+            with unseen as (
+                select group_id from {prefix}messages where queue = %s and visible = -2
+                order by visible, id limit %s
+            )
+            select (select count(*) from unseen), count(*)
+            from (select distinct group_id from unseen) named where (
+                select id from {prefix}messages
+                where queue = %s and group_id = named.group_id and visible <> -2 limit 1
+            ) is null
+        """
+        read, new = self.query(sql, queue, most, queue)[0]
+        return super().free_groups(queue, most, now) + int(new) + int(read == most)
+
     def release(self, deliveries: Sequence[Delivery]) -> None:
         """Undo the receives of these messages."""
         sql = """

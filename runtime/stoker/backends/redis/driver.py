@@ -97,6 +97,10 @@ class RedisDriver:
         """Count a queue's messages."""
         return Depth(*self._run("depth", queue, now))
 
+    def free_groups(self, queue: str, most: int, now: float) -> int:
+        """As `Driver.free_groups`."""
+        return int(self._run("free_groups", queue, most, now))
+
     def get(self, key: str) -> Record | None:
         """Read one record."""
         return next(iter(self.get_many([key])), None)

@@ -278,6 +278,22 @@ function operations.depth(queue, now)
     return {waiting + tonumber(call('HGET', prefix .. 'behind', queue) or 0), later[1], later[2]}
 end
 
+function operations.free_groups(queue, most, now)
+    local entries, seen = call('XRANGE', prefix .. 'inbox:' .. queue, '-', '+', 'COUNT', most), {}
+    local free = #entries == most and 1 or 0
+    for _, entry in ipairs(entries) do
+        local group = select(2, from_inbox(queue, entry))[2]
+        if not seen[group] then
+            seen[group] = true
+            free = free + 1 - call('EXISTS', prefix .. 'group:' .. queue .. ':' .. group)
+        end
+    end
+    for _, kind in ipairs({'received:', 'waiting:'}) do
+        free = free + call('ZCOUNT', prefix .. kind .. queue, '-inf', exact(now))
+    end
+    return free
+end
+
 -- Payloads
 
 local function list_blob(key, now)
