@@ -1,6 +1,9 @@
 from datetime import timedelta
 
+import pytest
+
 from stoker import Retry
+from stoker.model.errors import Refused
 from stoker.model.times import DAY
 from tests.support.engines import find_jobs
 from tests.support.meddling import counting
@@ -45,6 +48,22 @@ def test_since_stops_reading_the_index(stoker, jobs, note):
     with counting(jobs) as calls:
         assert stoker.json("jobs", "list", "--state", "running", "--since", "1h") == []
     assert calls["store.get_many"] == 5
+
+
+def test_a_retry_whose_write_the_sdk_repeats_runs_the_job_once(jobs, flaky, monkeypatch):
+    job_id, store = flaky.dispatch("it"), jobs.stack.store
+    jobs.drain()
+
+    def put_twice(record, replacing):
+        monkeypatch.undo()
+        store.put(record, replacing)
+        jobs.advance(120)  # A tick sends the job, which fails again.
+        return store.put(record, replacing)
+
+    monkeypatch.setattr(store, "put", put_twice)
+    with pytest.raises(Refused, match="has changed meanwhile: its state is failed"):
+        jobs.retry(job_id)
+    assert (jobs.job(job_id).state, jobs.job(job_id).generation) == ("failed", 1)
 
 
 def test_a_parked_job_is_cancelled(stoker, jobs, note, ran):

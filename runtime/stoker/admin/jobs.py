@@ -153,7 +153,10 @@ class JobAdmin(Component):
         return row.revive(self.clock.now())
 
     def _change(self, job_id: str, change: Change) -> None:
-        seen = self.rows.update(JobRow, job_id, lambda found: change(_required(job_id, found)))
+        seen = self.rows.get(JobRow, job_id)
+        first = _required(job_id, seen.row)
+        # A write that seems to be refused may have landed, and the job may have failed again since.
+        seen = self.rows.update(JobRow, job_id, lambda row: change(_as(first, row)), guess=seen)
         self.parking.release([seen])
         self._empty_journal(seen)
 
