@@ -3,8 +3,8 @@ from itertools import pairwise
 
 import pytest
 
-from stoker import Debounce, Retry, StackError, Unique, current_attempt
-from tests.support.meddling import doubling, dying_at, outage
+from stoker import Debounce, Fail, Retry, StackError, Unique, current_attempt
+from tests.support.meddling import doubling, dying_at, intercepting, outage
 
 
 def keys_left(jobs):
@@ -239,6 +239,24 @@ def test_a_retry_by_hand_waits_for_its_unique_key(app, jobs, runs):
     jobs.finish()
     assert runs == [1, 2, 1]
     assert (jobs.job(first).state, jobs.job(first).tries) == ("succeeded", 1)
+
+
+def test_a_stalled_producer_leaves_the_key_that_its_job_took_when_retried_by_hand(app, jobs):
+    @app.job(unique="key", retry=Retry(tries=2, backoff=3_600))
+    def sync() -> None:
+        raise failures.pop(0)
+
+    failures, stalls = [Fail(), OSError()], [True]
+
+    def stall(name, subject=None, *rest):
+        if name == "store.put" and subject.key.startswith("unique:") and stalls and stalls.pop():
+            jobs.advance(120)  # A tick sends the job, which fails.
+            jobs.retry("first")
+            jobs.drain()
+
+    with intercepting(jobs, stall):
+        sync.using(id="first").dispatch()
+    assert (failures, sync.dispatch()) == ([], "first")
 
 
 def test_a_fifo_retry_whose_key_is_held_behind_it_goes_back_to_the_failed_store(app, jobs, runs):

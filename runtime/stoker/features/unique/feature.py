@@ -190,7 +190,7 @@ class UniqueFeature(Feature, Component):
         def take(key: UniqueRow | None) -> UniqueRow | None:
             if key and key.names(row):
                 return None
-            if key and key.holder != row.id:
+            if key:  # It may be this job's own, from a retry by hand that `row` is too old to show.
                 holder = self.rows.get(JobRow, key.holder).row
                 if key.is_held_by(holder, unique, now, self.limits.message_lifetime):
                     return None
