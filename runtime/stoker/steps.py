@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar, cast, overload
 
 from stoker.execution.scope import current_scope
 from stoker.features.steps import checkpoints
+from stoker.features.steps.awaiting import in_thread
 from stoker.features.steps.checkpoints import Cursor, Step
 from stoker.features.steps.errors import StepError, Suspended
 from stoker.features.steps.resumable import ResumableRun
@@ -88,12 +89,12 @@ async def step_async(name: str, function: Callable[..., Any], /, *args: Any, **k
     """Do the same as `step` for any function, and await what it returns if that is awaitable."""
     checkpoint = Step(_current_run("step"), name, function)
     if checkpoint.saved:
-        return await _in_thread(checkpoint.replay)
+        return await _in_thread(name, checkpoint.replay)
     checkpoint.begin()  # Not awaited, or a second step could begin beside this one.
     with checkpoint.running():
         value = function(*args, **kwargs)
         value = await value if isawaitable(value) else value
-    return await _in_thread(checkpoint.finish, value)
+    return await _in_thread(name, partial(checkpoint.finish, value))
 
 
 @overload
@@ -124,7 +125,7 @@ async def cursor_async(name: str, initial: object, hint: object, /) -> Cursor[An
 @_must_be_awaited
 async def cursor_async(name: str, initial: object, hint: Any = None, /) -> Cursor[Any]:
     """Do the same as `cursor`, without blocking the event loop."""
-    return await _in_thread(cursor, name, initial, hint)
+    return await _in_thread(name, partial(cursor, name, initial, hint))
 
 
 def sleep(name: str, duration: Duration, /) -> None:
@@ -135,7 +136,7 @@ def sleep(name: str, duration: Duration, /) -> None:
 @_must_be_awaited
 async def sleep_async(name: str, duration: Duration, /) -> None:
     """Do the same as `sleep`, without blocking the event loop."""
-    await _in_thread(sleep, name, duration)
+    await _in_thread(name, partial(sleep, name, duration))
 
 
 @overload
@@ -170,7 +171,7 @@ async def wait_for_async(
     name: str, hint: object = Any, /, *, timeout: Duration | None = None
 ) -> Any:
     """Do the same as `wait_for`, without blocking the event loop."""
-    return await _in_thread(wait_for, name, hint, timeout=timeout)
+    return await _in_thread(name, partial(wait_for, name, hint, timeout=timeout))
 
 
 def _current_run(function: str) -> ResumableRun:
@@ -194,7 +195,5 @@ def _seconds(duration: Duration, name: str) -> float:
         raise StepError(str(error)) from None
 
 
-async def _in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    import asyncio
-
-    return await asyncio.to_thread(function, *args, **kwargs)
+async def _in_thread(name: str, checkpoint: Callable[[], T]) -> T:
+    return await in_thread(checkpoint, partial(_current_run("step").free, name))

@@ -1,8 +1,11 @@
-"""Noticing an async checkpoint that the job has called and not awaited, and so would skip."""
+"""Async checkpoints that the job does not await to their end, as it forgets or cancels them."""
 
 import inspect
 import weakref
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from contextvars import copy_context
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
@@ -24,10 +27,11 @@ class _Call(Struct):
     """A weak reference, which is dead once the job can no longer await it."""
     has_started: bool = False
     task: "Task[Any] | None" = None
+    """The task that runs it, or is about to."""
 
     @property
     def is_dropped(self) -> bool:
-        if self.has_started:
+        if self.has_started or self.task:
             return False
         coroutine = self.coroutine()
         return coroutine is None or inspect.getcoroutinestate(coroutine) == inspect.CORO_CLOSED
@@ -46,11 +50,11 @@ class AsyncCalls:
         self, name: str, problem: str, start: Callable[[], Coroutine[Any, Any, T]]
     ) -> Coroutine[Any, Any, T]:
         """A coroutine that awaits `start()`. `problem` is the error if it is never awaited."""
+        import asyncio
+
         call = _Call(name, problem)
 
         async def checkpoint() -> T:
-            import asyncio
-
             call.has_started, call.task = True, asyncio.current_task()
             try:
                 return await start()
@@ -60,6 +64,9 @@ class AsyncCalls:
         coroutine = checkpoint()
         call.coroutine = weakref.ref(coroutine)
         self._open[id(call)] = call
+        with suppress(RuntimeError):  # A sync job has no event loop.
+            # This comes before the first step of any task that is made for the coroutine.
+            asyncio.get_running_loop().call_soon(self._find_tasks)
         return coroutine
 
     def forget_dropped(self, name: str) -> None:
@@ -76,6 +83,8 @@ class AsyncCalls:
 
     def require_all_ended(self) -> None:
         """Refuse a success while a checkpoint has yet to start, or is left running in a task."""
+        with suppress(RuntimeError):  # A sync job has no event loop.
+            self._find_tasks()
         for call in self._open.copy().values():
             if not (call.task and call.task.cancelling()):
                 raise call.error()
@@ -87,3 +96,33 @@ class AsyncCalls:
                 if call.coroutine() is error.obj:
                     return call.error()
         return None
+
+    def _find_tasks(self) -> None:
+        """A task that is cancelled before it starts runs none of its coroutine, yet awaited it."""
+        import asyncio
+
+        calls = self._open.copy().values()
+        if not (waiting := {call.coroutine(): call for call in calls if not call.task}):
+            return
+        for task in asyncio.all_tasks():
+            if isinstance(coroutine := task.get_coro(), CoroutineType) and coroutine in waiting:
+                waiting[coroutine].task = task
+
+
+async def in_thread(function: Callable[[], T], if_unseen: Callable[[], object] = bool) -> T:
+    """Call a function off the event loop.
+
+    A thread cannot be cancelled, so a cancellation waits for it. Otherwise the job would go on
+    while the checkpoint was being saved. `if_unseen` is then called, if the function returned.
+    """
+    import asyncio
+
+    future = asyncio.get_running_loop().run_in_executor(None, copy_context().run, function)
+    try:
+        await asyncio.wait([future])
+    except asyncio.CancelledError:
+        await asyncio.wait([future])
+        if future.exception() is None:
+            if_unseen()
+        raise
+    return future.result()

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from msgspec.structs import replace
 
+from stoker.features.steps.awaiting import in_thread
 from stoker.features.steps.errors import StepError
 from stoker.features.steps.resumable import ResumableRun
 from stoker.features.steps.rows import Checkpoint, JournalRow
@@ -101,12 +102,10 @@ class Cursor(Generic[T]):
 
     def advance_async(self, value: T) -> Coroutine[Any, Any, None]:
         """Do the same as `advance`, without blocking the event loop."""
-        import asyncio
-
         calls = self._run.async_calls
         calls.require_none_dropped()  # A loop that never awaits this reaches no other checkpoint.
         problem = f"advance_async of the cursor {quote(self._name)} was never awaited."
-        return calls.track(self._name, problem, partial(asyncio.to_thread, self.advance, value))
+        return calls.track(self._name, problem, lambda: in_thread(partial(self.advance, value)))
 
 
 def sleep(run: ResumableRun, name: str, seconds: float) -> None:

@@ -148,6 +148,10 @@ class ResumableRun(JournaledRun):
             self._pace.replayed(self.now())
         return saved
 
+    def free(self, name: str) -> None:
+        """Let the job reach a checkpoint again, since it was cancelled and never saw the value."""
+        self._names.pop(name, None)
+
     @contextmanager
     def in_step(self, name: str) -> Iterator[None]:
         """Wraps a step's function. If that raises, its name and those inside it are free again."""
