@@ -18,6 +18,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
 from stoker import App, ConfigError, DispatchError, StackError, context
 from stoker.integrations.sqlalchemy import install
 from stoker.outbox import entries, sweeps
+from stoker.outbox.relay import Relay
 from stoker.scheduling.slots import STATE
 from stoker.scheduling.stored.rows import InUseRow, ScheduleEdit
 from stoker.testing import harness
@@ -237,6 +238,31 @@ def test_a_swept_edit_does_not_undo_a_later_one(
     assert len(shop.rows()) == 1
     shop.skip(60)
     shop.sweep()
+    assert (scheduled(app).get("digest"), shop.rows()) == (latest, [])
+
+
+@on_sqlite
+@pytest.mark.parametrize(("slow", "latest"), [(1, None), (None, 2), (1, 2)])
+def test_a_slow_producers_edit_does_not_undo_a_later_one(
+    app, shop, note, monkeypatch, slow, latest
+):
+    def commit(value):
+        with shop.Session.begin() as session:
+            session.add(Order())
+            if value is None:
+                app.schedules.delete("digest")
+            else:
+                app.schedules.put("digest", note.bind(value), every=3600)
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(Relay, "deliver", deliver)
+        with ThreadPoolExecutor() as pool:
+            pool.submit(commit, latest).result()
+        return deliver(*arguments)
+
+    deliver = Relay.deliver
+    monkeypatch.setattr(Relay, "deliver", overtaken)
+    commit(slow)
     assert (scheduled(app).get("digest"), shop.rows()) == (latest, [])
 
 

@@ -41,13 +41,14 @@ class StoredSchedules(Component):
             edit: What to do.
             dated: Record the edit's time even if it changes nothing, so that it overrules an
                 earlier edit which is still in an outbox. Otherwise nothing is written then.
-            is_late: The edit comes from a sweep, and gives way to any that was made after it. No
-                other edit does, so that a difference between two clocks cannot drop one.
+            is_late: The edit comes from a sweep, and gives way to any with a later time. One from
+                its own producer gives way only if that time has passed, so that a clock which is
+                ahead cannot block the edits that follow.
         """
 
         def change(row: ScheduleRow | None) -> ScheduleRow | None:
             now, edited = self.clock.now(), row.edited if row else 0
-            if is_late and edited > edit.at:
+            if 0 < edit.at < edited and (is_late or edited <= now):
                 return None
             if (new := self._edited(row, edit, int(now))) == row and not dated:
                 return None
