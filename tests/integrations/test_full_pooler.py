@@ -113,3 +113,22 @@ def test_a_reading_sets_the_clock_unless_it_may_have_been_held_up(monkeypatch):
     clock.observe(local[0] + 90)
     clock.synchronize()
     assert (clock.now() - local[0], requests) == (100, [1, 1])
+
+
+def test_an_address_is_not_trusted_if_its_user_differs(postgres, postgres_url):
+    """A hosted pooler has one host, port and name for all, and picks the database by the user."""
+    other = postgres.sibling()
+    app = App(backend=other.url())
+    app._connection.engine._backend.schema.migrate()
+    seen = []
+    job = app.job(lambda: seen.append(1), name="job")
+    url = other.url("postgresql+psycopg").replace(f"{USER}@", "shop@")
+    routed = {"user": USER, "dbname": postgres.name}
+    Session = sessionmaker(create_engine(url, poolclass=NullPool, connect_args=routed))
+    sqlalchemy.install(app, Session)
+    with Session.begin() as session:
+        session.execute(text("create table orders (id integer)"))
+        job.dispatch()
+    finish_sweeps()
+    work(app)
+    assert seen == [1]

@@ -79,7 +79,8 @@ def _statements(
 
 
 def _address(connection: Any) -> Address:
-    return Address(connection.info.host, connection.info.port, connection.info.dbname)
+    info = connection.info
+    return Address(info.host, info.port, info.dbname, info.user)
 
 
 def _is(connection: object, module: str, name: str) -> bool:

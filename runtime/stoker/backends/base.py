@@ -317,6 +317,8 @@ class Address(Struct, frozen=True):
     host: str | None
     port: int | str | None
     database: str | None
+    user: str | None
+    """A hosted pooler may choose the server by it."""
 
 
 class CallerSql(Protocol):

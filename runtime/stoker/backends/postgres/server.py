@@ -76,10 +76,11 @@ class Server:
         return self.pool.run(_call, sql, argument)
 
     def is_at(self, address: Address) -> bool:
-        """Whether the URL names this host, port and database."""
-        host, port, database = map(self._options.get, ("host", "port", "dbname"))
+        """Whether the URL names this host, port, database and user."""
+        host, port, database, user = map(self._options.get, ("host", "port", "dbname", "user"))
         own = host, str(port or PORT), database
-        return all(own) and own == (address.host, str(address.port or PORT), address.database)
+        other = address.host, str(address.port or PORT), address.database
+        return all(own) and own == other and (user or None) == (address.user or None)
 
     def time(self) -> float:
         """The server's time."""

@@ -22,7 +22,8 @@ class DjangoDatabase(Database):
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         name, dialect = f"the Django database {connection.alias!r}", DIALECTS[connection.vendor]
         settings = connection.settings_dict
-        address = Address(settings.get("HOST"), settings.get("PORT"), str(settings["NAME"]))
+        host, port, user = map(settings.get, ("HOST", "PORT", "USER"))
+        address = Address(host, port, str(settings["NAME"]), user)
         super().__init__(name, dialect, address)
         self._kind, self._alias = type(connection), connection.alias
         self._settings = settings

@@ -32,9 +32,8 @@ class EngineDatabase(Database):
         shown = url.set(drivername=url.get_backend_name(), query={}).render_as_string()
         host = url.query.get("host")
         name = f"{shown}?host={host}" if host else shown
-        super().__init__(
-            name, DIALECTS[engine.dialect.name], Address(url.host, url.port, url.database)
-        )
+        address = Address(url.host, url.port, url.database, url.username)
+        super().__init__(name, DIALECTS[engine.dialect.name], address)
         self._engine = engine
 
     @contextmanager
