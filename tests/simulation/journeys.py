@@ -59,6 +59,8 @@ class Journey:
     is_running: bool = False
     errors: int = 0
     """How many attempts in a row have ended with a mishap, counting from its last progress."""
+    errors_if_unsaved: int = 0
+    """The same, if a crash undoes what this run's cursors have done."""
     returned: int | None = None
     cancel_asked: bool = False
     cancelled: float = inf
@@ -200,7 +202,7 @@ class Journeys:
         self._require(journey.cancelled > process.invocation.began, "a cancelled job ran", journey)
         most = 1 + journey.errors + self._troubles()
         self._require(number <= most, "a try was spent or kept without cause", journey)
-        journey.is_running = True
+        journey.is_running, journey.errors_if_unsaved = True, journey.errors
         try:
             yield
         except steps.StepError as error:
@@ -221,6 +223,7 @@ class Journeys:
         mishap, part.mishap = part.mishap, None
         journey.errors += bool(mishap)
         if mishap == "crash":
+            journey.errors = journey.errors_if_unsaved + 1
             self.run.current.die("is killed by its job")
         if mishap == "raise":
             raise JobError
@@ -302,7 +305,7 @@ class Journeys:
 
     def _answer(self, journey, part, answer):
         if not part.answers:
-            journey.errors = 0
+            journey.errors = journey.errors_if_unsaved = 0
         part.answers.append(answer)
         self._require(answer == part.answers[0], "a replay got another value", journey)
 

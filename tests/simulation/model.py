@@ -54,6 +54,8 @@ class Job:
     is_accepted: bool = False
     row: object = None
     first_write: float = inf
+    first_claim: float = inf
+    """When its row first had a lease or its keys."""
     outcomes: list = field(default_factory=list)
     finished: float = inf
     attempts: list = field(default_factory=list)
@@ -91,11 +93,11 @@ class Job:
         """Whether its first invocation had by then ended without a fault, and sent it.
 
         One that it raced with may have had the lease instead, so that must have ended well too.
-        A worker whose receipt was refused before the job had a row never got as far as its key.
+        A worker whose receipt was refused before its claim never got as far as its key.
         """
         first = [one for one in self.invocations if one.began <= self.invocations[0].ended]
         ended_well = [one.ended < moment and not one.met_fault for one in first]
-        gave_up = any(StaleReceipt in one.errors and one.ended < self.first_write for one in first)
+        gave_up = any(StaleReceipt in one.errors and one.ended < self.first_claim for one in first)
         return bool(first) and all(ended_well) and not gave_up and self.is_accepted
 
     def current_attempts(self):

@@ -36,6 +36,7 @@ class Oracle:
         self.cleared = set()
         self.idle_keys = set()
         self.faults_met = 0
+        self._finalized = {}
 
     def expect(self, job_id, call, slot=None):
         """The job with this id. If it is new, check that its call may make one."""
@@ -197,12 +198,25 @@ class Oracle:
             world.saw("held" if row.held else "parked")
         if row.blobs:
             world.saw("large payload")
+        self._note_age(row)
         self.run.journeys.job_stored(row)
         if job := self.jobs.get(row.id):
             outcomes.job_stored(self, job, row)
             job.row, job.is_accepted = row, True
-            if job.first_write == inf:
-                job.first_write = world.time
+            job.first_write = min(job.first_write, world.time)
+            if job.first_claim == inf and (row.lease or row.keyed):
+                job.first_claim = world.time
+
+    def _note_age(self, row):
+        """On AWS, only two long delays in a row can hold a duplicate past the retention."""
+        world = self.world
+        can_outlast = self.run.setup.is_database or world.counts["old message"] > 1
+        if row.finalized:
+            self._finalized[row.id, row.generation] = world.time
+        elif row.id in self.jobs and can_outlast:
+            age = world.time - self._finalized.get((row.id, row.generation), inf)
+            if age > self.run.limits.retention - self.tolerance:
+                world.abandon("an id came back after the retention")
 
 
 def _describe(row, epoch):

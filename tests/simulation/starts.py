@@ -3,7 +3,7 @@
 from math import inf
 
 from stoker import Release
-from stoker.model.times import MINUTE
+from stoker.model.times import HOUR, MINUTE
 from stoker.storage.pauses import FRESH
 from tests.simulation import app
 
@@ -101,7 +101,9 @@ def _not_beside_an_idle_limit(oracle, job, attempt):
     idle, busy_until = 0, max(job.blocked, faults.last_trouble)
     for began, ended in [*spans, (attempt.began, inf)]:
         idle, busy_until = max(idle, began - busy_until), max(busy_until, ended)
-    if faults.struck or faults.send_time or run.operator.has_acted:
+    if job.call.group and oracle.world.counts["stale receipt"]:
+        patience = HOUR  # Only its receipt can bring its message back before the fallback time.
+    elif faults.struck or faults.send_time or run.operator.has_acted:
         patience = 30 * MINUTE
     elif faults.last_trouble or faults.lag or faults.slowest > 0.1:
         patience = 5 * MINUTE

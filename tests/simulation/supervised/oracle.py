@@ -1,7 +1,6 @@
 """The further checks of a run with supervised workers."""
 
 from contextlib import contextmanager
-from math import inf
 
 from stoker.backends.base import FETCH_HIDE
 from stoker.model.times import MINUTE
@@ -21,7 +20,6 @@ class SupervisedOracle(Oracle):
         self._attempts = {}
         """By the tokens of their leases."""
         self._taken = set()
-        self._finalized = {}
 
     @contextmanager
     def attempt(self, process, call, given, step):
@@ -80,12 +78,6 @@ class SupervisedOracle(Oracle):
             self.world.require(not is_spent, "a job that was claimed ahead lost a try", job)
 
     def _job_stored(self, row):
-        if row.finalized:
-            self._finalized[row.id, row.generation] = self.world.time
-        elif row.id in self.jobs and self.run.setup.is_database:
-            age = self.world.time - self._finalized.get((row.id, row.generation), inf)
-            if age > self.run.limits.retention - self.tolerance:
-                self.world.abandon("an id came back after the retention")
         if row.lease and (attempt := self._attempts.get(row.lease.token)):
             has_lapsed = attempt.lease_ends < self.world.time < attempt.ended
             self.world.require(not has_lapsed, "an attempt outlasted its lease", row.id)
