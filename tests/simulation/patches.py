@@ -29,6 +29,7 @@ SIZES = {
     "stoker.scheduling.catch_up.ROUND": 2,
     "stoker.scheduling.stored.tick.ROUND": 2,
     "stoker.storage.index._STRIDE": 2,
+    "stoker.storage.summary.CONTEXT_BYTES": 1_500,  # A summary must fit in a message.
 }
 
 

@@ -98,6 +98,8 @@ class Workload:
             links[0].script = ["fail", "fail"]  # So that a manual retry fails too.
         if depth == 0 and isinstance(links[0], Call):
             self.maybe_poison(links[0])
+            if catch and links[0].padding == POISON:  # A larger catch is only in the payload.
+                catch.padding = catch.padding[:1_000]
         return self._link(links, catch)
 
     def failing_chain(self, context):
