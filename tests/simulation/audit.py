@@ -92,7 +92,7 @@ def _audit_job(oracle, job, bodies):
         require(any(is_later), "the last debounced call was lost", job)
     if call.kind == "debounced with max_wait" and job.sent_cleanly and _is_undisturbed(oracle):
         runs = [a.began for other in (job, *oracle.like(job)) for a in other.attempts]
-        latest = job.first_write + app.MAX_WAIT + 5
+        latest = max(job.first_write + app.MAX_WAIT, oracle.last_saturated) + 5
         require(any(job.began < at < latest for at in runs), "max_wait was exceeded", job)
         oracle.world.saw("max_wait")
 

@@ -36,6 +36,8 @@ class Oracle:
         self.cleared = set()
         self.idle_keys = set()
         self.faults_met = 0
+        self.last_saturated = 0
+        """When every worker was last busy, which is never so on Lambda."""
         self._finalized = {}
 
     def expect(self, job_id, call, slot=None):

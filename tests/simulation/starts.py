@@ -98,7 +98,7 @@ def _not_beside_an_idle_limit(oracle, job, attempt):
         return None
     limited = [other for other in oracle.jobs.values() if other.call.kind in app.LIMITED]
     spans = sorted((a.began, a.ended) for other in limited for a in other.attempts)
-    idle, busy_until = 0, max(job.blocked, faults.last_trouble)
+    idle, busy_until = 0, max(job.blocked, faults.last_trouble, oracle.last_saturated)
     for began, ended in [*spans, (attempt.began, inf)]:
         idle, busy_until = max(idle, began - busy_until), max(busy_until, ended)
     if job.call.group and oracle.world.counts["stale receipt"]:

@@ -25,9 +25,14 @@ class Fleet(Platform):
         self.size = run.world.pick(2, 3, 4)
         self._workers = []
 
+    @property
+    def is_saturated(self):
+        """Whether every worker is busy."""
+        return sum(worker.is_busy for worker in self._workers) >= self.size
+
     def poll_soon(self):
         """Plan a poll, unless no worker could take the message."""
-        if sum(worker.is_busy for worker in self._workers) < self.size:
+        if not self.is_saturated:
             super().poll_soon()
 
     def _poll(self):
@@ -114,6 +119,8 @@ class Worker(Killable):
 
     def _after(self, invocation):
         self.run.oracle.invocation_ended(invocation)
+        if self.run.platform.is_saturated and not self._has_found_nothing:
+            self.run.oracle.last_saturated = self.world.time
         if not (self.dead or self._has_found_nothing):
             return self.wake()
         self.is_busy = False
