@@ -43,6 +43,7 @@ def test_schedules_are_put_paged_sent_paused_and_deleted(app, note, backend_url)
         for page in (admin.stored_page(first.cursor, 2), paused):
             assert ([one.schedule.name for one in page.items], page.cursor) == ([names[0]], None)
 
-        clock.sleep(DAY)
-        engine.scheduler.maintain()
-        assert backend.store.get(ScheduleRow.key(names[3])) is None
+        for days, is_kept in ((14, True), (2, False)):
+            clock.sleep(days * DAY)
+            engine.scheduler.maintain()
+            assert bool(backend.store.get(ScheduleRow.key(names[3]))) is is_kept
