@@ -13,6 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from stoker.execution.job import Reply
 
@@ -45,6 +46,16 @@ def released_engine(app, backend):
         scheduler=engine.scheduler,
         _timeouts=engine.alarm,
     )
+
+
+def earlier_engine(version, app, backend):
+    """The engine of `released` or `aws_only`, with its own store over today's table."""
+    if version is released:
+        return released_engine(app, backend)
+    store = version("backends.aws.sharding").ShardedStore(backend.store.table, backend.parallel)
+    engine = version("engine")
+    options = engine.EngineOptions(hard_kill=False)
+    return engine.Engine(app._registry, replace(backend, store=store), options)
 
 
 def connect_released(app, backend):

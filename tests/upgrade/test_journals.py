@@ -7,7 +7,7 @@ from stoker import NoResult, steps
 from stoker.backends.memory import MemoryStack
 from stoker.model.times import DAY, HOUR
 from stoker.testing.driver import HOSTED, START
-from tests.support.released import aws_only, released, released_engine
+from tests.support.released import aws_only, earlier_engine, released
 from tests.support.table import put_on_a_table
 
 LARGE = "x" * 100_000
@@ -22,12 +22,7 @@ class Deploy:
         self.old_app = version().App(retry=version().Retry(tries=2))
         for one in (app, self.old_app):
             one.job(lambda: self.ran.append("plain"), name="plain")
-        if version is released:
-            self.old = released_engine(self.old_app, self.stack.backend)
-        else:
-            engine = version("engine")
-            options = engine.EngineOptions(hard_kill=False)
-            self.old = engine.Engine(self.old_app._registry, self.stack.backend, options)
+        self.old = earlier_engine(version, self.old_app, self.stack.backend)
 
         @app.job(resumable=True, result=True)
         def migrate() -> int:

@@ -7,16 +7,9 @@ import pytest
 import stoker
 from stoker.backends.memory import MemoryStack
 from stoker.testing.driver import HOSTED, START
-from tests.support.released import aws_only, released, released_engine
+from tests.support.released import aws_only, earlier_engine, released
 from tests.support.table import put_on_a_table
 from tests.upgrade.shop import define
-
-
-def engine_of(version, app, backend):
-    if version is released:
-        return released_engine(app, backend)
-    engine = version("engine")
-    return engine.Engine(app._registry, backend, engine.EngineOptions(hard_kill=False))
 
 
 @pytest.mark.parametrize("version", [released, aws_only])
@@ -26,10 +19,10 @@ def test_it_runs_once_and_frees_its_key_whichever_version_gets_it(version, ticks
     old.ran = new.ran
     stack = put_on_a_table(MemoryStack(new.app._registry.queues, START.timestamp()))
     with new.app._connection.connected(stack.backend, HOSTED) as engine:
-        engines = {"new": engine, "old": engine_of(version, old.app, stack.backend)}
+        engines = {"new": engine, "old": earlier_engine(version, old.app, stack.backend)}
 
         def listed(state):
-            admin = engine_of(aws_only, define(aws_only()).app, stack.backend).admin
+            admin = earlier_engine(aws_only, define(aws_only()).app, stack.backend).admin
             return [row.id for row in admin.jobs.each(aws_only("admin.jobs").Filter(state=state))]
 
         job_id = new.once.dispatch("first")
