@@ -221,11 +221,11 @@ class Journeys:
     def meet_mishap(self, journey, part):
         """Raise or die, if the part says to."""
         mishap, part.mishap = part.mishap, None
-        journey.errors += bool(mishap)
         if mishap == "crash":
             journey.errors = journey.errors_if_unsaved + 1
             self.run.current.die("is killed by its job")
         if mishap == "raise":
+            journey.errors += 1
             raise JobError
 
     def do_step(self, journey, part):

@@ -10,6 +10,7 @@ from stoker.features.limits.waitlist_rows import WAITLISTS
 from stoker.features.steps.rows import JOURNALS
 from stoker.model.job import PARKED
 from stoker.model.names import is_fifo
+from stoker.model.row import Position
 from stoker.model.times import DAY, MINUTE
 from tests.simulation.app import QUEUES
 from tests.simulation.process import Process
@@ -102,12 +103,12 @@ class Platform:
             return 0
         shards = self.run.table.index.items()
         moments = [
-            float(sort_keys[0].partition("#")[0]) - (0 if shard.startswith(WAITLISTS) else HORIZON)
+            Position.parse(sort_keys[0]).at - (0 if shard.startswith(WAITLISTS) else HORIZON)
             for shard, sort_keys in shards
             if sort_keys and shard.startswith((PARKED, "held:", WAITLISTS))
         ]
         reviews = (
-            float(sort_keys[0].partition("#")[0])
+            Position.parse(sort_keys[0]).at
             for shard, sort_keys in shards
             if sort_keys and shard.startswith(JOURNALS)
         )
